@@ -1,0 +1,1 @@
+"""Jobs, tasks, nodes, states and errors as plain typed data."""

@@ -1,0 +1,211 @@
+"""What makes a job or task valid whatever the cluster: ranges, sizes and combinations.
+
+Scripts look for the words "added" and "submitted" to detect success, so no error uses them.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from packhorse.model import forms, limits
+from packhorse.model.errors import InvalidInput
+from packhorse.model.forms import show_duration
+from packhorse.model.properties import Property, set_values_of
+from packhorse.model.specs import DEFAULT_TEMPLATE, JobSpec, TaskSpec
+from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, TaskType
+from packhorse.model.values import Origin, Resources, is_windows_path, uses_index
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+def invalid(cause: str, fix: str = "") -> InvalidInput:
+    return InvalidInput("invalid-job", cause, fix)
+
+
+def task_label(number: int, task: TaskSpec) -> str:
+    return f"Task {number}" + (f" ('{task.name[:80]}')" if task.name else "")
+
+
+def check_text(text: str, what: str, most_bytes: float = limits.TEXT_BYTES) -> None:
+    if "\0" in text:
+        raise invalid(f"{what} holds a NUL character.", "Remove it.")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise invalid(f"{what} is not valid UTF-8.", "Convert it.") from None
+    if size > most_bytes:
+        raise invalid(f"{what} has {size:,} bytes; the limit is {most_bytes:,}.", "Shorten it.")
+
+
+def _check_value(declared: Property, value: Any, what: str) -> None:
+    low, high = declared.valid
+    if isinstance(value, str):
+        check_text(value, what, high)
+        if declared.field != "command" and _CONTROL.search(value):
+            raise invalid(f"{what} holds a line break or control character.", "Remove it.")
+        if declared.form is forms.EXIT_CODES:
+            declared.form.read(value, what)
+    elif isinstance(value, list):
+        _check_count(len(value), limits.LIST_ENTRIES, what, "entries")
+        for entry in value:
+            if isinstance(entry, str):
+                check_text(entry, what)
+                if forms.parse_list(entry) != [entry]:
+                    raise invalid(
+                        f"{what} has the entry '{entry}'.",
+                        "Give one name an entry, with no comma, semicolon or outer blank.",
+                    )
+            else:
+                _check_value(declared, entry, what)
+    elif isinstance(value, Resources):
+        _check_resources(value, what)
+    elif isinstance(value, int | float) and not low <= value <= high:
+        raise invalid(f"{what} is {value}, but must be from {low:,} to {high:,}.")
+
+
+def check_properties(spec: object, who: str) -> None:
+    for declared, value in set_values_of(spec):
+        _check_value(declared, value, f"{who}: {declared.name or declared.field}")
+
+
+def _check_count(count: int, most: int, who: str, things: str) -> None:
+    if count > most:
+        raise InvalidInput(
+            "too-large", f"{who} has {count:,} {things}; the limit is {most:,}.", "Split it up."
+        )
+
+
+def _check_resources(resources: Resources, what: str) -> None:
+    unit = resources.unit.lower()
+    given = [bound for bound in (resources.min, resources.max) if bound is not None]
+    if not all(1 <= bound <= limits.INTEGER for bound in given):
+        raise invalid(f"{what}: the number of {unit}s must be from 1 to {limits.INTEGER:,}.")
+    if given != sorted(given):
+        raise invalid(f"{what}: the minimum of {given[0]} {unit}s is above the maximum {given[1]}.")
+
+
+def check_variables(variables: Mapping[str, str], who: str) -> None:
+    _check_count(len(variables), limits.LIST_ENTRIES, who, "variables or custom properties")
+    for name, value in variables.items():
+        check_text(name, f"{who}: the name of a variable")
+        if not name.strip() or "=" in name or _CONTROL.search(name):
+            raise invalid(f"{who}: {name!r} cannot name a variable or custom property.")
+        check_text(value, f"{who}: the value of {name}", limits.VALUE_BYTES)
+
+
+def check_origin(origin: Origin) -> None:
+    for text in (origin.directory, origin.path, origin.lang):
+        check_text(text, "The directory, PATH or LANG of the submission", limits.VALUE_BYTES)
+
+
+def _check_common(spec: JobSpec | TaskSpec, who: str) -> None:
+    check_properties(spec, who)
+    check_variables(spec.env, who)
+    check_variables(spec.custom_properties, who)
+
+
+def check_job(job: JobSpec) -> None:
+    """The job's own properties; its tasks are checked apart."""
+    _check_common(job, "The job")
+    _check_count(len(job.group_dependencies), limits.TASKS_PER_JOB, "The job", "group dependencies")
+    if job.template.casefold() not in ("", DEFAULT_TEMPLATE.casefold()):
+        raise InvalidInput(
+            "not-supported",
+            f"There is no job template '{job.template}'.",
+            f"This version of Packhorse has only {DEFAULT_TEMPLATE}.",
+        )
+    if job.hold_until and job.hold_until.tzinfo is None:
+        raise invalid("The job: HoldUntil has no time zone.", "Give one, as in 2031-03-09T16:05Z.")
+
+
+def check_task(task: TaskSpec, number: int) -> None:
+    who = task_label(number, task)
+    if not task.command.strip():
+        raise invalid(f"{who} has no command line.", "Give it one.")
+    _check_common(task, who)
+    for path in (task.work_dir, task.stdin, task.stdout, task.stderr):
+        if path and is_windows_path(path):
+            raise InvalidInput(
+                "windows-path",
+                f"{who}: {path} is a Windows path, and tasks run on Linux.",
+                "Give the path that the nodes know it by, with / between its parts.",
+            )
+    _check_sweep(task, who)
+    if task.type in OPEN_ENDED_TYPES and (task.depends_on or task.required_nodes):
+        raise invalid(f"{who} is a {task.type} task, which takes no DependsOn or RequiredNodes.")
+    if task.max_concurrent and task.type not in (TaskType.SWEEP, TaskType.SERVICE):
+        raise invalid(f"{who} is a {task.type} task; MaxConcurrent is for sweeps and services.")
+
+
+def _check_sweep(task: TaskSpec, who: str) -> None:
+    sweep = task.sweep
+    if sweep is None:
+        if task.type == TaskType.SWEEP:
+            raise invalid(f"{who} is a sweep with no range.", "Give one: --parametric 1-100.")
+        return
+    if task.type != TaskType.SWEEP:
+        raise invalid(f"{who} is a {task.type} task, which cannot have a sweep range.")
+    if sweep.step < 1 or sweep.start > sweep.end:
+        raise invalid(f"{who}: the sweep {sweep} needs start <= end and a step of 1 or more.")
+    if max(-sweep.start, sweep.end, sweep.step) > limits.INTEGER:
+        raise invalid(f"{who}: the sweep {sweep} goes beyond {limits.INTEGER:,}.")
+    _check_count(sweep.size, limits.SUBTASKS_PER_TASK, who, "sub-tasks")
+
+
+def check_mix(types: Counter[TaskType]) -> None:
+    """Which kinds of task can share a job, and how many."""
+    _check_count(types.total(), limits.TASKS_PER_JOB, "The job", "tasks")
+    _check_count(types[TaskType.SWEEP], limits.SWEEPS_PER_JOB, "The job", "sweeps")
+    for kind in OPEN_ENDED_TYPES:
+        if types[kind] > 1:
+            raise invalid(f"A job can have only one {kind} task.", "Join their commands.")
+    if types[TaskType.SERVICE] and (types[TaskType.BASIC] or types[TaskType.SWEEP]):
+        raise invalid(
+            "A job with a Service task cannot have Basic or sweep tasks.", "Use two jobs."
+        )
+
+
+def check_has_work(job: JobSpec, tasks: Sequence[TaskSpec]) -> None:
+    if tasks and not job.run_until_canceled and all(t.type in NODE_TASK_TYPES for t in tasks):
+        raise invalid(
+            "The job has nothing but NodePrep or NodeRelease tasks.",
+            "Give it a task to run, or set --rununtilcanceled.",
+        )
+
+
+def check_task_in_job(task: TaskSpec, number: int, job: JobSpec) -> None:
+    who = task_label(number, task)
+    if task.exclusive and not job.exclusive:
+        raise invalid(f"{who} is exclusive, but its job is not.", "Make the job --exclusive.")
+    if task.runtime_s and job.runtime_s and task.runtime_s > job.runtime_s:
+        raise invalid(
+            f"{who} may run for {show_duration(task.runtime_s)}, "
+            f"but its job for only {show_duration(job.runtime_s)}.",
+            "Raise the job's --runtime or lower the task's.",
+        )
+    asked, held = task.resources, job.resources
+    if task.type in NODE_TASK_TYPES or not (asked and held and held.max):
+        return
+    if asked.unit != held.unit or (asked.max or asked.min or 1) > held.max:
+        raise invalid(
+            f"{who} asks for {asked}, but its job is limited to {held}.",
+            "Count both in the same unit, with the task's maximum within the job's.",
+        )
+
+
+def warnings_for(tasks: Iterable[tuple[int, TaskSpec]]) -> list[str]:
+    """What is allowed but probably not meant."""
+    return [
+        f"{task_label(number, task)}: every sub-task writes to the same file {path}, and they "
+        "overwrite each other. Put a * in its name."
+        for number, task in tasks
+        if task.sweep and task.sweep.size > 1
+        for path in dict.fromkeys((task.stdout, task.stderr))
+        if path and not path.startswith("/dev/") and not _varies(path, task.work_dir)
+    ]
+
+
+def _varies(path: str, work_dir: str) -> bool:
+    whole = path if path.startswith("/") else f"{work_dir}/{path}"
+    return uses_index(whole) or "%CCP_TASKINSTANCEID%" in whole

@@ -1,0 +1,13 @@
+"""The size past which input is refused. docs/jobs.md lists these for users."""
+
+DOCUMENT_BYTES = 64 * 2**20  # A job file or a request body.
+TASKS_PER_JOB = 100_000
+SWEEPS_PER_JOB = 1_000
+SUBTASKS_PER_TASK = 1_000_000
+# Linux takes no argument or variable over 128 KiB.
+COMMAND_BYTES = 100_000
+VALUE_BYTES = 100_000
+TEXT_BYTES = 4_096  # Names, paths and messages.
+LIST_ENTRIES = 10_000
+INTEGER = 2**31 - 1
+OUTPUT_PREVIEW_BYTES = 4_096

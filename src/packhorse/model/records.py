@@ -1,0 +1,232 @@
+"""What the store keeps. The scheduler's whole state can be rebuilt from these records.
+
+Records are stored by field name: a new field needs a default, and any other change a migration.
+Times are seconds since the epoch. A set of cores is a bit mask.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from packhorse.model.settings import Settings
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState, TaskState, Unit
+from packhorse.model.values import Origin
+from packhorse.model.views import TaskCounts
+
+# Cores by node. The command runs on the first node.
+Placement = dict[str, int]
+
+
+class NodeRecord(Struct):
+    name: str
+    sockets: list[int]  # The number of cores in each.
+    memory_mb: int
+    groups: list[str]
+    # Changes when the node may have forgotten something: a reboot, or a wiped directory.
+    epoch: str
+
+
+class Phase(StrEnum):
+    PREPARING = "preparing"
+    READY = "ready"
+    RELEASING = "releasing"
+
+
+class Hold(Struct):
+    """The cores that a job is granted on one node."""
+
+    cores: int
+    phase: Phase
+
+
+class Ending(Struct):
+    """How a job ends once its processes are gone."""
+
+    state: JobState
+    message: str = ""
+    skip_release: bool = False
+
+
+class JobRecord(Struct, omit_defaults=True):
+    id: int
+    owner: str
+    spec: JobSpec  # Without its tasks.
+    unit: Unit
+    state: JobState
+    create_time: float
+    origin: Origin = Origin()
+    submit_order: int = 0
+    submit_time: float | None = None
+    start_time: float | None = None
+    end_time: float | None = None
+    unfinished_parents: dict[int, JobState] = {}
+    holds: dict[str, Hold] = {}
+    nodes_used: set[str] = set()
+    unprepared_nodes: dict[str, str] = {}  # Where NodePrep failed, and why.
+    interrupted_preps: int = 0
+    ending: Ending | None = None
+    first_failure: str = ""
+    requeue_count: int = 0
+    history: list[tuple[float, JobState, str]] = []
+    final_counts: TaskCounts | None = None
+
+    def waiting_state(self) -> TaskState:
+        """The state shown for this job's tasks that have yet to run."""
+        if self.state is JobState.CONFIGURING:
+            return TaskState.CONFIGURING
+        return TaskState.CANCELED if self.ending else TaskState.QUEUED
+
+
+class Halt(Struct):
+    """The end of all the sub-tasks of a task that have not started, without a row for each."""
+
+    state: TaskState
+    message: str
+    by_user: bool = False
+
+
+class TaskRecord(Struct, omit_defaults=True):
+    job_id: int
+    id: int
+    system_id: int
+    spec: TaskSpec
+    origin: Origin | None = None  # Set if it joined a job that was already submitted.
+    halt: Halt | None = None
+
+
+class Setbacks(Struct, frozen=True):
+    """What went wrong with a sub-task that is being tried again."""
+
+    bad_exits: int = 0
+    interruptions: int = 0
+    nodes: tuple[str, ...] = ()  # Those that went away under it.
+
+
+class Run(Struct, gc=False):
+    """The latest attempt at a sub-task. One that has no Run is waiting for its first."""
+
+    job_id: int
+    task_id: int
+    instance: int  # From 1; 0 for a Basic task.
+    attempt: int
+    state: TaskState
+    allocation: str = ""  # As CCP_NODES, without the count: "n1 4 n2 4".
+    start_time: float | None = None
+    end_time: float | None = None
+    exit_code: int | None = None
+    user_cpu_s: float | None = None
+    kernel_cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
+    output_bytes: int = 0
+    output_dropped_bytes: int = 0
+    message: str = ""
+    setbacks: Setbacks | None = None
+
+
+class Requeue(Struct):
+    """Turns the Runs in one state, from `first` to `last`, into waiting next attempts."""
+
+    job_id: int
+    task_id: int
+    state: TaskState
+    first: int
+    last: int
+
+
+class Chunk(Struct, gc=False):
+    """A piece of a sub-task's output."""
+
+    job_id: int
+    serial: int
+    task_id: int
+    instance: int
+    attempt: int
+    position: int
+    data: bytes
+
+
+class Verdict(Struct, frozen=True):
+    """What becomes of a sub-task that the head has asked to stop."""
+
+    state: TaskState  # Queued to run it again.
+    message: str
+    grace_s: float
+    lost_node: str = ""  # Set if the reason is that one of its other nodes was lost.
+
+    @property
+    def state_if_unstarted(self) -> TaskState:
+        """A task that is canceled while it runs has Failed; one that never ran is Canceled."""
+        return TaskState.CANCELED if self.state is TaskState.FAILED else self.state
+
+
+class Lease(Struct, omit_defaults=True):
+    """Sub-tasks of one task, handed to a node to run one after another on the same cores.
+
+    Its id is never used again, so a report on a lease that was taken back changes nothing.
+    """
+
+    id: int
+    job_id: int
+    task_id: int
+    slot: int  # Leases with the same slot share cores and run in the order of their ids.
+    node: str
+    placement: Placement
+    instances: list[int]  # Those that have not ended.
+    attempt: int
+    setbacks: Setbacks | None = None
+    offset: int = 0  # How much of its journal has been applied.
+    start_time: float | None = None  # Set while instances[0] runs.
+    recalled: bool = False  # The node is to start no more of it.
+    stop_all: Verdict | None = None
+    stop_one: dict[int, Verdict] = {}
+
+
+class Counters(Struct):
+    """The last id of each kind that was given out."""
+
+    job: int = 0
+    task: int = 0
+    submission: int = 0
+    lease: int = 0
+    chunk: int = 0
+
+
+class Changes(Struct):
+    """One transaction. None in `leases` or `nodes` deletes."""
+
+    jobs: dict[int, JobRecord] = {}
+    tasks: dict[tuple[int, int], TaskRecord] = {}
+    runs: list[Run | Requeue] = []
+    chunks: list[Chunk] = []
+    leases: dict[int, Lease | None] = {}
+    nodes: dict[str, NodeRecord | None] = {}
+    counters: Counters | None = None
+    settings: Settings | None = None
+
+
+class Span(Struct, gc=False):
+    """Neighbouring Runs that agree in all that the scheduler cares about."""
+
+    task_id: int
+    first: int
+    last: int
+    state: TaskState
+    attempt: int
+    setbacks: Setbacks | None
+
+
+class StoredJob(Struct):
+    record: JobRecord
+    tasks: list[TaskRecord] = []
+    spans: list[Span] = []
+
+
+class Snapshot(Struct):
+    """Everything but the jobs that have ended."""
+
+    settings: Settings = field(default_factory=Settings)
+    counters: Counters = field(default_factory=Counters)
+    nodes: list[NodeRecord] = []
+    jobs: list[StoredJob] = []
+    leases: list[Lease] = []

@@ -1,0 +1,219 @@
+"""What a user asks for: a job and its tasks. Every settable property is declared here."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from packhorse.model import forms, limits
+from packhorse.model.forms import BOOLEAN, INTEGER, NAMES, PAIRS, PATH, TEXT, optional
+from packhorse.model.properties import Unbuilt, prop
+from packhorse.model.states import GroupOp, TaskType, Unit
+from packhorse.model.values import Resources, Strict, Sweep
+
+DEFAULT_TEMPLATE = "Default"
+
+_RESOURCE_FLAGS = {f"num{unit.lower()}s": forms.bounds(unit) for unit in Unit}
+_POSITIVE = (1, limits.INTEGER)
+
+
+class _Spec(Strict):
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+        env: dict[str, str]
+        custom_properties: dict[str, str]
+
+    def overridden_by(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with other values. Variables and custom properties are merged, not replaced."""
+        values = dict(changes)
+        if "env" in values:
+            values["env"] = self.env | values["env"]
+        if labels := values.pop("custom_properties", None):
+            # Their names ignore case, and an empty value removes one.
+            every = [*self.custom_properties.items(), *labels.items()]
+            latest = {name.casefold(): (name, value) for name, value in every}
+            values["custom_properties"] = {name: value for name, value in latest.values() if value}
+        return replace(self, **values)  # type: ignore[type-var]
+
+
+# One property a paragraph reads better than one argument a line.
+# fmt: off
+@dataclass(slots=True)
+class TaskSpec(_Spec):
+    """A command line and how to run it."""
+
+    command: str = prop(
+        "", "CommandLine", TEXT, "The command line, in bash's syntax.",
+        valid=(1, limits.COMMAND_BYTES), required=True)
+    _: KW_ONLY
+    name: str = prop(
+        "", "Name", TEXT, "The task's name, which other tasks can depend on.", flag="name")
+    type: TaskType = prop(
+        TaskType.BASIC, "Type", forms.one_of(TaskType), "The kind of task.", flag="type")
+    sweep: Sweep | None = prop(
+        None, "", forms.SWEEP, "Run once for each index, which replaces every * in the task.",
+        flag="parametric")
+    max_concurrent: int | None = prop(
+        None, "MaxConcurrent", optional(INTEGER), "Run at most this many sub-tasks at once.",
+        flag="maxconcurrent", valid=_POSITIVE)
+    resources: Resources | None = prop(
+        None, "", TEXT, "How many the task needs; one of the job's units by default.",
+        flag=_RESOURCE_FLAGS, old_flags={"numprocessors": "numcores"})
+    depends_on: list[str] = prop(
+        [], "DependsOn", NAMES, "Start after the tasks with these names have ended.",
+        flag="depend", other_names={"Depend": NAMES})
+    group_id: int | None = prop(
+        None, "GroupId", optional(INTEGER), "The task's group in the job's group_dependencies.",
+        valid=(-limits.INTEGER, limits.INTEGER))
+    work_dir: str = prop(
+        "", "WorkDirectory", PATH, "Where it runs; the directory of submission by default.",
+        flag="workdir")
+    stdin: str = prop(
+        "", "StdInFilePath", PATH, "File to read standard input from.",
+        flag="stdin", other_names={"Stdin": PATH})
+    stdout: str = prop(
+        "", "StdOutFilePath", PATH, "File to write standard output to.",
+        flag="stdout", other_names={"Stdout": PATH})
+    stderr: str = prop(
+        "", "StdErrFilePath", PATH, "File to write standard error to.",
+        flag="stderr", other_names={"Stderr": PATH})
+    runtime_s: int | None = prop(
+        None, "RuntimeSeconds", forms.SECONDS, "Fail the task after it has run this long.",
+        flag={"runtime": forms.RUNTIME}, other_names={"Runtime": forms.RUNTIME}, valid=_POSITIVE)
+    required_nodes: list[str] = prop(
+        [], "RequiredNodes", NAMES, "Give the task all of these nodes, whole.",
+        flag="requirednodes")
+    exclusive: bool = prop(
+        False, "IsExclusive", BOOLEAN, "Run no other task on its nodes; needs an exclusive job.",
+        flag="exclusive")
+    rerunnable: bool = prop(
+        True, "IsRerunnable", BOOLEAN, "Whether it may run a second time; true by default.",
+        flag="rerunnable")
+    valid_exit_codes: str = prop(
+        "", "TaskValidExitCodes", forms.EXIT_CODES, "Exit codes that count as success: 0,5..9.",
+        flag="validexitcodes")
+    fail_job_on_failure: bool = prop(
+        False, "FailJobOnFailure", BOOLEAN, "End the job as Failed if this task fails.",
+        flag="failjobonfailure")
+    fail_job_on_failure_count: int = prop(
+        0, "FailJobOnFailureCount", INTEGER, "End the job as Failed once this many sub-tasks have.",
+        flag="failjobonfailurecount", valid=(0, limits.SUBTASKS_PER_TASK))
+    env: dict[str, str] = prop(
+        {}, "", PAIRS, "Variables for the task; A= unsets one. May be repeated.", flag="env")
+    custom_properties: dict[str, str] = prop(
+        {}, "", PAIRS, "Labels of your own.", flag="customproperties")
+
+    def __post_init__(self) -> None:
+        if self.sweep is not None and self.type == TaskType.BASIC:
+            self.type = TaskType.SWEEP
+
+    @property
+    def last_instance(self) -> int:
+        """The highest sub-task number. They count from 1, but a Basic task's only one is 0."""
+        if self.type == TaskType.BASIC:
+            return 0
+        return self.sweep.size if self.sweep else limits.SUBTASKS_PER_TASK
+
+
+@dataclass(slots=True, kw_only=True)
+class JobSpec(_Spec):
+    """Tasks, and the resources and rules that they run under."""
+
+    name: str = prop("", "Name", TEXT, "The job's name.", flag="jobname")
+    project: str = prop("", "Project", TEXT, "The project that it belongs to.", flag="projectname")
+    template: str = prop(
+        DEFAULT_TEMPLATE, "JobTemplate", TEXT, "The job template; Default is the only one.",
+        flag="jobtemplate")
+    priority: int = prop(
+        2000, "Priority", forms.PRIORITY, "0 to 4000, or Lowest to Highest, as in Normal+100.",
+        flag="priority", other_names={"ExpandedPriority": forms.PRIORITY}, valid=(0, 4000))
+    resources: Resources | None = prop(
+        None, "", TEXT, "How many the job holds; * works a bound out from its tasks.",
+        flag=_RESOURCE_FLAGS, old_flags={"numprocessors": "numcores"})
+    runtime_s: int | None = prop(
+        None, "RuntimeSeconds", forms.SECONDS, "Cancel the job after it has run this long.",
+        flag={"runtime": forms.RUNTIME}, other_names={"Runtime": forms.RUNTIME}, valid=_POSITIVE)
+    exclusive: bool = prop(
+        False, "IsExclusive", BOOLEAN, "Run no other job on its nodes.", flag="exclusive")
+    single_node: bool = prop(
+        False, "SingleNode", BOOLEAN, "Keep the whole job on one node.", flag="singlenode")
+    requested_nodes: list[str] = prop(
+        [], "RequestedNodes", NAMES, "Use only these nodes.", flag="requestednodes",
+        old_flags={"askednodes": "requestednodes"}, other_names={"AskedNodes": NAMES})
+    excluded_nodes: list[str] = prop(
+        [], "ExcludedNodes", NAMES, "Start nothing on these nodes.", flag="excludednodes")
+    node_groups: list[str] = prop(
+        [], "NodeGroups", NAMES, "Use only nodes in these groups.", flag="nodegroup")
+    node_group_op: GroupOp = prop(
+        GroupOp.INTERSECT, "NodeGroupOp", forms.one_of(GroupOp),
+        "Nodes in all of the groups, in any, or all from one.", flag="nodegroupop")
+    run_until_canceled: bool = prop(
+        False, "RunUntilCanceled", BOOLEAN, "Keep running when no task is left.",
+        flag="rununtilcanceled")
+    fail_on_task_failure: bool = prop(
+        False, "FailOnTaskFailure", BOOLEAN, "End the job as soon as a task fails.",
+        flag="failontaskfailure")
+    fail_dependent_tasks: bool = prop(
+        False, "FailDependentTasks", BOOLEAN, "Fail tasks that depend on a failed or canceled one.",
+        flag="faildependenttasks")
+    preemptable: bool = prop(
+        True, "Preemptable", BOOLEAN, "Whether other jobs may take its cores. None does yet.")
+    valid_exit_codes: str = prop(
+        "", "JobValidExitCodes", forms.EXIT_CODES, "Exit codes that count as success: 0,5..9.",
+        flag="validexitcodes")
+    retry_limit: int = prop(
+        0, "TaskExecutionFailureRetryLimit", INTEGER,
+        "Rerun a task that ends with a bad exit code up to this many times.",
+        flag="taskexecutionfailureretrylimit",
+        old_flags={"taskexecutionretrylimit": "taskexecutionfailureretrylimit"})
+    parent_job_ids: list[int] = prop(
+        [], "ParentJobIds", forms.IDS, "Start after these jobs have finished.",
+        flag="parentjobids", valid=_POSITIVE)
+    hold_until: datetime | None = prop(
+        None, "HoldUntil", forms.UTC_TIME, "Do not start before this time; empty clears it.",
+        flag={"holduntil": forms.LOCAL_TIME_OR_MINUTES})
+    progress: int | None = prop(
+        None, "Progress", optional(INTEGER), "Percent done; the share of ended tasks by default.",
+        flag="progress", valid=(0, 100))
+    progress_message: str = prop(
+        "", "ProgressMessage", TEXT, "Text to show beside the progress.", flag="progressmsg")
+    env: dict[str, str] = prop(
+        {}, "", PAIRS, "Variables for every task; A= unsets one. May be repeated.", flag="jobenv")
+    custom_properties: dict[str, str] = prop(
+        {}, "", PAIRS, "Labels of your own.", flag="customproperties")
+    # (parent, child): every task of group child waits for all of group parent.
+    # The first parent is the root group, which also holds the tasks that name no group.
+    group_dependencies: list[tuple[int, int]] = field(default_factory=list)
+    tasks: list[TaskSpec] = field(default_factory=list)
+# fmt: on
+
+
+_NO, _ANY = ("false", "0"), ("0", str(limits.INTEGER))
+UNBUILT_JOB_PROPERTIES = (
+    Unbuilt("MinGpus", "numgpus", "GPU units", ("0", "1")),
+    Unbuilt("MaxGpus", "", "GPU units", ("0", "1")),
+    Unbuilt("MinCoresPerNode", "corespernode", "node filters", ("0", "1")),
+    Unbuilt("MaxCoresPerNode", "", "node filters", _ANY),
+    Unbuilt("MinMemory", "memorypernode", "node filters", ("0", "1")),
+    Unbuilt("MaxMemory", "", "node filters", _ANY),
+    Unbuilt("EstimatedProcessMemory", "estimatedprocessmemory", "node filters", ("0",)),
+    Unbuilt("OrderBy", "orderby", "node ordering"),
+    Unbuilt("SoftwareLicense", "license", "counted licences"),
+    Unbuilt("NotifyOnStart", "notifyonstart", "e-mail notices", _NO),
+    Unbuilt("NotifyOnCompletion", "notifyoncompletion", "e-mail notices", _NO),
+    Unbuilt("EmailAddress", "emailaddress", "e-mail notices"),
+    Unbuilt("Pool", "pool", "resource pools", ("default",)),
+)
+UNBUILT_TASK_PROPERTIES = (
+    *UNBUILT_JOB_PROPERTIES[:2],
+    Unbuilt("RequestedNodeGroup", "", "node groups for single tasks"),
+)
+
+
+def job_unit(resources: Resources | None, tasks: list[TaskSpec]) -> Unit:
+    """The unit that a job counts in: its own, else the one that its tasks agree on."""
+    if resources:
+        return resources.unit
+    units = {task.resources.unit if task.resources else Unit.CORE for task in tasks}
+    return units.pop() if len(units) == 1 else Unit.CORE

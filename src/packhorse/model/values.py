@@ -1,0 +1,115 @@
+"""Small values that jobs and tasks are made of."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+from packhorse.model.errors import InvalidInput
+from packhorse.model.states import Unit
+
+
+class Strict:
+    """Makes the REST API refuse fields that the dataclass does not have."""
+
+    __slots__ = ()
+    __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+
+@dataclass(frozen=True, slots=True)
+class Resources(Strict):
+    """How many cores, sockets or nodes. A bound of None is worked out as the job runs."""
+
+    unit: Unit = Unit.CORE
+    min: int | None = None
+    max: int | None = None
+
+    @classmethod
+    def cores(cls, count: int, up_to: int | None = None) -> Self:
+        return cls(Unit.CORE, count, count if up_to is None else up_to)
+
+    @classmethod
+    def sockets(cls, count: int, up_to: int | None = None) -> Self:
+        return cls(Unit.SOCKET, count, count if up_to is None else up_to)
+
+    @classmethod
+    def nodes(cls, count: int, up_to: int | None = None) -> Self:
+        return cls(Unit.NODE, count, count if up_to is None else up_to)
+
+    def __str__(self) -> str:
+        return f"{self.min or '*'}-{self.max or '*'} {self.unit.lower()}s"
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep(Strict):
+    """The indexes start, start + step, ... up to and including end."""
+
+    start: int
+    end: int
+    step: int = 1
+
+    @property
+    def size(self) -> int:
+        return (self.end - self.start) // self.step + 1
+
+    def index(self, instance: int) -> int:
+        return self.start + (instance - 1) * self.step
+
+    def __str__(self) -> str:
+        return f"{self.start}-{self.end}:{self.step}"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin(Strict):
+    """What tasks inherit from the shell that submitted them."""
+
+    directory: str = ""
+    path: str = ""
+    lang: str = ""
+
+
+class TaskId(NamedTuple):
+    """`job.task`, or `job.task.instance` for one sub-task."""
+
+    job: int
+    task: int
+    instance: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?", text.strip())
+        if not match:
+            raise InvalidInput(
+                "bad-task-id",
+                f"'{text}' is not a task id.",
+                "Write JOB.TASK, or JOB.TASK.INSTANCE for a sub-task: 41.1 or 41.1.7.",
+            )
+        return cls(int(match[1]), int(match[2]), int(match[3] or 0) or None)
+
+    def __str__(self) -> str:
+        return f"{self.job}.{self.task}" + (f".{self.instance}" if self.instance else "")
+
+
+_ASTERISKS = re.compile(r"\^[*^]|\*+")
+
+
+def index_template(text: str) -> str:
+    """A `str.format` template in which each run of asterisks is the zero-padded index.
+
+    `^*` is a literal asterisk and `^^` a literal caret.
+    """
+    escaped = text.replace("{", "{{").replace("}", "}}")
+    return _ASTERISKS.sub(
+        lambda run: run[0][1] if run[0][0] == "^" else f"{{0:0{len(run[0])}d}}", escaped
+    )
+
+
+def uses_index(text: str) -> bool:
+    return any(run[0] == "*" for run in _ASTERISKS.findall(text))
+
+
+def is_windows_path(path: str) -> bool:
+    return "\\" in path or re.match(r"[A-Za-z]:(/|$)", path) is not None
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun.lower()}{'' if count == 1 else 's'}"

@@ -1,0 +1,184 @@
+"""What the cluster tells about its jobs, tasks and nodes."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.model.values import Resources
+
+
+@dataclass(slots=True)
+class TaskCounts:
+    """Tasks by state. Each sub-task counts as one."""
+
+    total: int = 0
+    configuring: int = 0
+    queued: int = 0
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    canceled: int = 0
+
+    @property
+    def ended(self) -> int:
+        return self.finished + self.failed + self.canceled
+
+    def add(self, state: TaskState, count: int) -> None:
+        name = state.lower()
+        setattr(self, name, getattr(self, name) + count)
+        self.total += count
+
+    def include(self, other: "TaskCounts") -> None:
+        for name in self.__slots__:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+@dataclass(slots=True)
+class JobInfo:
+    id: int
+    state: JobState
+    name: str
+    owner: str
+    project: str
+    priority: int
+    resources: Resources
+    progress: int
+    task_counts: TaskCounts
+    pending_reason: str
+    error: str
+    allocation: dict[str, int]  # Cores held now, by node.
+    nodes: list[str]  # Every node that it has held.
+    create_time: datetime
+    submit_time: datetime | None
+    start_time: datetime | None
+    end_time: datetime | None
+    requeue_count: int
+    spec: JobSpec  # Without its tasks.
+
+
+@dataclass(slots=True)
+class JobFilter:
+    """Which jobs to list. An empty field lets every job through."""
+
+    states: list[JobState] = field(default_factory=list)
+    owner: str = ""
+    name: str = ""  # May end in *.
+    project: str = ""
+    submitted_since: datetime | None = None
+
+
+@dataclass(slots=True)
+class JobEvent:
+    """One line of a job's history."""
+
+    time: datetime
+    state: JobState
+    message: str
+
+
+@dataclass(slots=True)
+class TaskInfo:
+    """A task, a sub-task, or the sum of a task's sub-tasks."""
+
+    id: str
+    job_id: int
+    task_id: int
+    instance: int | None
+    state: TaskState
+    name: str
+    type: TaskType
+    command: str
+    resources: Resources
+    attempt: int = 0  # From 0.
+    allocation: dict[str, int] = field(default_factory=dict)  # Cores, by node.
+    exit_code: int | None = None
+    error: str = ""
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    user_cpu_s: float | None = None
+    kernel_cpu_s: float | None = None
+    peak_memory_bytes: int | None = None  # None if it ended too soon to be measured.
+    output: str = ""  # The first 4 KiB.
+    output_bytes: int = 0  # All that it printed.
+    output_dropped_bytes: int = 0  # What lay beyond the cluster's TaskOutputLimit.
+    subtask_counts: TaskCounts | None = None
+
+
+@dataclass(slots=True)
+class TaskPage:
+    tasks: list[TaskInfo]
+    next: str | None  # Pass as `after` for the following page.
+
+
+@dataclass(slots=True)
+class OutputChunk:
+    task: str
+    data: bytes
+
+
+@dataclass(slots=True)
+class OutputPage:
+    chunks: list[OutputChunk]
+    next: int  # Pass as `after` for what follows.
+    ended: bool  # Nothing more will follow.
+
+
+@dataclass(slots=True)
+class Receipt:
+    """The answer to a request that made, extended or submitted a job."""
+
+    id: int
+    state: JobState
+    task_ids: list[int]
+    warnings: list[str]
+
+
+@dataclass(slots=True)
+class NodeInfo:
+    name: str
+    state: str
+    health: str
+    groups: list[str]
+    cores: int
+    sockets: int
+    memory_mb: int
+    cores_in_use: int
+    pid: int | None  # Of its agent, while that is connected.
+
+
+@dataclass(slots=True)
+class HeadInfo:
+    name: str
+    pid: int
+    url: str
+    version: str
+
+
+@dataclass(slots=True)
+class ClusterInfo:
+    head: HeadInfo
+    nodes: list[NodeInfo]
+    job_counts: dict[JobState, int]
+    task_counts: TaskCounts  # Of the jobs that have not ended.
+
+
+@dataclass(slots=True)
+class TaskChange:
+    id: str
+    state: TaskState
+    exit_code: int | None
+
+
+@dataclass(slots=True)
+class Event:
+    """A change that is on disk. Exactly one of the fields is set."""
+
+    job: JobInfo | None = None
+    task: TaskChange | None = None
+    node: NodeInfo | None = None
+
+
+@dataclass(slots=True)
+class Caller:
+    user: str
