@@ -1,0 +1,189 @@
+"""Canceling, finishing and requeuing jobs and tasks. What is refused changes nothing."""
+
+from packhorse.model.errors import WrongState, no_such_task
+from packhorse.model.records import Ending, Halt, JobRecord, Lease, Requeue, Verdict
+from packhorse.model.states import OPEN_ENDED_TYPES, JobState, TaskState, TaskType
+from packhorse.model.values import TaskId
+from packhorse.scheduler import leases, lifecycle
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import NodeFilter
+from packhorse.scheduler.results import record_run, unstarted_result
+from packhorse.scheduler.state import State
+from packhorse.scheduler.submission import EndedJobs, join_queue, wrong_state
+from packhorse.scheduler.task import Task
+
+
+def cancel_job(
+    state: State, job: Job, message: str, *, force: bool = False, graceful: bool = False
+) -> None:
+    """Canceling a job that is already ending only hurries it."""
+    ending = job.record.ending or Ending(JobState.CANCELED, message)
+    ending.skip_release |= force
+    lifecycle.begin_ending(state, job, ending, graceful=graceful and not force, force=force)
+
+
+def finish_job(state: State, job: Job, message: str, *, graceful: bool = False) -> None:
+    if job.record.state not in (JobState.QUEUED, JobState.RUNNING):
+        raise wrong_state(job.id, job.record.state, "be finished")
+    lifecycle.begin_ending(state, job, Ending(JobState.FINISHED, message), graceful=graceful)
+
+
+def check_requeueable(record: JobRecord) -> None:
+    if record.state not in (JobState.RUNNING, JobState.FAILED, JobState.CANCELED):
+        raise wrong_state(record.id, record.state, "be requeued")
+    if record.submit_time is None:
+        raise WrongState(
+            "wrong-state",
+            f"Job {record.id} was canceled before it ever joined the queue.",
+            f"`hpc job clone {record.id}` makes a fresh copy.",
+        )
+
+
+def requeue_job(state: State, job: Job, ended_jobs: EndedJobs) -> None:
+    """Run again all that has not finished, except what was canceled on its own."""
+    record = job.record
+    check_requeueable(record)
+    for task in job.tasks:
+        if task.may_rerun and not (task.record.halt and task.record.halt.by_user):
+            _requeue_ended(state, job, task, TaskState.FAILED)
+    _reconsider_dependents(state, job)
+    record.requeue_count += 1
+    if record.state is JobState.RUNNING:
+        for lease in job.leases.values():
+            if job.tasks[lease.task_id - 1].may_rerun:
+                leases.recall(state, lease, lease.stop_all or _requeue_verdict(state))
+        state.enter(job, JobState.RUNNING, "Requeued.")
+        return
+    record.ending = record.start_time = record.end_time = record.final_counts = None
+    record.unprepared_nodes, record.interrupted_preps = {}, 0
+    job.filter = NodeFilter(record.spec)
+    parents = {
+        parent: state.jobs[parent].record.state
+        if parent in state.jobs
+        else ended_jobs.get(parent, last_seen)
+        for parent, last_seen in record.unfinished_parents.items()
+    }
+    join_queue(state, job, parents, "Requeued.")
+
+
+def cancel_task(state: State, job: Job, address: TaskId, message: str, *, force: bool) -> None:
+    grace_s = 0 if force else state.settings.cancel_grace_s
+    _stop_task(state, job, address, Verdict(TaskState.FAILED, message, grace_s))
+
+
+def finish_task(state: State, job: Job, address: TaskId, message: str) -> None:
+    verdict = Verdict(TaskState.FINISHED, message, state.settings.cancel_grace_s)
+    _stop_task(state, job, address, verdict)
+
+
+def _stop_task(state: State, job: Job, address: TaskId, verdict: Verdict) -> None:
+    task, instance = _find(job, address)
+    held = _leases_of(job, task, instance)
+    waits = task.unleased and not task.record.halt
+    if instance is None and (held or waits):
+        task.record.halt = Halt(verdict.state_if_unstarted, verdict.message, by_user=True)
+        state.save_task(task)
+    elif not held:
+        known = instance is not None and task.spec.type not in OPEN_ENDED_TYPES
+        if (
+            instance is None
+            or not (known and waits)
+            or (attempt := task.withdraw(instance)) is None
+        ):
+            raise WrongState("wrong-state", f"Task {address} is neither waiting nor running.")
+        record_run(state, task, unstarted_result(task, instance, attempt, verdict))
+    for lease in held:
+        leases.recall(state, lease, verdict, instance)
+    job.refresh(task)
+    state.touched.add(job.id)
+
+
+def requeue_task(state: State, job: Job, address: TaskId) -> None:
+    if job.record.state is not JobState.RUNNING:
+        raise wrong_state(job.id, job.record.state, "requeue a single task")
+    task, instance = _find(job, address)
+    if not task.may_rerun:
+        raise WrongState("not-rerunnable", f"Task {address} is not rerunnable.")
+    halt = task.record.halt
+    if halt and address.instance:
+        raise WrongState(
+            "wrong-state",
+            f"Task {task.address()} has ended as a whole.",
+            f"Requeue all of it: `hpc task requeue {task.address()}`.",
+        )
+    running = [
+        lease
+        for lease in _leases_of(job, task, instance)
+        if lease.start_time is not None and instance in (None, lease.instances[0])
+    ]
+    found = [
+        _requeue_ended(state, job, task, outcome, instance)
+        for outcome in (TaskState.FAILED, TaskState.CANCELED)
+    ]
+    if not (running or any(found) or halt):
+        raise WrongState(
+            "wrong-state", f"Task {address} is not Running, Failed or Canceled, so it stays as is."
+        )
+    for lease in running:
+        leases.recall(state, lease, _requeue_verdict(state), lease.instances[0])
+    if halt:
+        task.record.halt = None
+        state.save_task(task)
+    _reconsider_dependents(state, job)
+    job.put_first(task)
+
+
+def _find(job: Job, address: TaskId) -> tuple[Task, int | None]:
+    """The task, and the sub-task meant: None for all of them."""
+    if not 1 <= address.task <= len(job.tasks):
+        raise no_such_task(address, job.id)
+    task = job.tasks[address.task - 1]
+    if (address.instance or 0) > task.spec.last_instance:
+        raise no_such_task(address, job.id)
+    return task, 0 if task.spec.type is TaskType.BASIC else address.instance
+
+
+def _leases_of(job: Job, task: Task, instance: int | None) -> list[Lease]:
+    return [
+        lease
+        for lease in job.leases.values()
+        if lease.task_id == task.id and (instance is None or instance in lease.instances)
+    ]
+
+
+def _requeue_verdict(state: State) -> Verdict:
+    return Verdict(TaskState.QUEUED, "It was requeued.", state.settings.cancel_grace_s)
+
+
+def _requeue_ended(
+    state: State, job: Job, task: Task, outcome: TaskState, instance: int | None = None
+) -> bool:
+    """Let the sub-tasks that ended one way wait again. Returns whether there were any."""
+    ended = task.failed if outcome is TaskState.FAILED else task.canceled
+    if instance is None:
+        spans = list(ended)
+    else:
+        attempt = ended.attempt_of(instance)
+        spans = [] if attempt is None else [(attempt, instance, instance)]
+    for attempt, first, last in reversed(spans):
+        ended.remove(attempt, first, last)
+    for attempt, first, last in spans:
+        task.pending.add(attempt + 1, first, last)
+    if spans:
+        first, last = task.bounds if instance is None else (instance, instance)
+        state.changes.runs.append(Requeue(job.id, task.id, outcome, first, last))
+        job.refresh(task)
+    return bool(spans)
+
+
+def _reconsider_dependents(state: State, job: Job) -> None:
+    """Tasks that failed for another's sake wait again, and fail again if it still stands."""
+    for task in job.tasks:
+        if task.record.halt and not task.record.halt.by_user:
+            task.record.halt = None
+            state.save_task(task)
+            job.refresh(task)
+    job.released = list(job.tasks)
+    job.record.first_failure = ""
+    state.save(job)
+    state.touched.add(job.id)

@@ -1,0 +1,91 @@
+"""A job's hold on cores: taking them, preparing new nodes, and giving them up."""
+
+from packhorse.model.records import Hold, Phase
+from packhorse.model.states import TaskType
+from packhorse.scheduler import leases
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.state import State
+
+
+def grant(state: State, job: Job, node: Node, cores: int) -> None:
+    """Give the job free cores, rounded up to its unit."""
+    record = job.record
+    if node.name not in record.holds:
+        phase = Phase.PREPARING if job.node_task(TaskType.NODE_PREP) else Phase.READY
+        record.holds[node.name] = Hold(0, phase)
+        record.nodes_used.add(node.name)
+    cores = node.cover(record.unit, cores)
+    record.holds[node.name].cores |= cores
+    occupy(state, job, node, cores)
+    state.save(job)
+
+
+def occupy(state: State, job: Job, node: Node, cores: int) -> None:
+    """Book cores that the job's record already lists."""
+    node.jobs.add(job.id)
+    if job.record.spec.exclusive:
+        node.exclusive_to = job.id
+    state.set_free(node, node.free & ~cores)
+    if job.record.holds[node.name].phase is not Phase.RELEASING:
+        job.held_units += node.count(job.record.unit, cores)
+        job.idle[node.name] = job.idle.get(node.name, 0) | cores
+
+
+def run_node_task(state: State, job: Job, node: Node) -> None:
+    """Run the NodePrep or NodeRelease task that the hold's phase calls for."""
+    hold = job.record.holds[node.name]
+    kind = TaskType.NODE_PREP if hold.phase is Phase.PREPARING else TaskType.NODE_RELEASE
+    task = job.node_task(kind)
+    if task:
+        leases.issue(state, job, task, {node.name: hold.cores})
+    else:
+        drop(state, job, node)
+
+
+def shrink(state: State, job: Job, keep_units: int) -> None:
+    """Give back idle units down to `keep_units`, and all on nodes that it may no longer use."""
+    holds, unit = job.record.holds, job.record.unit
+    # Nodes that can be left altogether go first.
+    for name in sorted(job.idle, key=lambda n: (job.idle[n] == holds[n].cores, n), reverse=True):
+        node, hold = state.nodes[name], holds[name]
+        if hold.phase is Phase.PREPARING:
+            continue
+        surplus = job.held_units - keep_units if job.filter.allows(node) else job.held_units
+        cores = node.first(unit, job.idle[name] & ~job.earmarked.get(name, 0), max(0, surplus))
+        if cores == hold.cores:
+            leave(state, job, node)
+        elif cores:
+            hold.cores &= ~cores
+            _withdraw(job, node, cores)
+            state.set_free(node, node.free | cores)
+            state.save(job)
+
+
+def leave(state: State, job: Job, node: Node) -> None:
+    """Give up a node on which nothing runs. The cores stay taken until NodeRelease has run."""
+    hold, ending = job.record.holds[node.name], job.record.ending
+    if ending and ending.skip_release:
+        drop(state, job, node)
+        return
+    _withdraw(job, node, hold.cores)
+    hold.phase = Phase.RELEASING
+    state.save(job)
+    run_node_task(state, job, node)
+
+
+def drop(state: State, job: Job, node: Node) -> None:
+    hold = job.record.holds.pop(node.name)
+    if hold.phase is not Phase.RELEASING:
+        _withdraw(job, node, hold.cores)
+    job.sealed.discard(node.name)
+    node.jobs.remove(job.id)
+    node.exclusive_to = None
+    state.set_free(node, node.free | hold.cores)
+    state.save(job)
+
+
+def _withdraw(job: Job, node: Node, cores: int) -> None:
+    job.held_units -= node.count(job.record.unit, cores)
+    if idle := job.idle.pop(node.name, 0) & ~cores:
+        job.idle[node.name] = idle

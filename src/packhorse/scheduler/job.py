@@ -1,0 +1,195 @@
+"""A job in memory: its tasks, what is ready to run, and the cores it has for them.
+
+Whoever changes a Task calls `Job.refresh`, which keeps all that is derived from it true.
+"""
+
+import heapq
+import operator
+from collections import Counter
+from dataclasses import dataclass, field
+
+from packhorse.model import limits
+from packhorse.model.records import JobRecord, Lease, Placement, TaskRecord
+from packhorse.model.states import NODE_TASK_TYPES, TaskType
+from packhorse.model.views import TaskCounts
+from packhorse.scheduler.graph import Graph
+from packhorse.scheduler.node import NodeFilter
+from packhorse.scheduler.task import Shape, Tally, Task
+
+
+class Lane:
+    """Tasks that can follow one another on the same cores: a sweep, or Basic tasks of one shape."""
+
+    def __init__(self, shape: Shape, task: Task) -> None:
+        self.shape = shape
+        self.cap = task.spec.max_concurrent or limits.INTEGER
+        self.may_lease_ahead = (
+            task.spec.rerunnable
+            and task.spec.type is not TaskType.SERVICE
+            and shape.min == shape.max
+        )
+        self.slots = 0
+        self.ready = 0  # Sub-tasks that wait for nothing but cores.
+        self.open_tasks: set[int] = set()
+        self.duration_s: float | None = None  # Of its recent sub-tasks.
+        self._offers: dict[int, int] = {}
+        self._order: list[tuple[bool, int, Task]] = []  # A heap; False goes first.
+
+    @property
+    def demand(self) -> int:
+        """How many more slots it could use."""
+        return min(self.ready, self.cap - self.slots)
+
+    def update(self, task: Task) -> None:
+        (self.open_tasks.add if task.open else self.open_tasks.discard)(task.id)
+        before, now = self._offers.pop(task.id, 0), task.ready
+        self.ready += now - before
+        if now:
+            self._offers[task.id] = now
+            if not before:
+                heapq.heappush(self._order, (True, task.id, task))
+
+    def put_first(self, task: Task) -> None:
+        heapq.heappush(self._order, (False, task.id, task))
+
+    def _front(self) -> tuple[bool, int, Task]:
+        while self._order[0][1] not in self._offers:
+            heapq.heappop(self._order)
+        return self._order[0]
+
+    def first(self) -> Task:
+        return self._front()[2]
+
+    def rank(self) -> tuple[bool, int]:
+        return self._front()[:2]
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """Cores that run one sub-task at a time. It lasts as long as it has a lease."""
+
+    id: int
+    lane: Lane
+    placement: Placement
+    leases: dict[int, Lease] = field(default_factory=dict)
+
+
+class Job:
+    def __init__(self, record: JobRecord) -> None:
+        self.record = record
+        self.id = record.id
+        self.tasks: list[Task] = []
+        self.types: Counter[TaskType] = Counter()
+        self.tally = Tally()
+        self.graph: Graph | None = None  # None until `plan`.
+        self.lanes: dict[object, Lane] = {}
+        self.ready_lanes: set[Lane] = set()
+        self.open_tasks = 0
+        self.released: list[Task] = []  # Newly free of their dependencies.
+        self._lane_of: dict[int, Lane] = {}
+        self._open_minimums: Counter[int] = Counter()
+        self._node_tasks: dict[TaskType, Task] = {}
+
+        self.filter = NodeFilter(record.spec, record.unprepared_nodes)
+        self.held_units = 0  # Leaves out the nodes that it is giving up.
+        self.idle: dict[str, int] = {}  # Cores that it holds and no slot has.
+        self.sealed: set[str] = set()  # Nodes with an exclusive task.
+        self.earmarked: dict[str, int] = {}  # Idle cores whose task waits for a NodePrep.
+        self.unplaced = False  # Whether ready tasks found no room when last tried.
+        self.leases: dict[int, Lease] = {}
+        self.slots: dict[int, Slot] = {}
+        self.thirsty: set[int] = set()  # Slots that may be running low on leased work.
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return -self.record.spec.priority, self.record.submit_order
+
+    @property
+    def min_units(self) -> int:
+        asked = self.record.spec.resources
+        return (asked and asked.min) or max(self._open_minimums, default=1)
+
+    @property
+    def max_units(self) -> int:
+        asked = self.record.spec.resources
+        return (asked and asked.max) or limits.INTEGER
+
+    def open_shapes(self) -> set[Shape]:
+        return {lane.shape for lane in self.lanes.values() if lane.open_tasks}
+
+    def lane_of(self, task: Task) -> Lane:
+        return self._lane_of[task.id]
+
+    def node_task(self, kind: TaskType) -> Task | None:
+        task = self._node_tasks.get(kind)
+        return task if task and task.ready else None
+
+    def counts(self) -> TaskCounts:
+        waiting, running, finished, failed, canceled, _ = self.tally
+        total = running + finished + failed + canceled
+        counts = TaskCounts(total, 0, 0, running, finished, failed, canceled)
+        counts.add(self.record.waiting_state(), waiting)
+        return counts
+
+    def add(self, record: TaskRecord) -> Task:
+        task = Task(record)
+        self.tasks.append(task)
+        self.types[task.spec.type] += 1
+        self._enlist(task)
+        return task
+
+    def plan(self) -> None:
+        """Work out lanes and dependencies afresh. The job must have no slots."""
+        self.graph = Graph(self.record.spec.group_dependencies, (t.spec for t in self.tasks))
+        self.lanes, self._lane_of, self.ready_lanes, self.open_tasks = {}, {}, set(), 0
+        self._open_minimums.clear()
+        for task in self.tasks:
+            self._enlist(task)
+
+    def _enlist(self, task: Task) -> None:
+        spec = task.spec
+        if spec.type in NODE_TASK_TYPES:
+            self._node_tasks[spec.type] = task
+        elif self.graph:
+            shape = Shape.of(spec, self.record.unit)
+            key = (shape, spec.rerunnable) if spec.type is TaskType.BASIC else task.id
+            if key not in self.lanes:
+                self.lanes[key] = Lane(shape, task)
+            self._lane_of[task.id] = self.lanes[key]
+        if self.graph:
+            self.graph.add(task)
+            self.released.append(task)
+        self.refresh(task)
+
+    def refresh(self, task: Task) -> None:
+        tally = task.tally()
+        if tally != task.counted:
+            gained = map(operator.sub, tally, task.counted)
+            self.tally = Tally._make(map(operator.add, self.tally, gained))
+            task.counted = tally
+        if self.graph is None:
+            return
+        if task.id in self._lane_of:
+            self._update_lane(task)
+        spoiled = bool(tally.failures or tally.canceled)
+        for dependent in self.graph.update(task, spoiled=spoiled and task.id in self._lane_of):
+            self._update_lane(dependent)
+            if not dependent.blockers:
+                self.released.append(dependent)
+
+    def put_first(self, task: Task) -> None:
+        """Let a requeued task go before the job's others."""
+        self.refresh(task)
+        self._lane_of[task.id].put_first(task)
+
+    def _update_lane(self, task: Task) -> None:
+        lane = self._lane_of[task.id]
+        before = len(lane.open_tasks)
+        lane.update(task)
+        (self.ready_lanes.add if lane.ready else self.ready_lanes.discard)(lane)
+        if change := len(lane.open_tasks) - before:
+            self.open_tasks += change
+            minimum = lane.shape.min if lane.shape.unit is self.record.unit else 1
+            self._open_minimums[minimum] += change
+            if not self._open_minimums[minimum]:
+                del self._open_minimums[minimum]

@@ -1,0 +1,119 @@
+"""Hands sub-tasks to nodes, ahead of need where they are short, and takes them back."""
+
+from packhorse.model.records import Lease, Placement, Verdict
+from packhorse.scheduler.job import Job, Lane, Slot
+from packhorse.scheduler.state import Assign, Recall, State
+from packhorse.scheduler.task import Task
+
+# A slot is topped up by this much work whenever it has less: enough to hide the round trip and
+# the commit, and little enough to give back unnoticed.
+LEAD_S = 0.2
+MOST_IN_LEASE = 512
+MOST_LEASES_IN_SLOT = 16
+
+
+def issue(
+    state: State, job: Job, task: Task, placement: Placement, *, slot_id: int = 0, most: int = 1
+) -> Lease:
+    attempt, instances, setbacks = task.take(most)
+    lease_id, node = state.new_id("lease"), next(iter(placement))
+    lease = Lease(
+        lease_id,
+        job.id,
+        task.id,
+        slot_id or lease_id,
+        node,
+        dict(placement),
+        instances,
+        attempt,
+        setbacks,
+    )
+    register(state, job, lease)
+    state.changes.leases[lease.id] = lease
+    state.send(state.nodes[node], Assign(lease))
+    job.refresh(task)
+    return lease
+
+
+def register(state: State, job: Job, lease: Lease) -> None:
+    state.leases[lease.id] = job.leases[lease.id] = state.nodes[lease.node].leases[lease.id] = lease
+
+
+def seat(job: Job, lane: Lane, lease: Lease) -> None:
+    """Put a lease in its slot, which takes the cores if it is new."""
+    if lease.slot not in job.slots:
+        job.slots[lease.slot] = Slot(lease.slot, lane, dict(lease.placement))
+        lane.slots += 1
+        for name, cores in lease.placement.items():
+            job.idle[name] &= ~cores
+            if not job.idle[name]:
+                del job.idle[name]
+        if lane.shape.exclusive:
+            job.sealed.update(lease.placement)
+    job.slots[lease.slot].leases[lease.id] = lease
+
+
+def retire(state: State, job: Job, lease: Lease) -> None:
+    """Forget a lease that holds no more sub-tasks. The last one of a slot frees its cores."""
+    del state.leases[lease.id], job.leases[lease.id], state.nodes[lease.node].leases[lease.id]
+    state.changes.leases[lease.id] = None
+    slot = job.slots.get(lease.slot)
+    if slot is None:
+        return
+    del slot.leases[lease.id]
+    if not slot.leases:
+        del job.slots[slot.id]
+        slot.lane.slots -= 1
+        for name, cores in slot.placement.items():
+            job.idle[name] = job.idle.get(name, 0) | cores
+        job.sealed.difference_update(slot.placement)
+
+
+def start(state: State, job: Job, lane: Lane, placement: Placement) -> None:
+    lease = issue(state, job, lane.first(), placement)
+    seat(job, lane, lease)
+    job.thirsty.add(lease.slot)
+
+
+def top_up(state: State, job: Job) -> None:
+    """Lease ahead. Called after placement, so only work that found no idle core is parked."""
+    thirsty, job.thirsty = job.thirsty, set()
+    if not job.ready_lanes or job.record.ending or job.held_units > job.max_units:
+        return
+    # A slot that is kept busy would hold up a task that stands before its own.
+    first = min((lane.rank() for lane in job.ready_lanes if lane.demand), default=None)
+    for slot_id in sorted(thirsty & job.slots.keys()):
+        slot = job.slots[slot_id]
+        if slot.lane.ready and (first is None or slot.lane.rank() <= first):
+            _top_up(state, job, slot)
+
+
+def _top_up(state: State, job: Job, slot: Slot) -> None:
+    lane, node = slot.lane, state.nodes[next(iter(slot.leases.values())).node]
+    if not lane.may_lease_ahead or lane.duration_s is None or len(slot.placement) > 1:
+        return
+    if not node.connected or not job.filter.allows(node):
+        return
+    if any(lease.recalled or lease.setbacks for lease in slot.leases.values()):
+        return
+    batch = min(int(LEAD_S / max(lane.duration_s, 1e-4)), MOST_IN_LEASE)
+    held = sum(len(lease.instances) for lease in slot.leases.values())
+    # Never more than a fair share, so that the slots run dry together.
+    wanted = min(batch, lane.ready // lane.slots) if held <= batch else 0
+    while wanted > 0 and len(slot.leases) < MOST_LEASES_IN_SLOT and not lane.first().retries:
+        lease = issue(state, job, lane.first(), slot.placement, slot_id=slot.id, most=wanted)
+        seat(job, lane, lease)
+        wanted -= len(lease.instances)
+
+
+def recall(
+    state: State, lease: Lease, verdict: Verdict | None = None, instance: int | None = None
+) -> None:
+    """Take back what has not started. With a verdict, also stop what has: all, or one sub-task."""
+    lease.recalled = True
+    if verdict and instance is not None:
+        lease.stop_one[instance] = verdict
+    elif verdict:
+        lease.stop_all = verdict
+    state.changes.leases[lease.id] = lease
+    state.send(state.nodes[lease.node], Recall(lease))

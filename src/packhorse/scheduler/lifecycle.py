@@ -1,0 +1,82 @@
+"""How a job starts and ends, and what that means for the jobs that wait for it."""
+
+from collections.abc import Mapping
+
+from packhorse.model.records import Ending, Verdict
+from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.scheduler import leases
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.state import State
+
+
+def wait_for_parents(state: State, job: Job, parents: Mapping[int, JobState]) -> None:
+    """Replace the parents that the job waits for."""
+    _forget_parents(state, job)
+    job.record.unfinished_parents = {p: s for p, s in parents.items() if s is not JobState.FINISHED}
+    for parent in job.record.unfinished_parents:
+        state.children.setdefault(parent, set()).add(job.id)
+
+
+def _forget_parents(state: State, job: Job) -> None:
+    for parent in job.record.unfinished_parents:
+        children = state.children.get(parent, set())
+        children.discard(job.id)
+        if not children:
+            state.children.pop(parent, None)
+
+
+def held_until(state: State, job: Job) -> float | None:
+    hold = job.record.spec.hold_until
+    return hold.timestamp() if hold and hold.timestamp() > state.now else None
+
+
+def deadline(job: Job) -> float | None:
+    start, limit = job.record.start_time, job.record.spec.runtime_s
+    return start + limit if start is not None and limit else None
+
+
+def begin_ending(
+    state: State, job: Job, ending: Ending, *, graceful: bool = False, force: bool = False
+) -> None:
+    """Start nothing more, and unless `graceful` stop what runs. The job ends when all is gone."""
+    job.record.ending = ending
+    finishing = ending.state is JobState.FINISHED or not job.open_tasks
+    passing = JobState.FINISHING if finishing else JobState.CANCELING
+    if job.record.state is not passing:
+        state.enter(job, passing)
+    state.save(job)
+    state.touched.add(job.id)
+    verdict = Verdict(
+        TaskState.FINISHED if ending.state is JobState.FINISHED else TaskState.FAILED,
+        ending.message,
+        0 if force else state.settings.cancel_grace_s,
+    )
+    for lease in job.leases.values():
+        if force or job.tasks[lease.task_id - 1].spec.type is not TaskType.NODE_RELEASE:
+            leases.recall(state, lease, None if graceful else verdict)
+
+
+def natural_ending(job: Job) -> Ending:
+    if not job.tally.failures:
+        return Ending(JobState.FINISHED)
+    total = job.counts().total
+    summary = f"{job.tally.failures:,} of {total:,} tasks failed." if total > 1 else ""
+    return Ending(JobState.FAILED, f"{job.record.first_failure} {summary}".strip())
+
+
+def end(state: State, job: Job, ending: Ending) -> None:
+    """From here on the job lives in the store alone."""
+    job.record.end_time = state.now
+    job.record.final_counts = job.counts()
+    state.enter(job, ending.state, ending.message)
+    del state.jobs[job.id]
+    _forget_parents(state, job)
+    for child_id in state.children.get(job.id, ()):
+        child = state.jobs[child_id]
+        child.record.unfinished_parents[job.id] = ending.state
+        if ending.state is JobState.FINISHED:
+            del child.record.unfinished_parents[job.id]
+        state.save(child)
+        state.touched.add(child_id)
+    if ending.state is JobState.FINISHED:
+        state.children.pop(job.id, None)

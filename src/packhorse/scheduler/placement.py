@@ -1,0 +1,91 @@
+"""Finds cores for a job's tasks: among those it holds, then among those it may still take.
+
+Nothing here changes anything. The caller acts on each placement before it asks for the next.
+"""
+
+from collections.abc import Iterator
+
+from packhorse.model.records import Phase, Placement
+from packhorse.model.states import Unit
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.task import Shape
+
+
+class Room:
+    def __init__(self, job: Job, nodes: dict[str, Node], spare: list[Node]) -> None:
+        """`spare` are the nodes whose free cores the job may take."""
+        self._job = job
+        self._unit = job.record.unit
+        self._spare = set(spare)
+        self.sealed = set(job.sealed)
+        holds = job.record.holds
+        own = [nodes[name] for name in job.idle]
+        self._own = [node for node in own if node.connected and job.filter.allows(node)]
+        self._own.sort(key=lambda node: holds[node.name].phase is not Phase.READY)
+        # A job's tasks pack onto its nodes, and jobs spread over the emptiest ones.
+        spare = sorted(spare, key=lambda node: (node.name not in holds, -node.free.bit_count()))
+        self._nodes = list(dict.fromkeys((*self._own, *spare)))
+
+    def placements(self, shape: Shape) -> Iterator[Placement]:
+        """One node if that gives the task all it can use, else as few as it takes."""
+        if not shape.required_nodes:
+            for may_grow, nodes in ((False, self._own), (True, self._nodes)):
+                for node in nodes:
+                    while cores := self._on_one_node(node, shape, may_grow):
+                        yield {node.name: cores}
+            if shape.max == 1:
+                return
+        while placement := self._spread(shape):
+            yield placement
+
+    def spare_nodes(self) -> list[Node]:
+        """Those whose free cores the job may take, the ones that it holds by now first."""
+        holds = self._job.record.holds
+        spare = (node for node in self._nodes if node in self._spare)
+        return sorted(spare, key=lambda node: node.name not in holds)
+
+    def _headroom(self) -> int:
+        return max(0, self._job.max_units - self._job.held_units)
+
+    def _usable(self, node: Node, shape: Shape, headroom: int) -> tuple[int, int]:
+        """The job's own cores that the task could have, and the free ones."""
+        job, name = self._job, node.name
+        own = job.idle.get(name, 0) & ~job.earmarked.get(name, 0)
+        hold = job.record.holds.get(name)
+        if name in self.sealed or (shape.exclusive and hold and hold.cores != own):
+            return 0, 0
+        return own, node.first(self._unit, node.free, headroom) if node in self._spare else 0
+
+    def _pick(self, node: Node, shape: Shape, headroom: int, most: int) -> int:
+        own, free = self._usable(node, shape, headroom)
+        cores = node.first(shape.unit, own, most)
+        missing = most - node.count(shape.unit, cores)
+        return cores | node.first(shape.unit, (own | free) & ~cores, missing)
+
+    def _on_one_node(self, node: Node, shape: Shape, may_grow: bool) -> int:
+        cores = self._pick(node, shape, self._headroom() if may_grow else 0, shape.max)
+        return cores if node.count(shape.unit, cores) == shape.max else 0
+
+    def _spread(self, shape: Shape) -> Placement | None:
+        headroom, units = self._headroom(), 0
+        required = {node.name: node for node in self._nodes if node.name in shape.required_nodes}
+        if len(required) < len(shape.required_nodes):
+            return None
+        others = [node for node in self._nodes if node.name not in required]
+        others.sort(key=lambda n: -n.count(shape.unit, sum(self._usable(n, shape, headroom))))
+        placement: Placement = {}
+        for node in (*(required[name] for name in shape.required_nodes), *others):
+            if node.name in required:
+                cores = node.first(Unit.NODE, sum(self._usable(node, shape, headroom)), 1)
+                if not cores:
+                    return None
+            elif units < shape.max:
+                cores = self._pick(node, shape, headroom, shape.max - units)
+            else:
+                break
+            if cores:
+                placement[node.name] = cores
+                units += node.count(shape.unit, cores)
+                headroom -= node.count(self._unit, node.cover(self._unit, cores & node.free))
+        return placement if units >= shape.min else None

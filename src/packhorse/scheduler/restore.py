@@ -1,0 +1,54 @@
+"""Rebuilds the scheduler's state from the store. What can be derived is never stored."""
+
+from packhorse.model.records import Lease, Snapshot, StoredJob
+from packhorse.model.states import NODE_TASK_TYPES, TaskState
+from packhorse.scheduler import grants, leases, lifecycle
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.state import State
+
+
+def restore(snapshot: Snapshot) -> State:
+    """Every node starts out disconnected, with its leases intact."""
+    state = State(snapshot.settings, snapshot.counters)
+    state.nodes = {record.name: Node(record) for record in snapshot.nodes}
+    for stored in snapshot.jobs:
+        restore_job(state, stored)
+    for lease in snapshot.leases:
+        _restore_lease(state, lease)
+    return state
+
+
+def restore_job(state: State, stored: StoredJob) -> Job:
+    job = state.jobs[stored.record.id] = Job(stored.record)
+    for record in stored.tasks:
+        job.add(record)
+    for span in stored.spans:
+        # A sub-task that is running belongs to a lease, which will claim it.
+        task = job.tasks[span.task_id - 1]
+        task.pending.remove(0, span.first, span.last)
+        filed = TaskState.QUEUED if span.state is TaskState.RUNNING else span.state
+        task.put(filed, span.attempt, span.first, span.last, span.setbacks)
+    if job.record.submit_time is None:
+        for task in job.tasks:
+            job.refresh(task)
+    else:
+        job.plan()
+    for name, hold in job.record.holds.items():
+        grants.occupy(state, job, state.nodes[name], hold.cores)
+    lifecycle.wait_for_parents(state, job, job.record.unfinished_parents)
+    state.touched.add(job.id)
+    return job
+
+
+def _restore_lease(state: State, lease: Lease) -> None:
+    job = state.jobs[lease.job_id]
+    task = job.tasks[lease.task_id - 1]
+    for instance in lease.instances:
+        task.withdraw(instance)
+    task.leased += len(lease.instances)
+    task.running += lease.start_time is not None
+    leases.register(state, job, lease)
+    if task.spec.type not in NODE_TASK_TYPES:
+        leases.seat(job, job.lane_of(task), lease)
+    job.refresh(task)

@@ -1,0 +1,251 @@
+"""Applies a lease's journal: each sub-task ends with one result, or goes back to wait."""
+
+from msgspec.structs import replace
+
+from packhorse.model.forms import exit_code_ranges
+from packhorse.model.journal import Closed, Closure, Ended, Entry, Outcome, Output, Started
+from packhorse.model.records import Chunk, Ending, Halt, Lease, Phase, Run, Setbacks, Verdict
+from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, TaskState, TaskType
+from packhorse.model.values import plural
+from packhorse.scheduler import grants, leases, lifecycle
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.state import State
+from packhorse.scheduler.task import Task
+
+_SMOOTHING = 0.2  # The weight of the newest duration.
+
+
+def record_run(state: State, task: Task, run: Run) -> None:
+    """File a sub-task that is nowhere at the moment, and store its row."""
+    task.put(run.state, run.attempt, run.instance, run.instance, run.setbacks)
+    state.changes.runs.append(run)
+
+
+def unstarted_result(task: Task, instance: int, attempt: int, verdict: Verdict) -> Run:
+    outcome = verdict.state_if_unstarted
+    return Run(task.record.job_id, task.id, instance, attempt, outcome, message=verdict.message)
+
+
+class LeaseUpdate:
+    """Applies one batch of journal entries to one lease."""
+
+    def __init__(self, state: State, lease: Lease) -> None:
+        self._state = state
+        self._lease = lease
+        self._job: Job = state.jobs[lease.job_id]
+        self._task = self._job.tasks[lease.task_id - 1]
+        self._slot = self._job.slots.get(lease.slot)
+        self._allocation = " ".join(f"{n} {c.bit_count()}" for n, c in lease.placement.items())
+        codes = self._task.spec.valid_exit_codes or self._job.record.spec.valid_exit_codes
+        self._valid_exit_codes = exit_code_ranges(codes) or (range(1),)
+
+    def apply(self, entries: list[Entry]) -> None:
+        state, lease, job = self._state, self._lease, self._job
+        state.changes.leases[lease.id] = lease
+        state.touched.add(job.id)
+        newly_started = False
+        for entry in entries:
+            if isinstance(entry, Started):
+                lease.start_time, newly_started = entry.time, True
+                self._task.running += 1
+            elif isinstance(entry, Ended):
+                self._ended(entry)
+            elif isinstance(entry, Output):
+                self._output(entry)
+            elif isinstance(entry, Closed):
+                self._closed(entry.closure)
+            else:
+                self._give_back()
+                if self._slot:
+                    self._slot.lane.duration_s = None
+        # A sub-task that starts and ends within one report needs no Running row.
+        if newly_started and lease.start_time is not None:
+            state.changes.runs.append(self._run(TaskState.RUNNING))
+        job.refresh(self._task)
+
+    def _run(self, state: TaskState, message: str = "") -> Run:
+        lease = self._lease
+        instance, start = lease.instances[0], lease.start_time
+        run = Run(
+            lease.job_id, lease.task_id, instance, lease.attempt, state, self._allocation, start
+        )
+        run.message = message
+        return run
+
+    def _verdict(self, instance: int) -> Verdict | None:
+        return self._lease.stop_one.get(instance) or self._lease.stop_all
+
+    def _output(self, output: Output) -> None:
+        lease, serial = self._lease, self._state.new_id("chunk")
+        source = lease.task_id, lease.instances[0], lease.attempt
+        chunk = Chunk(lease.job_id, serial, *source, output.offset, output.data)
+        self._state.changes.chunks.append(chunk)
+
+    def _ended(self, ended: Ended) -> None:
+        run = self._run(TaskState.FAILED, ended.message)
+        run.end_time, run.exit_code = ended.time, ended.exit_code
+        run.user_cpu_s, run.kernel_cpu_s = ended.user_cpu_s, ended.kernel_cpu_s
+        run.peak_memory_bytes = ended.peak_memory_bytes
+        run.output_bytes, run.output_dropped_bytes = ended.output_bytes, ended.output_dropped_bytes
+        self._note_duration(ended.time - (run.start_time or ended.time))
+        if ended.outcome is Outcome.EXITED:
+            self._exited(run)
+        elif ended.outcome is Outcome.STOPPED and (verdict := self._verdict(run.instance)):
+            self._stopped(run, verdict)
+        else:
+            self._settle(run)
+        if ended.outcome is Outcome.COULD_NOT_START and self._task.spec.type is TaskType.SERVICE:
+            # Its replacement would fail the same way, a million times over.
+            self._task.record.halt = self._task.record.halt or Halt(TaskState.FAILED, run.message)
+            self._job.record.first_failure = f"Task {self._task.address()} failed: {run.message}"
+            self._state.save_task(self._task)
+            self._state.save(self._job)
+
+    def _note_duration(self, duration_s: float) -> None:
+        if self._slot:
+            lane = self._slot.lane
+            before = duration_s if lane.duration_s is None else lane.duration_s
+            lane.duration_s = before + _SMOOTHING * (duration_s - before)
+            self._job.thirsty.add(self._slot.id)
+
+    def _exited(self, run: Run) -> None:
+        for codes in self._valid_exit_codes:
+            if run.exit_code in codes:
+                run.state = TaskState.FINISHED
+                self._settle(run)
+                return
+        run.message = f"It exited with code {run.exit_code}. {run.message}".strip()
+        setbacks = self._lease.setbacks or Setbacks()
+        retry = setbacks.bad_exits < self._job.record.spec.retry_limit
+        if retry and self._task.may_rerun and not self._verdict(run.instance):
+            self._rerun(run, replace(setbacks, bad_exits=setbacks.bad_exits + 1))
+        else:
+            self._settle(run)
+
+    def _stopped(self, run: Run, verdict: Verdict) -> None:
+        run.message = verdict.message
+        if verdict.lost_node:
+            self._interrupted(run, verdict.lost_node, costs_retry=True)
+        elif verdict.state is TaskState.QUEUED:
+            self._rerun(run, None)
+        else:
+            run.state = verdict.state
+            self._settle(run)
+
+    def _interrupted(self, run: Run, node: str, *, costs_retry: bool) -> None:
+        before = self._lease.setbacks or Setbacks()
+        nodes = tuple(dict.fromkeys((*before.nodes, node)))
+        setbacks = Setbacks(before.bad_exits, before.interruptions + costs_retry, nodes)
+        if not self._task.may_rerun:
+            run.message += " It is not rerunnable."
+            self._settle(run, interrupted=True)
+        elif setbacks.interruptions > self._state.settings.task_retries:
+            run.message = (
+                f"Gave up after {plural(setbacks.interruptions, 'attempt')} that a failure of the "
+                f"node cut short, on {', '.join(nodes)}. TaskRetryCount sets the limit."
+            )
+            self._settle(run)
+        else:
+            self._rerun(run, setbacks)
+
+    def _rerun(self, run: Run, setbacks: Setbacks | None) -> None:
+        message = f"Attempt {run.attempt + 1}: {run.message}"
+        following = Run(run.job_id, run.task_id, run.instance, run.attempt + 1, TaskState.QUEUED)
+        following.message, following.setbacks = message, setbacks
+        self._file(following)
+
+    def _file(self, run: Run) -> None:
+        """Move the lease's first sub-task out of it."""
+        lease, task = self._lease, self._task
+        del lease.instances[0]
+        task.leased -= 1
+        task.running -= lease.start_time is not None
+        lease.start_time = None
+        record_run(self._state, task, run)
+
+    def _settle(self, run: Run, *, interrupted: bool = False) -> None:
+        self._file(run)
+        if run.state is TaskState.FAILED and not self._job.record.ending:
+            self._failed(run)
+        if self._task.spec.type in NODE_TASK_TYPES:
+            self._node_task_ended(run, interrupted)
+
+    def _failed(self, run: Run) -> None:
+        record, task = self._job.record, self._task
+        spec = task.spec
+        message = f"Task {task.address(run.instance)} failed: {run.message}"
+        if not record.first_failure and spec.type not in OPEN_ENDED_TYPES:
+            record.first_failure = message
+            self._state.save(self._job)
+        tolerated = spec.fail_job_on_failure_count or spec.fail_job_on_failure
+        if (tolerated and task.failed.size >= tolerated) or (
+            record.spec.fail_on_task_failure and spec.type not in NODE_TASK_TYPES
+        ):
+            lifecycle.begin_ending(self._state, self._job, Ending(JobState.FAILED, message))
+
+    def _node_task_ended(self, run: Run, interrupted: bool) -> None:
+        state, job, node = self._state, self._job, self._state.nodes[self._lease.node]
+        record = job.record
+        hold = record.holds.get(node.name)
+        state.save(job)
+        if self._task.spec.type is TaskType.NODE_PREP and run.state is TaskState.FAILED:
+            record.interrupted_preps += interrupted
+            if not interrupted or record.interrupted_preps > state.settings.job_retries:
+                record.unprepared_nodes[node.name] = run.message
+                job.filter.excluded.add(node.name)
+        if hold is None:
+            return
+        if hold.phase is Phase.RELEASING:
+            grants.drop(state, job, node)
+        elif run.state is TaskState.FINISHED:
+            hold.phase = Phase.READY
+        else:
+            grants.leave(state, job, node)
+
+    def _closed(self, closure: Closure) -> None:
+        state, lease, job = self._state, self._lease, self._job
+        # If a lost node may have run something that must be counted, it counts as started.
+        unsure = closure is Closure.LOST and bool(lease.instances)
+        watched = lease.setbacks is not None or not self._task.spec.rerunnable
+        if lease.start_time is not None or (unsure and watched):
+            self._cut_short(closure)
+        unstarted = bool(lease.instances)
+        self._give_back(may_have_run=unsure)
+        leases.retire(state, job, lease)
+        if unstarted and self._task.spec.type in NODE_TASK_TYPES and lease.node in job.record.holds:
+            act = grants.drop if lease.recalled else grants.run_node_task
+            act(state, job, state.nodes[lease.node])
+
+    def _cut_short(self, closure: Closure) -> None:
+        node = self._lease.node
+        run = self._run(TaskState.FAILED, _CUT_SHORT[closure].format(node))
+        run.end_time = self._state.now
+        if verdict := self._verdict(run.instance):
+            self._stopped(run, verdict)
+        else:
+            self._interrupted(run, node, costs_retry=closure is not Closure.SHUT_DOWN)
+
+    def _give_back(self, *, may_have_run: bool = False) -> None:
+        state, lease, task = self._state, self._lease, self._task
+        keep = lease.start_time is not None
+        returned, lease.instances = lease.instances[keep:], lease.instances[:keep]
+        task.leased -= len(returned)
+        for instance in returned:
+            verdict = lease.stop_one.get(instance)
+            if verdict and verdict.state is not TaskState.QUEUED:
+                record_run(state, task, unstarted_result(task, instance, lease.attempt, verdict))
+            elif may_have_run and task.spec.type not in OPEN_ENDED_TYPES:
+                # From now on it goes alone, in case it was what took the node down.
+                run = Run(lease.job_id, task.id, instance, lease.attempt + 1, TaskState.QUEUED)
+                run.setbacks = Setbacks(nodes=(lease.node,))
+                record_run(state, task, run)
+            else:
+                task.put(TaskState.QUEUED, lease.attempt, instance, instance, lease.setbacks)
+
+
+_CUT_SHORT = {
+    Closure.DONE: "Node {} gave no result for it.",
+    Closure.SHUT_DOWN: "Node {} was shut down while it ran.",
+    Closure.INTERRUPTED: "Its agent or runner on node {} died while it ran.",
+    Closure.LOST: "Node {} was lost while it ran.",
+}

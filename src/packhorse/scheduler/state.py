@@ -1,0 +1,102 @@
+"""All that the scheduler knows, and what it has changed and decided since it was last drained."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from packhorse.model.records import Changes, Counters, Lease
+from packhorse.model.settings import Settings
+from packhorse.model.states import JobState
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.queue import JobOrder
+from packhorse.scheduler.task import Task
+
+_HISTORY_ENTRIES = 100
+
+
+class Welcome(NamedTuple):
+    """Tell a node which leases still stand, and from which offset to report on each."""
+
+    offsets: dict[int, int]
+
+
+class Assign(NamedTuple):
+    lease: Lease
+
+
+class Recall(NamedTuple):
+    lease: Lease
+
+
+class Confirm(NamedTuple):
+    """Tell a node that it may forget a lease."""
+
+    lease_id: int
+
+
+Action = Welcome | Assign | Recall | Confirm
+
+
+class State:
+    def __init__(self, settings: Settings, counters: Counters) -> None:
+        self.now = 0.0  # Set by the caller before each command, event and step.
+        self.settings = settings
+        self.counters = counters
+        self.jobs: dict[int, Job] = {}  # Those that have not ended.
+        self.nodes: dict[str, Node] = {}
+        self.leases: dict[int, Lease] = {}
+        self.children: dict[int, set[int]] = {}  # Jobs that wait for a parent, by parent.
+
+        self.spare: dict[str, Node] = {}  # Connected nodes with free cores.
+        self.queue: JobOrder[tuple[int, int]] = JobOrder()  # Jobs that want more cores.
+        self.alarms: JobOrder[float] = JobOrder()  # Ends of holds and of run times.
+        self.touched: set[int] = set()  # Jobs to look at in the next step.
+        self.queue_stale = False  # Whether a job in the queue might get further now.
+
+        self.changes = Changes()
+        self._actions: dict[str, list[Action]] = defaultdict(list)
+
+    def drain(self) -> tuple[Changes, dict[str, list[Action]]]:
+        """What to commit, and what to send to each node once that is done."""
+        drained = self.changes, self._actions
+        self.changes, self._actions = Changes(), defaultdict(list)
+        return drained
+
+    def new_id(self, kind: str) -> int:
+        number: int = getattr(self.counters, kind) + 1
+        setattr(self.counters, kind, number)
+        self.changes.counters = self.counters
+        return number
+
+    def save(self, job: Job) -> None:
+        self.changes.jobs[job.id] = job.record
+
+    def save_task(self, task: Task) -> None:
+        self.changes.tasks[task.record.job_id, task.id] = task.record
+
+    def enter(self, job: Job, state: JobState, message: str = "") -> None:
+        record = job.record
+        record.state = state
+        record.history.append((self.now, state, message))
+        del record.history[:-_HISTORY_ENTRIES]
+        self.save(job)
+
+    def send(self, node: Node, action: Action) -> None:
+        """A node that is away is told what it missed when it returns."""
+        if node.connected:
+            self._actions[node.name].append(action)
+
+    def set_connected(self, node: Node, connected: bool) -> None:
+        node.connected = connected
+        self._actions.pop(node.name, None)
+        self.touched |= node.jobs
+        self.set_free(node, node.free)
+        self.queue_stale = True
+
+    def set_free(self, node: Node, free: int) -> None:
+        self.queue_stale |= bool(free & ~node.free)
+        node.free = free
+        if free and node.connected:
+            self.spare[node.name] = node
+        else:
+            self.spare.pop(node.name, None)

@@ -1,0 +1,241 @@
+"""Making, extending, changing and submitting jobs. What is refused changes nothing.
+
+`ended_jobs` arguments give the states of the parents that are no longer in memory.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from packhorse.model import checks
+from packhorse.model.errors import InvalidInput, WrongState
+from packhorse.model.properties import properties
+from packhorse.model.records import JobRecord, TaskRecord
+from packhorse.model.specs import JobSpec, TaskSpec, job_unit
+from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, Unit
+from packhorse.model.values import Origin
+from packhorse.scheduler import capacity, leases, lifecycle
+from packhorse.scheduler.graph import check_dependencies
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import NodeFilter
+from packhorse.scheduler.state import State
+from packhorse.scheduler.task import Shape
+
+EndedJobs = Mapping[int, JobState]
+
+_FIXED_ONCE_RUNNING = ("exclusive", "single_node", "node_group_op", "parent_job_ids", "hold_until")
+
+
+def check_description(spec: JobSpec) -> None:
+    """All that can be checked without the cluster. Call it before `create`."""
+    checks.check_job(spec)
+    checks.check_mix(Counter(task.type for task in spec.tasks))
+    for number, task in enumerate(spec.tasks, 1):
+        checks.check_task(task, number)
+
+
+def create(state: State, owner: str, spec: JobSpec) -> Job:
+    _check_exclusions(state, spec)
+    own, unit = dataclasses.replace(spec, tasks=[]), job_unit(spec.resources, spec.tasks)
+    job = Job(JobRecord(state.new_id("job"), owner, own, unit, JobState.CONFIGURING, state.now))
+    state.jobs[job.id] = job
+    state.enter(job, JobState.CONFIGURING)
+    _append(state, job, spec.tasks, None)
+    return job
+
+
+def create_and_submit(
+    state: State, owner: str, spec: JobSpec, origin: Origin, ended_jobs: EndedJobs
+) -> Job:
+    unit = _check_runnable(state, spec, spec.tasks)
+    parents = _parent_states(state, None, spec.parent_job_ids, ended_jobs)
+    job = create(state, owner, spec)
+    _enqueue(state, job, unit, origin, parents)
+    return job
+
+
+def submit(state: State, job: Job, spec: JobSpec, origin: Origin, ended_jobs: EndedJobs) -> None:
+    """Queue a job that is Configuring, with `spec` as its properties."""
+    if job.record.state is not JobState.CONFIGURING:
+        raise wrong_state(job.id, job.record.state, "go into the queue again")
+    checks.check_job(spec)
+    unit = _check_runnable(state, spec, [task.spec for task in job.tasks])
+    parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
+    _set_spec(state, job, spec)
+    _enqueue(state, job, unit, origin, parents)
+
+
+def _enqueue(state: State, job: Job, unit: Unit, origin: Origin, parents: EndedJobs) -> None:
+    job.record.unit, job.record.origin, job.record.submit_time = unit, origin, state.now
+    job.plan()
+    join_queue(state, job, parents)
+
+
+def join_queue(state: State, job: Job, parents: EndedJobs, message: str = "") -> None:
+    job.record.submit_order = state.new_id("submission")
+    lifecycle.wait_for_parents(state, job, parents)
+    state.enter(job, JobState.QUEUED, message)
+    state.touched.add(job.id)
+
+
+def add_tasks(state: State, job: Job, specs: Sequence[TaskSpec], origin: Origin) -> list[int]:
+    record = job.record
+    if record.ending:
+        raise wrong_state(job.id, record.state, "take more tasks")
+    checks.check_mix(job.types + Counter(spec.type for spec in specs))
+    for number, spec in enumerate(specs, len(job.tasks) + 1):
+        checks.check_task(spec, number)
+        checks.check_task_in_job(spec, number, record.spec)
+    if record.state is JobState.CONFIGURING:
+        return _append(state, job, specs, None)
+    _check_late_tasks(state, job, specs)
+    state.touched.add(job.id)
+    return _append(state, job, specs, origin)
+
+
+def _check_late_tasks(state: State, job: Job, specs: Sequence[TaskSpec]) -> None:
+    record, graph = job.record, job.graph
+    assert graph
+    if any(spec.type in OPEN_ENDED_TYPES or spec.group_id is not None for spec in specs):
+        raise wrong_state(
+            job.id, record.state, "take a NodePrep, NodeRelease, Service or grouped task"
+        )
+    capacity.require_capacity(state.nodes, record.spec, record.unit, _shapes(specs, record.unit))
+    # Reading the whole graph for each new task would make a long chain of them quadratic.
+    needs = {key for spec in specs for key in graph.groups.needs(spec)}
+    provides = {key for spec in specs for key in graph.groups.provides(spec)}
+    harmless = (
+        all(map(graph.knows, needs))
+        and needs.isdisjoint(provides)
+        and not any(map(graph.is_awaited, provides))
+    )
+    if needs and not harmless:
+        every = [*(task.spec for task in job.tasks), *specs]
+        check_dependencies(record.spec.group_dependencies, every)
+
+
+def _append(state: State, job: Job, specs: Iterable[TaskSpec], origin: Origin | None) -> list[int]:
+    first = len(job.tasks) + 1
+    for number, spec in enumerate(specs, first):
+        state.save_task(job.add(TaskRecord(job.id, number, state.new_id("task"), spec, origin)))
+    return list(range(first, len(job.tasks) + 1))
+
+
+def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None:
+    record = job.record
+    if record.ending:
+        raise wrong_state(job.id, record.state, "be changed")
+    checks.check_job(spec)
+    if record.state is JobState.CONFIGURING:
+        _set_spec(state, job, spec)
+        return
+
+    old, unit = record.spec, spec.resources.unit if spec.resources else record.unit
+    _check_changeable(job, spec, unit)
+    # Tasks report their progress through here, so that must not cost a look at every task.
+    unremarked = {"progress": old.progress, "progress_message": old.progress_message}
+    if dataclasses.replace(spec, **unremarked) != old:  # type: ignore[arg-type]
+        unfinished = [task for task in job.tasks if task.open]
+        for task in unfinished:
+            checks.check_task_in_job(task.spec, task.id, spec)
+        shapes = _shapes((task.spec for task in unfinished), unit)
+        capacity.require_capacity(state.nodes, spec, unit, shapes)
+    parents = None
+    if spec.parent_job_ids != old.parent_job_ids:
+        parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
+
+    _set_spec(state, job, spec)
+    if parents is not None:
+        lifecycle.wait_for_parents(state, job, parents)
+    if unit is not record.unit:
+        record.unit = unit
+        job.plan()
+    if spec.fail_dependent_tasks and not old.fail_dependent_tasks:
+        job.released = list(job.tasks)
+    for slot in job.slots.values():
+        for lease in slot.leases.values():
+            if not job.filter.allows(state.nodes[lease.node]):
+                leases.recall(state, lease)
+    state.touched.add(job.id)
+    state.queue_stale = True
+
+
+def _check_changeable(job: Job, spec: JobSpec, unit: Unit) -> None:
+    record = job.record
+    if spec.group_dependencies != record.spec.group_dependencies:
+        raise wrong_state(job.id, record.state, "get other dependencies")
+    if record.state is JobState.RUNNING:
+        if unit is not record.unit:
+            raise wrong_state(job.id, record.state, f"be counted in {unit.lower()}s instead")
+        for declared in properties(JobSpec):
+            changed = getattr(spec, declared.field) != getattr(record.spec, declared.field)
+            if changed and declared.field in _FIXED_ONCE_RUNNING:
+                raise wrong_state(job.id, record.state, f"get another {declared.name}")
+
+
+def _set_spec(state: State, job: Job, spec: JobSpec) -> None:
+    _check_exclusions(state, spec)
+    job.record.spec = spec
+    job.filter = NodeFilter(spec, job.record.unprepared_nodes)
+    state.save(job)
+
+
+def _check_exclusions(state: State, spec: JobSpec) -> None:
+    limit = state.settings.excluded_nodes_limit
+    if len(spec.excluded_nodes) > limit:
+        raise checks.invalid(
+            f"The job excludes {len(spec.excluded_nodes)} nodes; ExcludedNodesLimit is {limit}.",
+            "Name the nodes that it may use with --requestednodes.",
+        )
+
+
+def _shapes(specs: Iterable[TaskSpec], unit: Unit) -> set[Shape]:
+    return {Shape.of(spec, unit) for spec in specs if spec.type not in NODE_TASK_TYPES}
+
+
+def _check_runnable(state: State, spec: JobSpec, tasks: list[TaskSpec]) -> Unit:
+    unit = job_unit(spec.resources, tasks)
+    checks.check_has_work(spec, tasks)
+    for number, task in enumerate(tasks, 1):
+        checks.check_task_in_job(task, number, spec)
+    check_dependencies(spec.group_dependencies, tasks)
+    capacity.require_capacity(state.nodes, spec, unit, _shapes(tasks, unit))
+    return unit
+
+
+def _parent_states(
+    state: State, job_id: int | None, parent_ids: list[int], ended_jobs: EndedJobs
+) -> dict[int, JobState]:
+    parents: dict[int, JobState] = {}
+    for parent in parent_ids:
+        found = state.jobs[parent].record.state if parent in state.jobs else ended_jobs.get(parent)
+        if found is None:
+            cause, fix = f"There is no parent job {parent}.", "Correct --parentjobids."
+            raise InvalidInput("bad-parent", cause, fix)
+        if job_id is not None and _waits_for(state, parent, job_id):
+            cause = f"Job {job_id} would wait for itself, through parent job {parent}."
+            raise InvalidInput("dependency-cycle", cause, "Correct --parentjobids.")
+        if found is JobState.CONFIGURING:
+            cause = f"Parent job {parent} is still Configuring."
+            raise InvalidInput("bad-parent", cause, f"First run `hpc job submit --id {parent}`.")
+        parents[parent] = found
+    return parents
+
+
+def _waits_for(state: State, descendant: int, ancestor: int) -> bool:
+    seen, frontier = {descendant}, [descendant]
+    while frontier:
+        if job := state.jobs.get(frontier.pop()):
+            frontier += job.record.unfinished_parents.keys() - seen
+            seen.update(job.record.unfinished_parents)
+    return ancestor in seen
+
+
+def wrong_state(job_id: int, state: JobState, action: str) -> WrongState:
+    fix = ""
+    if state.ended:
+        fix = f"`hpc job clone {job_id}` makes a fresh copy"
+        if state is not JobState.FINISHED:
+            fix += f", and `hpc job requeue {job_id}` runs what did not finish"
+        fix += "."
+    return WrongState("wrong-state", f"Job {job_id} is {state}, so it cannot {action}.", fix)
