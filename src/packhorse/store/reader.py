@@ -1,0 +1,230 @@
+"""Queries. A Reader is one transaction, so all that it returns belongs to one moment."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from msgspec import json
+from sqlalchemy import ColumnElement, Connection, Engine, bindparam, func, select, tuple_
+
+from packhorse.model import limits
+from packhorse.model.errors import no_such_job
+from packhorse.model.records import (
+    Chunk,
+    Counters,
+    JobRecord,
+    Lease,
+    NodeRecord,
+    Run,
+    Setbacks,
+    Snapshot,
+    Span,
+    StoredJob,
+    TaskRecord,
+)
+from packhorse.model.settings import Settings
+from packhorse.model.states import ENDED_JOB_STATES, JobState, TaskState
+from packhorse.model.views import JobFilter
+from packhorse.store.tables import chunks, cluster, jobs, leases, nodes, runs, tasks
+
+Position = tuple[int, int]  # A task and a sub-task number.
+
+_decode_job = json.Decoder(JobRecord).decode
+_decode_task = json.Decoder(TaskRecord).decode
+_JOB_BY_ID = select(jobs.c.record).where(jobs.c.id == bindparam("id"))
+_NOT_ENDED = jobs.c.state.in_(set(JobState) - ENDED_JOB_STATES)
+
+
+class Totals(NamedTuple):
+    """The runs of one task that are in one state, added up."""
+
+    state: TaskState
+    runs: int
+    start_time: float | None
+    end_time: float | None
+    user_cpu_s: float | None
+    kernel_cpu_s: float | None
+    peak_memory_bytes: int | None
+    output_bytes: int
+    output_dropped_bytes: int
+
+
+@contextmanager
+def reading(engine: Engine) -> Iterator["Reader"]:
+    with engine.connect() as connection:
+        yield Reader(connection)
+
+
+class Reader:
+    def __init__(self, connection: Connection) -> None:
+        self._db = connection
+
+    def snapshot(self) -> Snapshot:
+        documents = {row.name: row.record for row in self._db.execute(select(cluster))}
+        stored_nodes = self._db.scalars(select(nodes.c.record).order_by(nodes.c.name))
+        stored_leases = self._db.scalars(select(leases.c.record).order_by(leases.c.id))
+        return Snapshot(
+            json.decode(documents.get("settings", "{}"), type=Settings),
+            json.decode(documents.get("counters", "{}"), type=Counters),
+            [json.decode(node, type=NodeRecord) for node in stored_nodes],
+            self._stored_jobs(_NOT_ENDED),
+            [json.decode(lease, type=Lease) for lease in stored_leases],
+        )
+
+    def stored_job(self, job_id: int) -> StoredJob:
+        found = self._stored_jobs(jobs.c.id == job_id)
+        if not found:
+            raise no_such_job(job_id)
+        return found[0]
+
+    def _stored_jobs(self, which: ColumnElement[bool]) -> list[StoredJob]:
+        records = self._db.scalars(select(jobs.c.record).where(which).order_by(jobs.c.id))
+        found = {record.id: StoredJob(record) for record in map(_decode_job, records)}
+        ids = select(jobs.c.id).where(which)
+        query = select(tasks.c.record).where(tasks.c.job_id.in_(ids)).order_by(*tasks.primary_key)
+        for task in map(_decode_task, self._db.scalars(query)):
+            found[task.job_id].tasks.append(task)
+
+        columns = (*runs.primary_key, runs.c.state, runs.c.attempt, runs.c.setbacks)
+        rows = select(*columns).where(runs.c.job_id.in_(ids)).order_by(*runs.primary_key)
+        expected, span = None, None
+        for job_id, task_id, instance, state, attempt, setbacks in self._db.execute(rows):
+            if span and (job_id, task_id, instance, state, attempt, setbacks) == expected:
+                span.last = instance
+            else:
+                history = json.decode(setbacks, type=Setbacks) if setbacks else None
+                span = Span(task_id, instance, instance, TaskState(state), attempt, history)
+                found[job_id].spans.append(span)
+            expected = job_id, task_id, instance + 1, state, attempt, setbacks
+        return list(found.values())
+
+    def job(self, job_id: int) -> JobRecord:
+        document = self._db.scalar(_JOB_BY_ID, {"id": job_id})
+        if document is None:
+            raise no_such_job(job_id)
+        return _decode_job(document)
+
+    def job_states(self, job_ids: Collection[int]) -> dict[int, JobState]:
+        rows = self._db.execute(select(jobs.c.id, jobs.c.state).where(jobs.c.id.in_(job_ids)))
+        return {job_id: JobState(state) for job_id, state in rows}
+
+    def job_counts(self) -> dict[JobState, int]:
+        rows = self._db.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
+        return {JobState(state): count for state, count in rows}
+
+    def jobs(self, wanted: JobFilter, after: int, limit: int) -> list[JobRecord]:
+        query = select(jobs.c.record).where(jobs.c.id > after).order_by(jobs.c.id).limit(limit)
+        if wanted.states:
+            query = query.where(jobs.c.state.in_(wanted.states))
+        if wanted.owner:
+            query = query.where(jobs.c.owner == wanted.owner)
+        if wanted.project:
+            query = query.where(jobs.c.project == wanted.project.casefold())
+        if wanted.submitted_since:
+            query = query.where(jobs.c.submit_time >= wanted.submitted_since.timestamp())
+        if name := wanted.name.casefold():
+            prefix = jobs.c.name.startswith(name[:-1], autoescape=True)
+            query = query.where(prefix if name.endswith("*") else jobs.c.name == name)
+        return list(map(_decode_job, self._db.scalars(query)))
+
+    def ended_before(self, time: float, limit: int) -> list[JobRecord]:
+        old = jobs.c.state.in_(ENDED_JOB_STATES) & (jobs.c.end_time < time)
+        return list(
+            map(_decode_job, self._db.scalars(select(jobs.c.record).where(old).limit(limit)))
+        )
+
+    def tasks(
+        self, job_id: int, first: int = 1, limit: int = limits.TASKS_PER_JOB
+    ) -> list[TaskRecord]:
+        query = select(tasks.c.record).where(tasks.c.job_id == job_id, tasks.c.id >= first)
+        return list(map(_decode_task, self._db.scalars(query.order_by(tasks.c.id).limit(limit))))
+
+    def runs(
+        self,
+        job_id: int,
+        first: Position,
+        last: Position,
+        limit: int,
+        states: Collection[TaskState] = (),
+    ) -> list[Run]:
+        query = select(runs).where(*_between(runs, job_id, first, last))
+        if states:
+            query = query.where(runs.c.state.in_(states))
+        found = [
+            Run(*row) for row in self._db.execute(query.order_by(*runs.primary_key).limit(limit))
+        ]
+        for run in found:
+            run.state, run.setbacks = TaskState(run.state), None
+        return found
+
+    def totals(self, job_id: int, task_id: int) -> list[Totals]:
+        c = runs.c
+        query = select(
+            c.state,
+            func.count(),
+            func.min(c.start_time),
+            func.max(c.end_time),
+            func.sum(c.user_cpu_s),
+            func.sum(c.kernel_cpu_s),
+            func.max(c.peak_memory_bytes),
+            func.sum(c.output_bytes),
+            func.sum(c.output_dropped_bytes),
+        ).where(c.job_id == job_id, c.task_id == task_id)
+        rows = self._db.execute(query.group_by(c.state))
+        return [Totals(TaskState(state), *sums) for state, *sums in rows]
+
+    def previews(self, job_id: int, first: Position, last: Position) -> dict[Position, bytes]:
+        """The start of the output of each sub-task's latest attempt."""
+        size = limits.OUTPUT_PREVIEW_BYTES
+        start = func.substr(chunks.c.data, 1, size - chunks.c.position)
+        query = _latest_output(job_id, first, last, chunks.c.task_id, chunks.c.instance, start)
+        found: dict[Position, bytes] = {}
+        for task_id, instance, data in self._db.execute(query.where(chunks.c.position < size)):
+            found[task_id, instance] = found.get((task_id, instance), b"") + data
+        return found
+
+    def output_in_task_order(
+        self, job_id: int, first: Position, last: Position, after: Chunk | None, most_bytes: int
+    ) -> list[Chunk]:
+        """The output of each sub-task's latest attempt, from the chunk that follows `after`."""
+        query = _latest_output(job_id, first, last, chunks)
+        if after:
+            query = _latest_output(job_id, (after.task_id, after.instance), last, chunks)
+            place = tuple_(chunks.c.task_id, chunks.c.instance, chunks.c.position)
+            query = query.where(place > (after.task_id, after.instance, after.position))
+        return self._chunks(query, most_bytes)
+
+    def output_as_it_came(
+        self, job_id: int, first: Position, last: Position, after: int, most_bytes: int
+    ) -> list[Chunk]:
+        """The output of all attempts, from the serial number that follows `after`."""
+        # The sums keep the planner off the other index, with which it would sort all the output.
+        place = tuple_(chunks.c.task_id + 0, chunks.c.instance + 0)
+        query = select(chunks).where(chunks.c.job_id == job_id, chunks.c.serial > after)
+        query = query.where(place >= first, place <= last)
+        return self._chunks(query.order_by(chunks.c.serial), most_bytes)
+
+    def _chunks(self, query: Any, most_bytes: int) -> list[Chunk]:
+        found = []
+        with self._db.execute(query) as rows:
+            for row in rows:
+                found.append(Chunk(*row))
+                most_bytes -= len(row.data) + 100
+                if most_bytes <= 0:
+                    break
+        return found
+
+
+def _between(table: Any, job_id: int, first: Position, last: Position) -> list[ColumnElement[bool]]:
+    place = tuple_(table.c.task_id, table.c.instance)
+    return [table.c.job_id == job_id, place >= first, place <= last]
+
+
+def _latest_output(job_id: int, first: Position, last: Position, *columns: Any) -> Any:
+    same_run = (runs.c[name] == chunks.c[name] for name in ("job_id", "task_id", "instance"))
+    latest = select(runs.c.attempt).where(*same_run).scalar_subquery()
+    return (
+        select(*columns)
+        .where(*_between(chunks, job_id, first, last), chunks.c.attempt == latest)
+        .order_by(chunks.c.task_id, chunks.c.instance, chunks.c.position)
+    )

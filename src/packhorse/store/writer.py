@@ -1,0 +1,121 @@
+"""Writes the scheduler's changes, one transaction for each batch.
+
+SQLAlchemy builds the statements once. They run on the driver's own cursor, because its work for
+each execution would cost more than the commit itself.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+from msgspec import json
+from msgspec.structs import astuple
+from sqlalchemy import ClauseElement, Engine, Table, bindparam, literal_column, null
+from sqlalchemy.dialects.sqlite import insert
+
+from packhorse.model.records import Changes, JobRecord, Requeue, Run
+from packhorse.model.states import TaskState
+from packhorse.store import tables
+
+Row = tuple[Any, ...]
+Batch = list[tuple[str, list[Row]]]
+
+_encode = json.Encoder().encode
+
+
+def _document(record: object) -> str:
+    return _encode(record).decode()
+
+
+def _upsert(table: Table) -> ClauseElement:
+    statement = insert(table)
+    updates = {c.name: statement.excluded[c.name] for c in table.columns if not c.primary_key}
+    return statement.on_conflict_do_update(list(table.primary_key), set_=updates)
+
+
+def _requeue() -> ClauseElement:
+    """Takes the fields of a Requeue, in order."""
+    runs = tables.runs.c
+    blank: dict[str, Any] = {column.name: null() for column in runs if column.nullable}
+    blank |= dict.fromkeys(("output_bytes", "output_dropped_bytes"), literal_column("0"))
+    blank |= dict.fromkeys(("allocation", "message"), literal_column("''"))
+    return (
+        tables.runs.update()
+        .values(
+            state=literal_column(f"'{TaskState.QUEUED}'"),
+            attempt=runs.attempt + literal_column("1"),
+            **blank,
+        )
+        .where(runs.job_id == bindparam("job"), runs.task_id == bindparam("task"))
+        .where(runs.state == bindparam("old_state"))
+        .where(runs.instance.between(bindparam("first"), bindparam("last")))
+    )
+
+
+class Writer:
+    def __init__(self, engine: Engine) -> None:
+        def sql(statement: ClauseElement) -> str:
+            return str(statement.compile(dialect=engine.dialect))
+
+        self._upsert = {table: sql(_upsert(table)) for table in tables.metadata.sorted_tables}
+        self._delete = {
+            table: sql(table.delete().where(table.columns[0] == bindparam("key")))
+            for table in tables.metadata.sorted_tables
+        }
+        self._requeue = sql(_requeue())
+        self._connection = engine.raw_connection()
+        self._cursor = self._connection.cursor()
+
+    def prepare(self, changes: Changes) -> Batch:
+        """Freeze the changes as rows, so that the scheduler can go on while they are written."""
+        return [(sql, rows) for sql, rows in self._statements(changes) if rows]
+
+    def _statements(self, changes: Changes) -> Iterator[tuple[str, list[Row]]]:
+        upsert = self._upsert
+        yield upsert[tables.jobs], [_job_row(job) for job in changes.jobs.values()]
+        yield upsert[tables.tasks], [(*key, _document(t)) for key, t in changes.tasks.items()]
+        for kind, group in groupby(changes.runs, type):
+            yield self._requeue if kind is Requeue else upsert[tables.runs], list(map(_row, group))
+        yield upsert[tables.chunks], list(map(astuple, changes.chunks))
+        yield from self._documents(tables.leases, changes.leases)
+        yield from self._documents(tables.nodes, changes.nodes)
+        singles = (("counters", changes.counters), ("settings", changes.settings))
+        yield upsert[tables.cluster], [(name, _document(r)) for name, r in singles if r]
+
+    def _documents(
+        self, table: Table, records: Mapping[Any, object]
+    ) -> Iterator[tuple[str, list[Row]]]:
+        if records:
+            yield self._upsert[table], [(key, _document(r)) for key, r in records.items() if r]
+            yield self._delete[table], [(key,) for key, r in records.items() if not r]
+
+    def deletion(self, job_ids: Iterable[int]) -> Batch:
+        keys = [(job_id,) for job_id in job_ids]
+        owned = (tables.chunks, tables.runs, tables.tasks, tables.jobs)
+        return [(self._delete[table], keys) for table in owned]
+
+    def commit(self, batch: Batch) -> None:
+        """All of it is on disk when this returns, and none of it if this raises."""
+        try:
+            self._cursor.execute("BEGIN IMMEDIATE")
+            for sql, rows in batch:
+                self._cursor.executemany(sql, rows)
+            self._connection.commit()
+        except BaseException:
+            self._connection.rollback()
+            raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _job_row(job: JobRecord) -> Row:
+    name, project = job.spec.name.casefold(), job.spec.project.casefold()
+    times = job.submit_time, job.end_time
+    return job.id, job.owner, name, project, job.state.value, *times, _document(job)
+
+
+def _row(change: Run | Requeue) -> Row:
+    if isinstance(change, Run) and change.setbacks:
+        return *astuple(change)[:-1], _document(change.setbacks)
+    return astuple(change)
