@@ -1,0 +1,50 @@
+"""A version 2 cgroup for each runner, where the system allows.
+
+Subreapers find a task's processes as long as the runner or the agent lives. The cgroup finds them
+after both were killed. Every call here may fail for lack of rights, and then does nothing.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def own() -> Path | None:
+    with suppress(OSError):
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            for _, mount_point, kind, *_ in mounts:
+                if kind == "cgroup2" and line.startswith("0::/"):
+                    return Path(mount_point, line.removeprefix("0::/"))
+    return None
+
+
+def of_runner(agent_group: Path, pid: int) -> Path:
+    return agent_group / f"runner-{pid}"
+
+
+def join(agent_group: Path) -> None:
+    with suppress(OSError):
+        group = of_runner(agent_group, os.getpid())
+        group.mkdir(parents=True, exist_ok=True)
+        (group / "cgroup.procs").write_text("0")
+
+
+def leave(agent_group: Path) -> None:
+    """The last runner to leave removes the agent's group, since the agent may be dead."""
+    with suppress(OSError):
+        (agent_group.parent / "cgroup.procs").write_text("0")
+        of_runner(agent_group, os.getpid()).rmdir()
+        agent_group.rmdir()
+
+
+def destroy(group: Path) -> bool:
+    """Kill all in and below a group, and remove it. False while processes are still dying."""
+    with suppress(OSError):
+        (group / "cgroup.kill").write_text("1")
+        if "populated 1" in (group / "cgroup.events").read_text():
+            return False
+    for directory, _, _ in os.walk(group, topdown=False):
+        with suppress(OSError):
+            os.rmdir(directory)
+    return True

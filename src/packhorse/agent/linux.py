@@ -1,0 +1,65 @@
+"""The Linux calls that Python lacks, and walking and killing a process tree."""
+
+import ctypes
+import os
+import signal
+from collections.abc import Collection
+from contextlib import suppress
+
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def become_subreaper() -> None:
+    """Orphans below this process become its children, so none can slip away."""
+    _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def signal_fd(number: int) -> int:
+    """A descriptor that is readable while the signal, which must be blocked, is pending."""
+    mask = ctypes.create_string_buffer(128)
+    _checked(_libc.sigaddset(mask, number))
+    return _checked(_libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def _read_proc(path: str) -> bytes:
+    try:
+        with open(f"/proc/{path}", "rb") as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+
+
+def children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
+    return [
+        int(n) for thread in threads for n in _read_proc(f"{pid}/task/{thread}/children").split()
+    ]
+
+
+def descendants(sparing: Collection[int] = ()) -> list[int]:
+    """All processes below this one, but for the children in `sparing` and theirs."""
+    found = [child for child in children(os.getpid()) if child not in sparing]
+    for pid in found:
+        found += children(pid)
+    return found
+
+
+def send(pids: Collection[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def resident_bytes(pid: int) -> int:
+    fields = _read_proc(f"{pid}/statm").split()
+    return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0

@@ -1,0 +1,179 @@
+"""The agent's runners: one for each slot at work, kept for the next when the slot ends."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packhorse.agent import cgroup, control, linux
+from packhorse.agent.spool import Spool
+from packhorse.protocol.messages import Assign, Recall, encode
+
+log = logging.getLogger(__name__)
+
+# A runner that has not obeyed this long after the grace period is stuck, and is killed.
+_OBEY_WITHIN_S = 5.0
+_POLL_S = 0.01
+_TAKE = encode(control.Take())
+
+
+@dataclass(eq=False)
+class _Runner:
+    pid: int
+    socket: socket.socket
+    slot: int = 0
+    cores: list[int] = field(default_factory=list)
+    leases: dict[int, list[int]] = field(default_factory=dict)  # Their sub-tasks, by lease.
+
+
+class Pool:
+    def __init__(self, spool: Spool, node: str, env: dict[str, str], group: Path | None) -> None:
+        self._spool = spool
+        self._node = node
+        self._env = env
+        self._group = group
+        self._loop = asyncio.get_running_loop()
+        self._runners: set[_Runner] = set()
+        self._idle: list[_Runner] = []
+        self._by_slot: dict[int, _Runner] = {}
+        self._by_lease: dict[int, _Runner] = {}
+        self._burials: set[asyncio.Task[None]] = set()
+        self._start_server()
+        self._idle.append(self._fork())  # So that the first task does not wait for the server.
+
+    def _start_server(self) -> None:
+        self._server_socket, theirs = _socket_pair()
+        arguments = [str(theirs.fileno()), self._node, str(self._group or "")]
+        with theirs:
+            self._server = subprocess.Popen(
+                [sys.executable, "-P", "-Xutf8", "-m", "packhorse.agent.forkserver", *arguments],
+                stdin=subprocess.DEVNULL,
+                env=self._env,
+                pass_fds=[theirs.fileno()],
+            )
+
+    def _fork(self) -> _Runner:
+        if self._server.poll() is not None:
+            self._server_socket.close()
+            self._start_server()
+        ours, theirs = _socket_pair()
+        with theirs:
+            socket.send_fds(self._server_socket, [b"."], [theirs.fileno()])
+        answer = self._server_socket.recv(32)
+        if not answer:
+            raise ConnectionError("The fork server has exited.")
+        runner = _Runner(int(answer), ours)
+        ours.setblocking(False)
+        self._loop.add_reader(ours.fileno(), self._hear, runner)
+        self._runners.add(runner)
+        return runner
+
+    def start(self, assign: Assign) -> None:
+        runner = self._by_slot.get(assign.slot)
+        if runner is None:
+            if not self._idle:
+                self._idle.append(self._fork())
+            # One that is on the right cores already need not move.
+            runner = next((r for r in self._idle if r.cores == assign.cores), self._idle[0])
+        fd = self._spool.create(assign)
+        if not runner.leases:
+            self._idle.remove(runner)
+            runner.slot, runner.cores = assign.slot, assign.cores
+        runner.leases[assign.lease] = assign.instances
+        self._by_slot[assign.slot] = self._by_lease[assign.lease] = runner
+        self._tell(runner, _TAKE, fd)
+        os.close(fd)
+
+    def recall(self, recall: Recall) -> None:
+        if runner := self._by_lease.get(recall.lease):
+            self._tell(runner, encode(recall))
+            if recall.stops_everything:
+                patience_s = max(recall.stops.values(), default=0) + _OBEY_WITHIN_S
+                self._loop.call_later(patience_s, self._insist, recall.lease)
+
+    async def kill(self, leases: set[int]) -> None:
+        """Returns when no process of these leases is left."""
+        for lease in leases & self._by_lease.keys():
+            instances = self._by_lease[lease].leases[lease]
+            self.recall(Recall(lease, dict.fromkeys(instances, 0), stops_everything=True))
+        while not leases.isdisjoint(self._by_lease):
+            await asyncio.sleep(_POLL_S)
+
+    async def close(self, grace_s: float) -> None:
+        for runner in self._runners:
+            self._tell(runner, encode(control.Quit(grace_s)))
+        give_up_at = self._loop.time() + grace_s + _OBEY_WITHIN_S
+        while self._runners and self._loop.time() < give_up_at:
+            await asyncio.sleep(_POLL_S)
+        for runner in list(self._runners):
+            self._lose(runner)
+        await asyncio.gather(*self._burials)
+        self._server.kill()
+        self._server.wait()
+
+    def _insist(self, lease: int) -> None:
+        if (runner := self._by_lease.get(lease)) in self._runners and runner:
+            log.warning("Runner %d does not answer; killing it.", runner.pid)
+            self._lose(runner)
+
+    def _tell(self, runner: _Runner, packet: bytes, *fds: int) -> None:
+        try:
+            socket.send_fds(runner.socket, [packet], fds)
+        except OSError:
+            if runner in self._runners:
+                linux.send([runner.pid], signal.SIGKILL)  # `_hear` does the rest.
+
+    def _hear(self, runner: _Runner) -> None:
+        try:
+            packet = runner.socket.recv(control.MAX_PACKET_BYTES)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            packet = b""
+        if not packet:
+            self._lose(runner)
+            return
+        ring = control.decode_ring(packet)
+        self._spool.changed(ring.lease)
+        if ring.closed:
+            del runner.leases[ring.lease], self._by_lease[ring.lease]
+            if not runner.leases:
+                del self._by_slot[runner.slot]
+                self._idle.append(runner)
+
+    def _lose(self, runner: _Runner) -> None:
+        self._loop.remove_reader(runner.socket.fileno())
+        runner.socket.close()
+        self._runners.remove(runner)
+        if not runner.leases:
+            self._idle.remove(runner)
+        burial = self._loop.create_task(self._bury(runner))
+        self._burials.add(burial)
+        burial.add_done_callback(self._burials.discard)
+
+    async def _bury(self, runner: _Runner) -> None:
+        """The orphans of a dead runner become ours. Its leases end when the last one is gone."""
+        while strays := linux.descendants({self._server.pid, *(r.pid for r in self._runners)}):
+            linux.send(strays, signal.SIGKILL)
+            await asyncio.sleep(_POLL_S)
+            for pid in strays:
+                with suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
+        if self._group:
+            cgroup.destroy(cgroup.of_runner(self._group, runner.pid))
+        if runner.leases:
+            log.warning("Runner %d died with leases %s.", runner.pid, list(runner.leases))
+            del self._by_slot[runner.slot]
+        for lease in runner.leases:
+            del self._by_lease[lease]
+            self._spool.abandon(lease)
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

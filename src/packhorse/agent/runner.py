@@ -1,0 +1,218 @@
+"""Runs leases, one sub-task at a time, and journals each step before it takes the next.
+
+It needs neither head nor agent between sub-tasks. If the agent dies, it kills its task and exits.
+"""
+
+import fcntl
+import math
+import os
+import select
+import signal
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+
+from packhorse.agent import control, journal, linux
+from packhorse.agent.attempt import Attempt
+from packhorse.agent.capture import CHUNK_BYTES, Capture
+from packhorse.agent.launch import CouldNotStart, Launcher
+from packhorse.model.journal import Closed, Closure, Ended, Entry, GaveBack, Outcome, Started
+from packhorse.protocol.messages import Recall, encode
+
+# Short sub-tasks are reported in batches. One that outlasts the first look is reported at once.
+REPORT_EVERY_S = 0.25
+FLUSH_OUTPUT_S = 0.05
+# Work that waits this long behind one sub-task goes back to the head, to find another core.
+PATIENCE_S = 0.25
+
+
+class OpenLease:
+    def __init__(self, fd: int) -> None:
+        self.assign = journal.read_assign(fd)
+        self.waiting = deque(self.assign.instances)
+        self._fd = fd
+        self._unwritten = b""
+
+    def note(self, entry: Entry) -> None:
+        """Queue an entry for the `write` that follows before anything else happens."""
+        self._unwritten += journal.frame(entry)
+
+    def write(self, entry: Entry) -> None:
+        journal.append(self._fd, self._unwritten + journal.frame(entry))
+        self._unwritten = b""
+
+    def close(self, closure: Closure) -> None:
+        self.write(Closed(closure))
+        os.close(self._fd)
+
+
+class Runner:
+    def __init__(self, agent: socket.socket, node: str, account: dict[str, str]) -> None:
+        self._agent = agent
+        self._node = node
+        self._account = account
+        self._leases: deque[OpenLease] = deque()
+        self._running: tuple[int, Attempt] | None = None  # A sub-task of the first lease.
+        self._overdue = False
+        self._leaving: Closure | None = None
+        self._rang_at = 0.0
+        self._every_cpu = self._cpus = os.sched_getaffinity(0)
+
+        self._child_exits = linux.signal_fd(signal.SIGCHLD)
+        # Every task inherits the same pipe, which is safe since none leaves a process behind.
+        self._output, writing_end = os.pipe()
+        os.set_blocking(self._output, False)
+        os.dup2(writing_end, 1)
+        os.dup2(writing_end, 2)
+        os.close(writing_end)
+        self._poll = select.poll()
+        for fd in (self._child_exits, self._output, agent.fileno()):
+            self._poll.register(fd, select.POLLIN)
+
+    def serve(self) -> None:
+        while self._leases or self._leaving is None:
+            if self._leases:
+                self._work(self._leases[0])
+            else:
+                os.chdir("/")  # An idle runner keeps no file system busy.
+                self._hear()
+
+    def _work(self, lease: OpenLease) -> None:
+        assign = lease.assign
+        cpus = set(assign.cores) if assign.pin else self._every_cpu
+        if cpus != self._cpus:
+            with suppress(OSError):  # The CPU may have been taken from our cpuset since.
+                os.sched_setaffinity(0, cpus)
+                self._cpus = cpus
+        launcher = Launcher(assign, self._account)
+        self._rang_at = time.monotonic()
+        while lease.waiting:
+            instance = lease.waiting.popleft()
+            lease.write(Started(time.time()))
+            if assign.announce or time.monotonic() > self._rang_at + REPORT_EVERY_S:
+                self._ring(lease)
+            ended = self._run(lease, launcher, instance)
+            # For a task that was stopped because we are leaving, the closure is the result.
+            if self._leaving is None or ended.outcome is not Outcome.STOPPED:
+                lease.note(ended)
+        self._close(lease)
+
+    def _run(self, lease: OpenLease, launcher: Launcher, instance: int) -> Ended:
+        assign = lease.assign
+        try:
+            attempt = Attempt(launcher.spawn(instance), assign.runtime_s, assign.grace_s)
+        except CouldNotStart as error:
+            message = f"It could not start on {self._node}: {error}."
+            return Ended(time.time(), Outcome.COULD_NOT_START, message=message[:4096])
+        self._running = instance, attempt
+        output = Capture(assign.output_limit_bytes)
+        self._watch(lease, attempt, output)
+        self._running, self._overdue = None, False
+        while self._read_output(lease, output):
+            pass
+        fcntl.fcntl(1, fcntl.F_SETFL, 0)  # The task may have made the pipe non-blocking.
+        if output.total_bytes:
+            output.close()
+            if output.unwritten:
+                lease.note(output.take())
+        return attempt.result(output)
+
+    def _watch(self, lease: OpenLease, attempt: Attempt, output: Capture) -> None:
+        now, flush_at, announced = attempt.started, math.inf, False
+        give_back_at = now + PATIENCE_S
+        while True:
+            timeout_s = max(0, min(attempt.wake_at, flush_at, give_back_at) - now)
+            for fd, _ in self._poll.poll(timeout_s * 1000):
+                if fd == self._child_exits:
+                    os.read(fd, 4096)
+                    attempt.reap()
+                elif fd == self._output:
+                    self._read_output(lease, output)
+                    flush_at = min(flush_at, time.monotonic() + FLUSH_OUTPUT_S)
+                else:
+                    self._hear()
+            if attempt.gone:
+                return
+            now = time.monotonic()
+            if now >= attempt.wake_at:
+                attempt.tick(now)
+                if not announced:
+                    announced = True
+                    self._ring(lease)
+            if now >= flush_at:
+                flush_at = math.inf
+                if output.unwritten:
+                    lease.write(output.take())
+                self._ring(lease)
+            if now >= give_back_at:
+                give_back_at, self._overdue = math.inf, True
+                self._give_back_all()
+
+    def _read_output(self, lease: OpenLease, output: Capture) -> bool:
+        try:
+            output.add(os.read(self._output, CHUNK_BYTES))
+        except BlockingIOError:
+            return False
+        if len(output.unwritten) >= CHUNK_BYTES:
+            lease.write(output.take())
+        return True
+
+    def _hear(self) -> None:
+        try:
+            packet, fds, _, _ = socket.recv_fds(self._agent, control.MAX_PACKET_BYTES, 1)
+        except ConnectionError:
+            packet = b""
+        if not packet:
+            self._poll.unregister(self._agent)
+            self._leave(Closure.INTERRUPTED, 0)
+            return
+        command = control.decode_command(packet)
+        if isinstance(command, control.Take):
+            os.set_inheritable(fds[0], False)
+            self._leases.append(OpenLease(fds[0]))
+            if self._overdue or self._leaving:
+                self._give_back(self._leases[-1])
+        elif isinstance(command, Recall):
+            self._recall(command)
+        else:
+            self._leave(Closure.SHUT_DOWN, command.grace_s)
+
+    def _recall(self, recall: Recall) -> None:
+        lease = next((each for each in self._leases if each.assign.lease == recall.lease), None)
+        if lease is None:
+            return
+        if self._running and lease is self._leases[0] and self._running[0] in recall.stops:
+            self._running[1].stop(recall.stops[self._running[0]])
+        self._give_back(lease)
+
+    def _leave(self, closure: Closure, grace_s: float) -> None:
+        self._leaving = self._leaving or closure
+        if self._running:
+            self._running[1].stop(grace_s)
+        self._give_back_all()
+
+    def _give_back_all(self) -> None:
+        for lease in list(self._leases):
+            self._give_back(lease)
+
+    def _give_back(self, lease: OpenLease) -> None:
+        if lease is not self._leases[0]:
+            self._close(lease)
+        elif lease.waiting:
+            lease.waiting.clear()
+            lease.write(GaveBack())
+            self._ring(lease)
+
+    def _close(self, lease: OpenLease) -> None:
+        self._leases.remove(lease)
+        lease.close(self._leaving or Closure.DONE)
+        with suppress(ConnectionError):
+            self._agent.send(encode(control.Ring(lease.assign.lease, closed=True)))
+
+    def _ring(self, lease: OpenLease) -> None:
+        self._rang_at = time.monotonic()
+        # If the agent has not read the earlier rings, it does not need this one.
+        with suppress(ConnectionError, BlockingIOError):
+            ring = control.Ring(lease.assign.lease, closed=False)
+            self._agent.send(encode(ring), socket.MSG_DONTWAIT)
