@@ -1,0 +1,90 @@
+"""Routes for jobs."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+
+from packhorse.api.support import LONGEST_WAIT_S, Id, answer
+from packhorse.head.head import Head
+from packhorse.model import limits
+from packhorse.model.requests import NewJob, Submission
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import JobState
+from packhorse.model.views import JobEvent, JobFilter, JobInfo, Receipt
+
+
+def add_routes(app: FastAPI, head: Head) -> None:
+    operations, queries = head.operations, head.queries
+
+    @app.post("/v1/jobs", status_code=201, response_model=Receipt)
+    async def create_job(body: NewJob, request: Request) -> Response:
+        """Make a job and, unless `submit` is false, queue it. A refusal leaves no job behind."""
+        origin = body.origin if body.submit else None
+        return answer(await operations.create(request.user, body.job, origin), 201)
+
+    @app.get("/v1/jobs/{job_id}", response_model=JobInfo)
+    async def get_job(
+        job_id: Id, wait_s: Annotated[float, Query(ge=0, le=LONGEST_WAIT_S)] = 0
+    ) -> Response:
+        """With `wait_s`, answers when the job has ended or that time has passed."""
+        return answer(await queries.job(job_id, wait_s))
+
+    @app.get("/v1/jobs", response_model=list[JobInfo])
+    async def list_jobs(
+        state: Annotated[list[JobState], Query(default_factory=list)],
+        owner: str = "",
+        name: str = "",
+        project: str = "",
+        submitted_since: datetime | None = None,
+        after: Annotated[int, Query(ge=0, le=limits.INTEGER)] = 0,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
+    ) -> Response:
+        """By id. For the next page, pass the last id as `after`. `name` may end in `*`."""
+        wanted = JobFilter(state, owner, name, project, submitted_since)
+        return answer(await queries.jobs(wanted, after, limit))
+
+    @app.patch("/v1/jobs/{job_id}", status_code=204)
+    async def modify_job(job_id: Id, changes: dict[str, Any]) -> None:
+        """The body holds the fields of JobSpec to change. `env` and `custom_properties` merge."""
+        await operations.modify(job_id, changes)
+
+    @app.get("/v1/jobs/{job_id}/spec", response_model=JobSpec)
+    async def get_job_spec(job_id: Id) -> Response:
+        """The job's description with its tasks, as it could be submitted again."""
+        return answer(await queries.spec(job_id))
+
+    @app.get("/v1/jobs/{job_id}/history", response_model=list[JobEvent])
+    async def get_job_history(job_id: Id) -> Response:
+        """Its last 100 changes of state."""
+        return answer(await queries.history(job_id))
+
+    @app.post("/v1/jobs/{job_id}/submit", response_model=Receipt)
+    async def submit_job(job_id: Id, body: Submission | None = None) -> Response:
+        """Queue a job that is Configuring. A refusal leaves it as it was."""
+        body = body or Submission()
+        return answer(await operations.submit(job_id, body.changes, body.origin))
+
+    @app.post("/v1/jobs/{job_id}/cancel", status_code=204)
+    async def cancel_job(
+        job_id: Id, request: Request, message: str = "", force: bool = False, graceful: bool = False
+    ) -> None:
+        """`force` skips the grace period and NodeRelease; `graceful` lets running tasks end."""
+        await operations.cancel(request.user, job_id, message, force, graceful)
+
+    @app.post("/v1/jobs/{job_id}/finish", status_code=204)
+    async def finish_job(
+        job_id: Id, request: Request, message: str = "", graceful: bool = False
+    ) -> None:
+        """As cancel, but the job ends Finished."""
+        await operations.finish(request.user, job_id, message, graceful)
+
+    @app.post("/v1/jobs/{job_id}/requeue", status_code=204)
+    async def requeue_job(job_id: Id) -> None:
+        """Run again what has not finished, under the same id."""
+        await operations.requeue(job_id)
+
+    @app.post("/v1/jobs/{job_id}/clone", status_code=201, response_model=Receipt)
+    async def clone_job(job_id: Id, request: Request) -> Response:
+        """The copy is Configuring."""
+        return answer(await operations.clone(request.user, job_id), 201)

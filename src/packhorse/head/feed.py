@@ -1,0 +1,135 @@
+"""Tells those who wait or subscribe about changes, once these are on disk."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+
+from packhorse.head.links import Links
+from packhorse.head.loop import Loop
+from packhorse.head.views import job_info, node_info
+from packhorse.model.records import Changes, JobRecord, Run
+from packhorse.model.values import TaskId
+from packhorse.model.views import Event, NodeInfo, TaskChange
+from packhorse.scheduler.state import Action
+
+# A subscriber that falls this many events behind is dropped, rather than fill the head's memory.
+_MOST_UNREAD = 100_000
+
+
+class Subscription:
+    def __init__(self, job_id: int | None, tasks: bool) -> None:
+        self.job_id = job_id
+        self.tasks = tasks
+        self._unread: list[Event] = []
+        self._news = asyncio.Event()
+        self._closed = False
+
+    def deliver(self, events: list[Event]) -> None:
+        if len(self._unread) > _MOST_UNREAD:
+            self.close()
+        elif events and not self._closed:
+            self._unread += events
+            self._news.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._news.set()
+
+    async def __aiter__(self) -> AsyncIterator[list[Event]]:
+        while self._unread or not self._closed:
+            await self._news.wait()
+            if not self._closed:
+                self._news.clear()
+            events, self._unread = self._unread, []
+            yield events
+
+
+class Feed:
+    def __init__(self, loop: Loop, links: Links) -> None:
+        self._loop = loop
+        self._links = links
+        self._subscriptions: set[Subscription] = set()
+        # By job: each future, and whether new output wakes it as well as the job's end.
+        self._waiters: dict[int, dict[asyncio.Future[JobRecord | None], bool]] = {}
+        self._connected: dict[str, bool] = {}
+
+    @contextmanager
+    def subscribe(self, job_id: int | None, tasks: bool) -> Iterator[Subscription]:
+        if not self._subscriptions:
+            self._connected = {n.name: n.connected for n in self._loop.state.nodes.values()}
+        subscription = Subscription(job_id, tasks)
+        self._subscriptions.add(subscription)
+        try:
+            yield subscription
+        finally:
+            self._subscriptions.remove(subscription)
+
+    @contextmanager
+    def expect(
+        self, job_id: int, timeout_s: float, *, output: bool = False
+    ) -> Iterator[asyncio.Future[JobRecord | None]]:
+        """A future for the job's record when it ends; None on a timeout or on new `output`."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[JobRecord | None] = loop.create_future()
+        timer = loop.call_later(timeout_s, _resolve, future, None)
+        self._waiters.setdefault(job_id, {})[future] = output
+        try:
+            yield future
+        finally:
+            timer.cancel()
+            del self._waiters[job_id][future]
+            if not self._waiters[job_id]:
+                del self._waiters[job_id]
+
+    def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
+        ended = [record for record in changes.jobs.values() if record.state.ended]
+        printed = {chunk.job_id for chunk in changes.chunks}
+        nodes = self._changed_nodes() if self._subscriptions else []
+        mail = [(each, self._events(each, changes, nodes)) for each in self._subscriptions]
+
+        def post() -> None:
+            for subscription, events in mail:
+                subscription.deliver(events)
+            for record in ended:
+                for future in self._waiters.get(record.id, ()):
+                    _resolve(future, record)
+            for job_id in printed:
+                for future, wants_output in self._waiters.get(job_id, {}).items():
+                    if wants_output:
+                        _resolve(future, None)
+
+        return post
+
+    def _changed_nodes(self) -> list[NodeInfo]:
+        nodes = self._loop.state.nodes.values()
+        changed = [node for node in nodes if self._connected.get(node.name) != node.connected]
+        self._connected.update((node.name, node.connected) for node in changed)
+        return [node_info(node, self._links.pid(node.name)) for node in changed]
+
+    def _events(self, wanted: Subscription, changes: Changes, nodes: list[NodeInfo]) -> list[Event]:
+        state = self._loop.state
+        events = [] if wanted.job_id else [Event(node=node) for node in nodes]
+        job_ids = {*changes.jobs, *(job_id for job_id, _ in changes.tasks)}
+        for run in changes.runs:
+            job_ids.add(run.job_id)
+            if wanted.tasks and wanted.job_id in (None, run.job_id) and isinstance(run, Run):
+                address = TaskId(run.job_id, run.task_id, run.instance or None)
+                events.append(Event(task=TaskChange(str(address), run.state, run.exit_code)))
+        for job_id in sorted(job_ids):
+            if wanted.job_id in (None, job_id):
+                record = changes.jobs.get(job_id) or state.jobs[job_id].record
+                events.append(Event(job=job_info(state, record)))
+        return events
+
+    def reset(self) -> None:
+        """Let go of everyone, so that they ask again."""
+        for subscription in self._subscriptions:
+            subscription.close()
+        for futures in self._waiters.values():
+            for future in futures:
+                _resolve(future, None)
+
+
+def _resolve(future: asyncio.Future[JobRecord | None], record: JobRecord | None) -> None:
+    if not future.done():
+        future.set_result(record)

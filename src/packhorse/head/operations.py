@@ -1,0 +1,211 @@
+"""What clients can ask the head to change. Each call returns once the change is on disk."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, NoReturn
+
+import msgspec
+
+from packhorse.head.loop import Loop
+from packhorse.head.queries import Queries
+from packhorse.model import checks
+from packhorse.model.errors import InvalidInput, did_you_mean
+from packhorse.model.properties import properties
+from packhorse.model.settings import Settings
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import JobState
+from packhorse.model.values import Origin, TaskId
+from packhorse.model.views import Receipt
+from packhorse.scheduler import control, events, submission
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.restore import restore_job
+from packhorse.scheduler.state import State
+from packhorse.store.reader import Reader
+
+log = logging.getLogger(__name__)
+
+_TASKS_CHECKED_ON_LOOP = 100
+_PURGE_JOBS, _PURGE_TASKS = 200, 20_000  # In one transaction; a larger job goes alone.
+
+
+class Operations:
+    def __init__(self, loop: Loop, queries: Queries) -> None:
+        self._loop = loop
+        self._queries = queries
+        # Held while a decision rests on ended jobs, so that none is requeued or purged meanwhile.
+        self._history = asyncio.Lock()
+
+    async def create(self, user: str, spec: JobSpec, origin: Origin | None) -> Receipt:
+        """With an `origin` the job is submitted too, or not made at all."""
+        if len(spec.tasks) > _TASKS_CHECKED_ON_LOOP:
+            await asyncio.to_thread(submission.check_description, spec)
+        else:
+            submission.check_description(spec)
+        if origin is None:
+            with self._loop.changing() as state:
+                job = submission.create(state, user, spec)
+        else:
+            checks.check_origin(origin)
+            ended = await self._ended_jobs(spec.parent_job_ids)
+            with self._loop.changing() as state:
+                job = submission.create_and_submit(state, user, spec, origin, ended)
+        return await self._receipt(job, range(1, len(job.tasks) + 1))
+
+    async def submit(self, job_id: int, changes: Mapping[str, Any], origin: Origin) -> Receipt:
+        checks.check_origin(origin)
+        job, spec, ended = await self._changed(job_id, changes, "go into the queue again")
+        with self._loop.changing() as state:
+            submission.submit(state, job, spec, origin, ended)
+        return await self._receipt(job, range(1, len(job.tasks) + 1))
+
+    async def add_tasks(self, job_id: int, tasks: list[TaskSpec], origin: Origin) -> Receipt:
+        checks.check_origin(origin)
+        job = await self._live(job_id, "take more tasks")
+        with self._loop.changing() as state:
+            numbers = submission.add_tasks(state, job, tasks, origin)
+        return await self._receipt(job, numbers)
+
+    async def _receipt(self, job: Job, numbers: Collection[int]) -> Receipt:
+        warnings = checks.warnings_for((n, job.tasks[n - 1].spec) for n in numbers)
+        receipt = Receipt(job.id, job.record.state, list(numbers), warnings)
+        await self._loop.committed()
+        return receipt
+
+    async def modify(self, job_id: int, changes: Mapping[str, Any]) -> None:
+        job, spec, ended = await self._changed(job_id, changes, "be changed")
+        await self._apply(lambda state: submission.modify(state, job, spec, ended))
+
+    async def _changed(
+        self, job_id: int, changes: Mapping[str, Any], action: str
+    ) -> tuple[Job, JobSpec, dict[int, JobState]]:
+        """The job, its properties with the changes, and the states of its ended parents."""
+        while True:
+            job = await self._live(job_id, action)
+            before = job.record.spec
+            spec = _with_changes(before, changes)
+            checks.check_job(spec)
+            ended = await self._ended_jobs(spec.parent_job_ids)
+            if self._loop.state.jobs.get(job_id) is job and job.record.spec is before:
+                return job, spec, ended
+
+    async def clone(self, user: str, job_id: int) -> Receipt:
+        spec = await self._queries.spec(job_id)
+        spec = dataclasses.replace(spec, progress=None, progress_message="")
+        return await self.create(user, spec, None)
+
+    async def cancel(self, user: str, job_id: int, note: str, force: bool, graceful: bool) -> None:
+        message = _signed("Canceled", user, note)
+        job = await self._live(job_id, "be canceled")
+        await self._apply(
+            lambda state: control.cancel_job(state, job, message, force=force, graceful=graceful)
+        )
+
+    async def finish(self, user: str, job_id: int, note: str, graceful: bool) -> None:
+        message = _signed("Finished", user, note)
+        job = await self._live(job_id, "be finished")
+        await self._apply(lambda state: control.finish_job(state, job, message, graceful=graceful))
+
+    async def requeue(self, job_id: int) -> None:
+        async with self._history:
+            if job := self._loop.state.jobs.get(job_id):
+                await self._apply(lambda state: control.requeue_job(state, job, {}))
+                return
+            stored = await self._loop.read_in_turn(lambda reader: reader.stored_job(job_id))
+            control.check_requeueable(stored.record)
+            ended = await self._read_ended(stored.record.unfinished_parents)
+            await self._apply(
+                lambda state: control.requeue_job(state, restore_job(state, stored), ended)
+            )
+
+    async def cancel_task(self, user: str, task: TaskId, note: str, force: bool) -> None:
+        message = _signed("Canceled", user, note)
+        job = await self._live(task.job, "have a task canceled")
+        await self._apply(lambda state: control.cancel_task(state, job, task, message, force=force))
+
+    async def finish_task(self, user: str, task: TaskId, note: str) -> None:
+        message = _signed("Finished", user, note)
+        job = await self._live(task.job, "have a task finished")
+        await self._apply(lambda state: control.finish_task(state, job, task, message))
+
+    async def requeue_task(self, task: TaskId) -> None:
+        job = await self._live(task.job, "requeue a single task")
+        await self._apply(lambda state: control.requeue_task(state, job, task))
+
+    async def remove_node(self, name: str) -> None:
+        await self._apply(lambda state: events.remove_node(state, name.lower()))
+
+    async def configure(self, change: Callable[[Settings], Settings]) -> None:
+        with self._loop.changing() as state:
+            state.settings = state.changes.settings = change(state.settings)
+        await self._loop.committed()
+
+    async def _apply(self, change: Callable[[State], None]) -> None:
+        with self._loop.changing() as state:
+            change(state)
+        await self._loop.committed()
+
+    async def _live(self, job_id: int, action: str) -> Job:
+        """A job that has not ended. Act on it before the next await."""
+        while job_id not in self._loop.state.jobs:
+            record = await self._loop.read_in_turn(lambda reader: reader.job(job_id))
+            if record.state.ended:
+                raise submission.wrong_state(job_id, record.state, action)
+        return self._loop.state.jobs[job_id]
+
+    async def _ended_jobs(self, job_ids: Collection[int]) -> dict[int, JobState]:
+        if all(job_id in self._loop.state.jobs for job_id in job_ids):
+            return {}
+        async with self._history:
+            return await self._read_ended(job_ids)
+
+    async def _read_ended(self, job_ids: Collection[int]) -> dict[int, JobState]:
+        """The states of those that are not in memory when this returns."""
+        while True:
+            absent = set(job_ids) - self._loop.state.jobs.keys()
+            found = await self._loop.read_in_turn(partial(Reader.job_states, job_ids=absent))
+            if absent == set(job_ids) - self._loop.state.jobs.keys():
+                return found
+
+    async def purge_forever(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(1)
+            try:
+                while await self._purge_some():
+                    pass
+            except Exception as fault:
+                log.warning("Could not purge ended jobs: %s", fault)
+
+    async def _purge_some(self) -> bool:
+        cutoff = time.time() - self._loop.state.settings.keep_ended_days * 86_400
+        async with self._history:
+            old = await self._loop.read(lambda reader: reader.ended_before(cutoff, _PURGE_JOBS))
+            job_ids, tasks = [], 0
+            for record in old:
+                if tasks < _PURGE_TASKS:
+                    job_ids.append(record.id)
+                    tasks += record.final_counts.total if record.final_counts else 0
+            if job_ids:
+                await self._loop.delete_jobs(job_ids)
+            return bool(job_ids)
+
+
+def _signed(verb: str, user: str, note: str) -> str:
+    checks.check_text(note, "The message")
+    return f"{verb} by {user}: {note}" if note else f"{verb} by {user}."
+
+
+def _with_changes(spec: JobSpec, changes: Mapping[str, Any]) -> JobSpec:
+    """Variables and custom properties are merged; every other property is replaced."""
+    known = [declared.field for declared in properties(JobSpec)]
+    for name in changes.keys() - known:
+        cause = f"A job has no property '{name}' that can be changed."
+        raise InvalidInput("unknown-property", cause, did_you_mean(name, known))
+    try:
+        given = msgspec.convert(changes, JobSpec)
+    except msgspec.ValidationError as error:
+        raise InvalidInput("bad-value", f"{error}.") from None
+    return spec.overridden_by({name: getattr(given, name) for name in changes})

@@ -1,0 +1,181 @@
+"""Tasks as clients see them, read from the store. A sub-task with no row is filled in."""
+
+from collections.abc import Collection, Iterator
+from itertools import groupby, islice
+
+from packhorse.head.views import moment
+from packhorse.model.errors import no_such_task
+from packhorse.model.records import JobRecord, Run, TaskRecord
+from packhorse.model.states import OPEN_ENDED_TYPES, TaskState, TaskType
+from packhorse.model.values import Resources, TaskId, index_template
+from packhorse.model.views import TaskCounts, TaskInfo, TaskPage
+from packhorse.store.reader import Reader
+
+_BATCH = 1000
+_QUEUED = TaskState.QUEUED
+_ENDED = (TaskState.FINISHED, TaskState.FAILED, TaskState.CANCELED)
+
+
+class TaskViews:
+    def __init__(self, reader: Reader, job_id: int) -> None:
+        self._reader = reader
+        self._job: JobRecord = reader.job(job_id)
+
+    def record(self, address: TaskId) -> TaskRecord:
+        for task in self._reader.tasks(self._job.id, address.task, 1):
+            if task.id == address.task and (address.instance or 0) <= task.spec.last_instance:
+                return task
+        raise no_such_task(address, self._job.id)
+
+    def one(self, address: TaskId) -> TaskInfo:
+        task = self.record(address)
+        if task.spec.type is not TaskType.BASIC and address.instance is None:
+            return self._summary(task)
+        place = task.id, address.instance or 0
+        runs = self._reader.runs(self._job.id, place, place, 1)
+        if not runs and task.spec.type in OPEN_ENDED_TYPES:
+            raise no_such_task(address, self._job.id)
+        return self._with_output([self._subtask(task, place[1], runs[0] if runs else None)])[0]
+
+    def has_ended(self, address: TaskId) -> bool:
+        task = self.record(address)
+        # More may follow for as long as the job lasts.
+        if task.spec.type in OPEN_ENDED_TYPES and address.instance is None:
+            return False
+        return self.one(address).state in _ENDED
+
+    def page(
+        self, expand: bool, states: Collection[TaskState], after: TaskId | None, limit: int
+    ) -> TaskPage:
+        every = self._walk(expand, states, after or TaskId(self._job.id, 0))
+        found = list(islice((i for i in every if not states or i.state in states), limit + 1))
+        following = found[limit - 1].id if len(found) > limit else None
+        return TaskPage(self._with_output(found[:limit]), following)
+
+    def _walk(
+        self, expand: bool, states: Collection[TaskState], after: TaskId
+    ) -> Iterator[TaskInfo]:
+        first = after.task if after.instance else after.task + 1
+        while tasks := self._reader.tasks(self._job.id, first, _BATCH):
+            first = tasks[-1].id + 1
+            for is_basic, group in groupby(tasks, lambda task: task.spec.type is TaskType.BASIC):
+                if is_basic:
+                    yield from self._basic_tasks(list(group))
+                elif not expand:
+                    yield from map(self._summary, group)
+                else:
+                    for task in group:
+                        done = (after.instance or 0) if task.id == after.task else 0
+                        yield from self._subtasks(task, done + 1, states)
+
+    def _basic_tasks(self, tasks: list[TaskRecord]) -> Iterator[TaskInfo]:
+        runs = self._reader.runs(self._job.id, (tasks[0].id, 0), (tasks[-1].id, 0), _BATCH)
+        by_task = {run.task_id: run for run in runs}
+        return (self._subtask(task, 0, by_task.get(task.id)) for task in tasks)
+
+    def _subtasks(
+        self, task: TaskRecord, first: int, states: Collection[TaskState]
+    ) -> Iterator[TaskInfo]:
+        last = task.spec.last_instance
+        fill = task.spec.sweep is not None and (not states or self._waiting(task)[0] in states)
+        while runs := self._reader.runs(
+            self._job.id, (task.id, first), (task.id, last), _BATCH, () if fill else states
+        ):
+            for run in runs:
+                if fill:
+                    yield from (self._subtask(task, n, None) for n in range(first, run.instance))
+                yield self._subtask(task, run.instance, run)
+                first = run.instance + 1
+        if fill:
+            yield from (self._subtask(task, n, None) for n in range(first, last + 1))
+
+    def _waiting(self, task: TaskRecord) -> tuple[TaskState, str]:
+        """The state of the sub-tasks that have yet to run, and its cause."""
+        if task.halt:
+            return task.halt.state, task.halt.message
+        return self._job.waiting_state(), self._job.ending.message if self._job.ending else ""
+
+    def _blank(self, task: TaskRecord, instance: int) -> TaskInfo:
+        spec = task.spec
+        name, command = spec.name, spec.command
+        if instance:
+            index = spec.sweep.index(instance) if spec.sweep else instance
+            name, command = (index_template(text).format(index) for text in (name, command))
+        state, cause = self._waiting(task)
+        resources = spec.resources or Resources(self._job.unit, 1, 1)
+        address = TaskId(task.job_id, task.id, instance or None)
+        return TaskInfo(
+            str(address), *address, state, name, spec.type, command, resources, error=cause
+        )
+
+    def _subtask(self, task: TaskRecord, instance: int, run: Run | None) -> TaskInfo:
+        info = self._blank(task, instance)
+        if run is None:
+            return info
+        info.attempt = run.attempt
+        if run.state is TaskState.QUEUED:
+            info.error = info.error or run.message
+            return info
+        words = run.allocation.split()
+        info.allocation = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+        info.state, info.exit_code, info.error = run.state, run.exit_code, run.message
+        info.start_time, info.end_time = moment(run.start_time), moment(run.end_time)
+        info.user_cpu_s, info.kernel_cpu_s = run.user_cpu_s, run.kernel_cpu_s
+        info.peak_memory_bytes = run.peak_memory_bytes
+        info.output_bytes, info.output_dropped_bytes = run.output_bytes, run.output_dropped_bytes
+        return info
+
+    def _summary(self, task: TaskRecord) -> TaskInfo:
+        info = self._blank(task, 0)
+        totals = [t for t in self._reader.totals(task.job_id, task.id) if t.state is not _QUEUED]
+        counts = info.subtask_counts = TaskCounts()
+        for total in totals:
+            counts.add(total.state, total.runs)
+        begun = counts.total
+        if task.spec.sweep:
+            counts.add(info.state, task.spec.sweep.size - begun)
+        info.state = self._summary_state(task, counts, begun)
+        if not task.halt and info.state is not TaskState.CANCELED:
+            info.error = f"{counts.failed:,} of its sub-tasks failed." if counts.failed else ""
+        info.start_time = moment(min((t.start_time for t in totals if t.start_time), default=None))
+        if info.state in _ENDED:
+            info.end_time = moment(max((t.end_time for t in totals if t.end_time), default=None))
+        if begun:
+            info.user_cpu_s = sum(t.user_cpu_s or 0 for t in totals)
+            info.kernel_cpu_s = sum(t.kernel_cpu_s or 0 for t in totals)
+            info.peak_memory_bytes = max(t.peak_memory_bytes or 0 for t in totals) or None
+        info.output_bytes = sum(t.output_bytes for t in totals)
+        info.output_dropped_bytes = sum(t.output_dropped_bytes for t in totals)
+        return info
+
+    def _summary_state(self, task: TaskRecord, counts: TaskCounts, begun: int) -> TaskState:
+        waiting, _ = self._waiting(task)
+        if counts.running:
+            return TaskState.RUNNING
+        if task.halt or not begun:
+            return waiting
+        if counts.queued or (task.spec.type is TaskType.SERVICE and not self._job.ending):
+            return TaskState.RUNNING
+        if counts.total > begun:
+            return waiting
+        if counts.failed:
+            return TaskState.FAILED
+        return TaskState.FINISHED if counts.finished else TaskState.CANCELED
+
+    def _with_output(self, infos: list[TaskInfo]) -> list[TaskInfo]:
+        # Asked for in unbroken stretches, so that a filtered page reads no output but its own.
+        wanted = [i for i in infos if i.allocation and (i.output_bytes or i.exit_code is None)]
+        stretches = groupby(
+            enumerate(wanted),
+            lambda pair: (
+                (pair[1].task_id, pair[1].instance - pair[0])
+                if pair[1].instance
+                else (0, pair[1].task_id - pair[0])
+            ),
+        )
+        for _, stretch in stretches:
+            places = {(info.task_id, info.instance or 0): info for _, info in stretch}
+            previews = self._reader.previews(self._job.id, min(places), max(places))
+            for place in previews.keys() & places.keys():
+                places[place].output = previews[place].decode(errors="replace")
+        return infos

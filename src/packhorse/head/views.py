@@ -1,0 +1,66 @@
+"""Jobs and nodes as clients see them."""
+
+from datetime import UTC, datetime
+from typing import overload
+
+from packhorse.model.records import JobRecord
+from packhorse.model.states import JobState
+from packhorse.model.values import Resources
+from packhorse.model.views import JobInfo, NodeInfo, TaskCounts
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.reasons import pending_reason
+from packhorse.scheduler.state import State
+
+
+@overload
+def moment(time: float) -> datetime: ...
+@overload
+def moment(time: float | None) -> datetime | None: ...
+def moment(time: float | None) -> datetime | None:
+    return None if time is None else datetime.fromtimestamp(time, UTC)
+
+
+def job_info(state: State, stored: JobRecord) -> JobInfo:
+    """What memory has on the job goes before `stored`."""
+    job = state.jobs.get(stored.id)
+    record, spec = (job.record, job.record.spec) if job else (stored, stored.spec)
+    counts = job.counts() if job else record.final_counts or TaskCounts()
+    progress = spec.progress
+    if progress is None:
+        done = counts.finished + counts.failed
+        progress = 100 if record.state is JobState.FINISHED else 100 * done // (counts.total or 1)
+    return JobInfo(
+        id=record.id,
+        state=record.state,
+        name=spec.name,
+        owner=record.owner,
+        project=spec.project,
+        priority=spec.priority,
+        resources=spec.resources or Resources(record.unit),
+        progress=progress,
+        task_counts=counts,
+        pending_reason=pending_reason(state, job) if job else "",
+        error=record.ending.message if record.ending else "",
+        allocation={name: hold.cores.bit_count() for name, hold in record.holds.items()},
+        nodes=sorted(record.nodes_used),
+        create_time=moment(record.create_time),
+        submit_time=moment(record.submit_time),
+        start_time=moment(record.start_time),
+        end_time=moment(record.end_time),
+        requeue_count=record.requeue_count,
+        spec=spec,
+    )
+
+
+def node_info(node: Node, pid: int | None) -> NodeInfo:
+    return NodeInfo(
+        name=node.name,
+        state="Online",
+        health="OK" if node.connected else "Error",
+        groups=node.record.groups,
+        cores=node.cores.bit_count(),
+        sockets=len(node.record.sockets),
+        memory_mb=node.record.memory_mb,
+        cores_in_use=(node.cores & ~node.free).bit_count(),
+        pid=pid,
+    )
