@@ -1,0 +1,3 @@
+from packhorse.cli.main import hpc
+
+hpc(prog_name="hpc")

@@ -1,0 +1,1 @@
+"""`hpc`, and the command names of HPC Pack."""

@@ -1,0 +1,92 @@
+"""`cluscfg`."""
+
+from collections.abc import Sequence
+
+import click
+
+from packhorse.cli import show
+from packhorse.cli.parsing import command, json_flag, on_cluster
+from packhorse.client.cluster import Cluster
+from packhorse.model.errors import InvalidInput
+from packhorse.model.states import JobState
+
+pairs_argument = click.argument("pairs", nargs=-1, required=True, metavar="NAME=VALUE...")
+
+
+def _parse(pairs: Sequence[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            fix = "Write NAME=VALUE, with no blanks around the = sign."
+            raise InvalidInput("bad-value", f"'{pair}' has no value.", fix)
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _print(pairs: dict[str, str], as_json: bool) -> None:
+    if as_json:
+        show.json(pairs)
+        return
+    for name, value in pairs.items():
+        click.echo(show.printable(f"{name}={value}"))
+
+
+@command("view")
+@json_flag
+@on_cluster
+def view(cluster: Cluster, as_json: bool) -> None:
+    """Count the cluster's nodes, cores, jobs and tasks."""
+    status = cluster.status()
+    if as_json:
+        show.json(status)
+        return
+    ready = [node for node in status.nodes if node.health == "OK"]
+    cores = sum(node.cores for node in status.nodes)
+    states = ("Configuring", "Queued", "Running", "Finished", "Failed", "Canceled")
+    counts = {
+        "Cluster name": status.head.name,
+        "Version": status.head.version,
+        "Total number of nodes": len(status.nodes),
+        "Ready nodes": len(ready),
+        "Unreachable nodes": len(status.nodes) - len(ready),
+        "Total number of cores": cores,
+        "Busy cores": sum(node.cores_in_use for node in ready),
+        "Idle cores": sum(node.cores - node.cores_in_use for node in ready),
+        "Offline cores": cores - sum(node.cores for node in ready),
+        "Total number of jobs": sum(status.job_counts.values()),
+        **{f"{state} jobs": status.job_counts.get(JobState(state), 0) for state in states},
+        "Queued tasks": status.task_counts.queued,
+        "Running tasks": status.task_counts.running,
+    }
+    # Unpadded: a known client splits this at ": " and takes the keys as they are.
+    click.echo("\n".join(f"{label}: {value}" for label, value in counts.items()))
+
+
+@command("listparams")
+@json_flag
+@on_cluster
+def list_parameters(cluster: Cluster, as_json: bool) -> None:
+    """Show the scheduler's parameters."""
+    _print(cluster.parameters(), as_json)
+
+
+@command("setparams")
+@pairs_argument
+@on_cluster
+def set_parameters(cluster: Cluster, pairs: Sequence[str]) -> None:
+    """Set scheduler parameters: all of them, or none."""
+    cluster.set_parameters(_parse(pairs))
+
+
+@command("listenvs")
+@json_flag
+@on_cluster
+def list_variables(cluster: Cluster, as_json: bool) -> None:
+    """Show the variables that every task gets."""
+    _print(cluster.variables(), as_json)
+
+
+@command("setenvs")
+@pairs_argument
+@on_cluster
+def set_variables(cluster: Cluster, pairs: Sequence[str]) -> None:
+    """Set variables for every task. NAME= unsets one."""
+    cluster.set_variables(_parse(pairs))

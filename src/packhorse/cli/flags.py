@@ -1,0 +1,79 @@
+"""Job and task flags, derived from the model's property declarations."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from packhorse.cli.parsing import COMMAND_LINE, F, FormType
+from packhorse.model import forms
+from packhorse.model.errors import InvalidInput, not_built
+from packhorse.model.properties import Unbuilt, properties
+from packhorse.model.specs import UNBUILT_JOB_PROPERTIES
+
+# Every such flag may be repeated, so click gives a tuple for each, empty if it was not given.
+Given = Mapping[str, Sequence[Any]]
+
+command_line = click.argument(COMMAND_LINE, nargs=-1, type=click.UNPROCESSED)
+
+
+def spec_flags(*kinds: type) -> Callable[[F], F]:
+    """The flags of JobSpec, TaskSpec or both. A flag that both have is described as the first's."""
+    options: dict[str, Callable[[Any], Any]] = {}
+
+    def declare(flag: str, form: forms.Form, **more: Any) -> None:
+        made = click.option(f"--{flag}", type=FormType(form), multiple=True, **more)
+        options.setdefault(flag, made)
+
+    for declared in (each for kind in kinds for each in properties(kind)):
+        for flag, form in declared.flags.items():
+            declare(flag, form, help=declared.help)
+        for old, flag in declared.old_flags.items():
+            declare(old, declared.flags[flag], hidden=True)
+    for lacking in UNBUILT_JOB_PROPERTIES:
+        if lacking.flag:
+            form = forms.BOOLEAN if "false" in lacking.harmless else forms.TEXT
+            declare(lacking.flag, form, hidden=True, expose_value=False, callback=_refuser(lacking))
+
+    def decorate(function: F) -> F:
+        for add_option in reversed(options.values()):
+            add_option(function)
+        return function
+
+    return decorate
+
+
+def _refuser(lacking: Unbuilt) -> Callable[[click.Context, click.Parameter, Any], None]:
+    def refuse(ctx: click.Context, param: click.Parameter, values: Iterable[Any]) -> None:
+        if any(value not in ("", "0", False) for value in values):
+            raise not_built(f"--{lacking.flag}", lacking.feature)
+
+    return refuse
+
+
+def flags_of(kind: type) -> set[str]:
+    return {flag for each in properties(kind) for flag in (*each.flags, *each.old_flags)}
+
+
+def changes(kind: type, given: Given) -> dict[str, Any]:
+    """The fields that the flags set."""
+    found: dict[str, Any] = {}
+    for declared in properties(kind):
+        used = [flag for flag in (*declared.flags, *declared.old_flags) if given.get(flag)]
+        if len(used) > 1:
+            cause = f"--{used[0]} and --{used[1]} cannot be used together."
+            raise InvalidInput("bad-flag", cause, "Choose one.")
+        for value in given[used[0]] if used else ():
+            if isinstance(value, dict | list) and declared.field in found:
+                before = found[declared.field]
+                value = before | value if isinstance(value, dict) else before + value
+            found[declared.field] = value
+    return found
+
+
+def as_line(words: Sequence[str]) -> str:
+    """A lone argument is a shell line. Several are a program and its arguments, word for word."""
+    if len(words) == 1:
+        return words[0]
+    return shlex.join(words)

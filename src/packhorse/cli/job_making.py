@@ -1,0 +1,211 @@
+"""`job new`, `add`, `submit`, `modify` and `clone`.
+
+Scripts parse the line that gives the id, so it comes first and its wording is HPC Pack's.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from packhorse.cli import flags, show
+from packhorse.cli.flags import Given, command_line, spec_flags
+from packhorse.cli.parsing import F, command, job_argument, json_flag, on_cluster, option, switch
+from packhorse.cli.waiting import wait_for
+from packhorse.client.cluster import Cluster
+from packhorse.client.handles import Job
+from packhorse.model import forms
+from packhorse.model.errors import Forbidden, InvalidInput
+from packhorse.model.properties import set_values_of
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import TaskType
+
+jobfile_option = click.option(
+    "--jobfile", type=click.Path(readable=False), help="A job description file; flags override it."
+)
+
+
+def account_options(function: F) -> F:
+    click.option("--password", hidden=True, expose_value=False)(function)  # None is ever needed.
+    return option("--user", forms.TEXT, "The account to run as: your own.")(function)
+
+
+def _check_account(cluster: Cluster, user: str | None) -> None:
+    if (
+        user
+        and user.rpartition("\\")[2].partition("@")[0].casefold() != cluster.whoami().casefold()
+    ):
+        cause = f"Jobs on this cluster run as {cluster.whoami()}, not as {user}."
+        raise Forbidden("other-user", cause, "Leave out --user.")
+
+
+def _from_file(path: str | None) -> tuple[JobSpec, list[str]]:
+    if path is None:
+        return JobSpec(), []
+    from packhorse.formats.files import open_reader  # lxml is slow to import.
+
+    reader = open_reader(path)
+    return reader.job(), reader.warnings
+
+
+def _announce(line: str, made: int | str, warnings: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        show.json({"id": made, "warnings": warnings})
+    else:
+        click.echo(line)
+    show.warnings(warnings)
+
+
+def _created(job: Job, warnings: Sequence[str], as_json: bool) -> None:
+    _announce(f"Created job, ID: {job.id}", job.id, [*warnings, *job.warnings], as_json)
+
+
+@command("new")
+@jobfile_option
+@spec_flags(JobSpec)
+@json_flag
+@on_cluster
+def new(cluster: Cluster, jobfile: str | None, as_json: bool, **given: Any) -> None:
+    """Make a job to add tasks to. It waits for `job submit --id`."""
+    spec, warnings = _from_file(jobfile)
+    _created(cluster.create(spec.overridden_by(flags.changes(JobSpec, given))), warnings, as_json)
+
+
+@command("clone")
+@job_argument
+@json_flag
+@on_cluster
+def clone(cluster: Cluster, job_id: int, as_json: bool) -> None:
+    """Copy a job and its tasks. The copy waits for `job submit --id`."""
+    _created(cluster.job(job_id).clone(), [], as_json)
+
+
+@command("add")
+@job_argument
+@click.option(
+    "--taskfile",
+    type=click.Path(readable=False),
+    help="A task description file; flags override it.",
+)
+@spec_flags(TaskSpec)
+@json_flag
+@on_cluster
+@command_line
+def add(
+    cluster: Cluster,
+    job_id: int,
+    taskfile: str | None,
+    as_json: bool,
+    command: Sequence[str],
+    **given: Any,
+) -> None:
+    """Add a task to a job that has not ended."""
+    job, spec, warnings = cluster.job(job_id), TaskSpec(""), []
+    if taskfile is not None:
+        from packhorse.formats.files import open_reader
+
+        reader, resources = open_reader(taskfile), job.info().spec.resources
+        spec, warnings = reader.task(resources.unit if resources else None), reader.warnings
+    changes = flags.changes(TaskSpec, given)
+    if command:
+        changes["command"] = flags.as_line(command)
+    task = job.add(spec.overridden_by(changes))
+    _announce(f"Task {task.id} added.", task.id, [*warnings, *task.warnings], as_json)
+
+
+@command("submit")
+@option("--id", forms.JOB_ID, "Queue this job, made by `job new` or `job clone`.", "job_id")
+@jobfile_option
+@click.option(
+    "--wait", is_flag=True, help="Print its output until it ends; exit 0 only if it Finished."
+)
+@spec_flags(JobSpec, TaskSpec)
+@account_options
+@json_flag
+@on_cluster
+@command_line
+def submit(
+    cluster: Cluster,
+    job_id: int | None,
+    jobfile: str | None,
+    wait: bool,
+    user: str | None,
+    as_json: bool,
+    command: Sequence[str],
+    **given: Any,
+) -> None:
+    """Queue a job: a COMMAND, a --jobfile, or the job with an --id.
+
+    One argument is a shell line; several are a program and its arguments. Flags go before it.
+    """
+    if (job_id is not None) + (jobfile is not None) + bool(command) != 1:
+        cause = "`job submit` takes exactly one of: a command, --jobfile FILE, --id JOB."
+        raise InvalidInput("bad-flag", cause, "Try `hpc job submit --wait echo hello`.")
+    task_only = flags.flags_of(TaskSpec) - flags.flags_of(JobSpec)
+    of_task = {flag: values for flag, values in given.items() if values and flag in task_only}
+    if of_task and not command:
+        cause = f"--{min(of_task)} describes a task, so it needs a command."
+        raise InvalidInput("bad-flag", cause, "Set it in the file, or use it with `job add`.")
+    changes = flags.changes(JobSpec, given)
+    spec, warnings = _from_file(jobfile)
+    _check_account(cluster, user)
+    if job_id is not None:
+        job = cluster.job(job_id)
+        job.submit(**changes)
+    else:
+        spec = spec.overridden_by(changes)
+        if command:
+            spec.tasks = [_only_task(command, of_task, spec)]
+        job = cluster.submit(spec)
+    warnings += job.warnings
+    if wait and as_json:
+        show.warnings(warnings)
+    else:
+        _announce(f"Job has been submitted. ID: {job.id}.", job.id, warnings, as_json)
+    if wait:
+        wait_for(job, as_json=as_json, print_output=not as_json)
+
+
+def _only_task(command: Sequence[str], given: Given, job: JobSpec) -> TaskSpec:
+    """A single command gets all of its job's units; the sub-tasks of a sweep get one each."""
+    task = TaskSpec(flags.as_line(command)).overridden_by(flags.changes(TaskSpec, given))
+    if task.type is TaskType.BASIC and job.resources and (job.resources.min or job.resources.max):
+        task.resources = job.resources
+    return task
+
+
+@command("modify")
+@job_argument
+@jobfile_option
+@spec_flags(JobSpec)
+@option("--addexcludednodes", forms.NAMES, "Exclude these nodes as well.")
+@option("--removeexcludednodes", forms.NAMES, "Stop excluding these nodes.")
+@switch("--clearexcludednodes", "Exclude no node.")
+@account_options
+@on_cluster
+def modify(
+    cluster: Cluster,
+    job_id: int,
+    jobfile: str | None,
+    addexcludednodes: list[str] | None,
+    removeexcludednodes: list[str] | None,
+    clearexcludednodes: bool,
+    user: str | None,
+    **given: Any,
+) -> None:
+    """Change a job that has not ended. Of a --jobfile, only the job's properties are used."""
+    job = cluster.job(job_id)
+    spec, warnings = _from_file(jobfile)
+    of_flags = flags.changes(JobSpec, given)
+    spec = spec.overridden_by(of_flags)
+    changes = of_flags | {declared.field: value for declared, value in set_values_of(spec)}
+    if "custom_properties" in of_flags:  # Merging dropped the empty values that remove one.
+        changes["custom_properties"] = spec.custom_properties | of_flags["custom_properties"]
+    if addexcludednodes or removeexcludednodes or clearexcludednodes:
+        before = [] if clearexcludednodes else job.info().spec.excluded_nodes
+        names = dict.fromkeys(name.lower() for name in (*before, *(addexcludednodes or ())))
+        removed = {name.lower() for name in removeexcludednodes or ()}
+        changes["excluded_nodes"] = [name for name in names if name not in removed]
+    _check_account(cluster, user)
+    job.modify(**changes)
+    show.warnings(warnings)

@@ -1,0 +1,181 @@
+"""`job view`, `list`, `listtasks`, `output` and `export`."""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+import click
+
+from packhorse.cli import fields, show
+from packhorse.cli.parsing import (
+    F,
+    command,
+    job_argument,
+    json_flag,
+    on_cluster,
+    option,
+    switch,
+)
+from packhorse.cli.waiting import relay
+from packhorse.client.cluster import Cluster
+from packhorse.client.handles import Job, Task
+from packhorse.model import forms
+from packhorse.model.errors import not_built
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import ACTIVE_JOB_STATES, JobState, TaskState
+
+
+class Layout(StrEnum):
+    LIST = "list"
+    TABLE = "table"
+
+
+def _states_option(kind: type[StrEnum], help: str) -> Callable[[F], F]:
+    def parse(text: str) -> list[Any]:
+        names = forms.parse_list(text)
+        if {"all", "*"} & {name.lower() for name in names}:
+            return list(kind)
+        return [forms.one_of(kind).parse(name) for name in names]
+
+    return option("--state", forms.Form("STATE,...|All", parse), help, "--status", "states")
+
+
+def _layout_option(default: Layout) -> Callable[[F], F]:
+    form = forms.one_of(Layout)
+    return option("--format", form, f"The layout; {default} by default.", "layout", default=default)
+
+
+def _table(headings: str, rows: Iterable[list[show.Field]]) -> None:
+    show.table(headings.split(","), ([value for _, value in row] for row in rows))
+
+
+@command("view")
+@job_argument
+@switch("--detailed", "Show every property, under its name in job files.")
+@switch("--history", "Show its changes of state.")
+@json_flag
+@on_cluster
+def view(cluster: Cluster, job_id: int, detailed: bool, history: bool, as_json: bool) -> None:
+    """Show a job, and why it waits if it does."""
+    job = cluster.job(job_id)
+    if history and not detailed:
+        if as_json:
+            show.json(job.history())
+        else:
+            rows = ((event.time, event.state, event.message) for event in job.history())
+            show.table(("Time", "State", "Message"), rows)
+    elif as_json:
+        show.json(job.info())
+    else:
+        show.record((fields.job_in_detail if detailed else fields.job)(job.info()))
+
+
+@command("list")
+@switch("--all", "Jobs in every state.", "everything")
+@_states_option(JobState, "Jobs in these states; those that are queued or running by default.")
+@option("--jobname", forms.TEXT, "Jobs with this name, which may end in *.", default="")
+@option("--project", forms.TEXT, "Jobs of this project.", default="")
+@option("--jobtemplate", forms.TEXT, "Jobs with this template.", default="")
+@option("--user", forms.TEXT, "Jobs of this owner, or * for anyone's.", default="")
+@option("--submittime", forms.NUMBER, "Jobs queued in the last N days.")
+@click.option("--pool", hidden=True)
+@_layout_option(Layout.TABLE)
+@json_flag
+@on_cluster
+def list_jobs(
+    cluster: Cluster,
+    everything: bool,
+    states: list[JobState] | None,
+    jobname: str,
+    project: str,
+    jobtemplate: str,
+    user: str,
+    submittime: float | None,
+    pool: str | None,
+    layout: Layout,
+    as_json: bool,
+) -> None:
+    """List jobs."""
+    if pool:
+        raise not_built("--pool", "resource pools")
+    days = None if submittime is None else timedelta(days=min(submittime, 10_000))
+    found = cluster.jobs(
+        states=states or (() if everything else ACTIVE_JOB_STATES),
+        owner="" if user == "*" else user.rpartition("\\")[2],
+        name=jobname,
+        project=project,
+        submitted_since=None if days is None else datetime.now(UTC) - days,
+    )
+    jobs = (job for job in found if jobtemplate.casefold() in ("", job.spec.template.casefold()))
+    if as_json:
+        show.json_array(jobs)
+    elif layout is Layout.LIST:
+        show.records(map(fields.job_summary, jobs))
+    else:
+        _table("Id,Owner,Name,State,Priority,Resource Request", map(fields.job_summary, jobs))
+
+
+@command("listtasks")
+@job_argument
+@switch("--expand", "List each sub-task instead of their sum.")
+@_states_option(TaskState, "Tasks in these states; all by default.")
+@_layout_option(Layout.LIST)
+@json_flag
+@on_cluster
+def list_tasks(
+    cluster: Cluster,
+    job_id: int,
+    expand: bool,
+    states: list[TaskState] | None,
+    layout: Layout,
+    as_json: bool,
+) -> None:
+    """List a job's tasks."""
+    tasks = cluster.job(job_id).tasks(expand=expand, states=states or ())
+    if as_json:
+        show.json_array(tasks)
+    elif layout is Layout.LIST:
+        show.records(map(fields.task, tasks))
+    else:
+        _table("Task Id,State,Task Name,Exit Code,Command Line", map(fields.task_summary, tasks))
+
+
+@command("output")
+@click.argument("target", metavar="JOB[.TASK[.INSTANCE]]")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing as it arrives, until the end.")
+@json_flag
+@on_cluster
+def output(cluster: Cluster, target: str, follow: bool, as_json: bool) -> None:
+    """Print the output of a job or task that was not redirected to a file."""
+    printer: Job | Task = (
+        cluster.task(target) if "." in target else cluster.job(forms.JOB_ID.read(target, "JOB"))
+    )
+    if as_json and follow:
+        show.json_array(
+            {"task": chunk.task, "output": chunk.data.decode(errors="replace")}
+            for chunk in printer.follow()
+        )
+    elif as_json:
+        show.json({"id": printer.id, "output": printer.output()})
+    elif follow:
+        relay(printer.follow(), show.raw)
+    else:
+        for data in printer.iter_output():
+            show.raw(data)
+
+
+def export_to(path: str | None, spec: JobSpec | TaskSpec, as_json: bool) -> None:
+    from packhorse.formats.job_writer import to_xml  # lxml is slow to import.
+
+    show.to_file(path, show.as_json(spec) if as_json else to_xml(spec))
+
+
+@command("export")
+@job_argument
+@click.argument("path", required=False, type=click.Path(readable=False), metavar="[FILE]")
+@json_flag
+@on_cluster
+def export(cluster: Cluster, job_id: int, path: str | None, as_json: bool) -> None:
+    """Write a job's description file, to FILE or standard output."""
+    export_to(path, cluster.job(job_id).spec(), as_json)

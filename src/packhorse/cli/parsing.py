@@ -1,0 +1,161 @@
+"""Teaches click HPC Pack's syntax: /name:value, any letter case, and a command line at the end."""
+
+import importlib
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from packhorse.client.cluster import Cluster
+from packhorse.model import forms
+from packhorse.model.errors import InvalidInput, PackhorseError, did_you_mean
+from packhorse.model.forms import Form
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FLAG = re.compile(r"(/|--?)([A-Za-z][\w-]*|\?)(?:[:=](.*))?", re.DOTALL)
+_HELP = ("/?", "/help", "-?", "-h", "-help")
+COMMAND_LINE = "command"  # The name of the argument that takes all that is left.
+
+
+class FormType(click.ParamType):  # type: ignore[type-arg]
+    """Reads a value in one of the model's text forms."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.name = form.metavar
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return "[BOOL]" if self.form is forms.BOOLEAN else self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str) or (ctx and ctx.resilient_parsing):
+            return value
+        return self.form.read(value, param.opts[0] if param else "A value")
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, args if ctx.resilient_parsing else self._plain(ctx, args))
+
+    def _plain(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The same arguments as `--name=value ... -- word ...`."""
+        options = {
+            spelling.lstrip("-"): param
+            for param in self.get_params(ctx)
+            if isinstance(param, click.Option)
+            for spelling in param.opts
+        }
+        positional = [p.name for p in self.params if isinstance(p, click.Argument)]
+        takes_line = COMMAND_LINE in positional
+        flags: list[str] = []
+        words: list[str] = []
+        rest = list(args)
+        while rest and not (takes_line and len(words) >= len(positional)):
+            word = rest.pop(0)
+            if word == "--":
+                break
+            match = _FLAG.fullmatch("--help" if word.lower() in _HELP else word)
+            if match and (option := options.get(match[2].lower().replace("-", ""))):
+                has_tasks = any(flag.startswith(("--jobfile=", "--id=")) for flag in flags)
+                flags += _plain_flag(option, match, rest, needs_line=takes_line and not has_tasks)
+            elif match and (match[1] != "/" or match[3] is not None or not os.path.exists(word)):
+                raise _unknown_flag(ctx, match[1], match[2], options)
+            else:
+                words.append(word)
+        return [*flags, "--", *words, *rest]
+
+
+def _plain_flag(
+    option: click.Option, match: re.Match[str], rest: list[str], *, needs_line: bool
+) -> list[str]:
+    """Takes the flag's value from `rest` if it stands there."""
+    name, value, slash = option.opts[0], match[3], match[1] == "/"
+    if option.is_flag:
+        return [name] if value is None or forms.BOOLEAN.read(value, name) else []
+    if value is None and isinstance(option.type, FormType) and option.type.form is forms.BOOLEAN:
+        # `true` and `false` are commands too, so the last word stays one.
+        follows = not slash and len(rest) > needs_line and rest[0].lower() in ("true", "false")
+        value = rest.pop(0) if follows else "true"
+    elif value is None:
+        if slash or not rest:
+            fix = f"Write {name} VALUE or /{name[2:]}:VALUE."
+            raise InvalidInput("bad-flag", f"{match[0]} needs a value.", fix)
+        value = rest.pop(0)
+    return [f"{name}={value}"]
+
+
+def _unknown_flag(
+    ctx: click.Context, prefix: str, name: str, options: dict[str, click.Option]
+) -> InvalidInput:
+    # Its value is left out: this could be a slip for /password.
+    style = "/" if prefix == "/" else "--"
+    known = [style + spelling for spelling, option in options.items() if not option.hidden]
+    fix = did_you_mean(style + name, known, f"`{ctx.command_path} --help` lists its flags.")
+    return InvalidInput("bad-flag", f"`{ctx.command_path}` has no flag {prefix}{name}.", fix)
+
+
+class Group(click.Group):
+    def __init__(self, name: str, help: str, modules: dict[str, str]) -> None:
+        """`modules` lists the commands that each module of this package holds."""
+        super().__init__(name, help=help, context_settings={"max_content_width": 100})
+        self._modules = {verb: m for m, verbs in modules.items() for verb in verbs.split()}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *self._modules]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.lower()
+        if name not in self._modules:
+            return self.commands.get(name)
+        module = importlib.import_module(f"packhorse.cli.{self._modules[name]}")
+        return next(c for c in vars(module).values() if isinstance(c, Command) and c.name == name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and not ctx.resilient_parsing:
+            if args[0].lower() in (*_HELP, "help"):
+                args = [*args[1:], "--help"]
+            elif not args[0].startswith("-") and not self.get_command(ctx, args[0]):
+                everything = f"`{ctx.command_path} --help` lists them."
+                raise click.ClickException(
+                    f"`{ctx.command_path}` has no command '{args[0].partition(':')[0]}'. "
+                    + did_you_mean(args[0], self.list_commands(ctx), everything)
+                )
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PackhorseError as error:
+            raise click.ClickException(str(error)) from None
+
+
+def command(name: str) -> Callable[[Callable[..., Any]], Command]:
+    return click.command(name, cls=Command)
+
+
+def option(name: str, form: Form, help: str, *names: str, **more: Any) -> Callable[[F], F]:
+    return click.option(name, *names, type=FormType(form), help=help, **more)
+
+
+def switch(name: str, help: str, *names: str) -> Callable[[F], F]:
+    """One of HPC Pack's Boolean flags, which may be followed by true or false."""
+    return option(name, forms.BOOLEAN, help, *names, default=False)
+
+
+def _connect(ctx: click.Context, param: click.Parameter, name: str | None) -> Cluster | None:
+    return None if ctx.resilient_parsing else Cluster(name)
+
+
+on_cluster = click.option(
+    "--scheduler",
+    "cluster",
+    metavar="HEAD",
+    callback=_connect,
+    help="The cluster's head; CCP_SCHEDULER or the local one by default.",
+)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+job_argument = click.argument("job_id", type=FormType(forms.JOB_ID), metavar="JOB")
+message_option = option("--message", forms.TEXT, "Why; it is kept with the result.", default="")

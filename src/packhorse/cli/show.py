@@ -1,0 +1,91 @@
+"""Prints records, tables and JSON. Users' text is printed so that it cannot pass for a label."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+import msgspec
+
+from packhorse.model.errors import InvalidInput
+
+Field = tuple[str, object]
+
+_LABEL_WIDTH = 33  # As in HPC Pack, whose users' scripts count on it.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def printable(text: str) -> str:
+    """With control characters, other than tabs and line ends, spelled out."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return printable(str(value))
+
+
+def _lines(lines: Iterable[str]) -> None:
+    raw("".join(f"{line.rstrip(' ')}\n" for line in lines).encode(errors="replace"))
+
+
+def record(fields: Iterable[Field]) -> None:
+    """One `label : value` to a line. Further lines of a value are indented."""
+    indent = "\n" + " " * (_LABEL_WIDTH + 2)
+    texts = ((label, _text(value).removesuffix("\n")) for label, value in fields)
+    _lines(f"{label:<{_LABEL_WIDTH - 1}} : {text}".replace("\n", indent) for label, text in texts)
+
+
+def records(every: Iterable[Iterable[Field]]) -> None:
+    for number, fields in enumerate(every):
+        _lines([""] if number else [])
+        record(fields)
+
+
+def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    cells = [[_text(value).replace("\n", "\\n") for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+    every = (headings, ["-" * width for width in widths], *cells)
+    _lines(" ".join(map(str.ljust, row, widths)) for row in every)
+
+
+def as_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def json(value: object) -> None:
+    raw(as_json(value))
+
+
+def json_array(values: Iterable[object]) -> None:
+    """One element to a line, as they come: there may be a million."""
+    opening = b"[\n"
+    for value in values:
+        sys.stdout.buffer.write(opening + msgspec.json.encode(value))
+        opening = b",\n"
+    raw(b"[]\n" if opening == b"[\n" else b"\n]\n")
+
+
+def raw(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def warnings(every: Iterable[str]) -> None:
+    for warning in every:
+        click.echo(f"Warning: {printable(warning)}", err=True)
+
+
+def to_file(path: str | None, data: bytes) -> None:
+    if path in (None, "-"):
+        raw(data)
+        return
+    try:
+        with click.open_file(str(path), "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise InvalidInput("no-file", f"Cannot write {path}: {error.strerror}.") from None

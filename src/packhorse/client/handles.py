@@ -1,0 +1,198 @@
+"""Handles on one job or task of a cluster. They keep no state: every call asks the head."""
+
+import http.client
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from packhorse.client.connection import Connection, decoder
+from packhorse.model.errors import Unavailable
+from packhorse.model.requests import NewTasks, Submission
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.states import TaskState
+from packhorse.model.values import Origin, TaskId
+from packhorse.model.views import (
+    Event,
+    JobEvent,
+    JobInfo,
+    OutputChunk,
+    OutputPage,
+    Receipt,
+    TaskInfo,
+    TaskPage,
+)
+
+_LONG_POLL_S = 60.0
+# The head wakes a follower for output and for the job's end, but not for one task's end.
+_TASK_POLL_S = 0.5
+
+
+def current_origin() -> Origin:
+    try:
+        directory = os.getcwd()
+    except FileNotFoundError:
+        directory = ""
+    return Origin(directory, os.environ.get("PATH", ""), os.environ.get("LANG", ""))
+
+
+def read_events(response: http.client.HTTPResponse) -> Iterator[Event]:
+    for line in response:
+        if line.startswith(b"data: ") and line.endswith(b"\n"):
+            yield decoder(Event)(line[6:])
+
+
+class _Printer:
+    """What jobs and tasks share: output that was not redirected to a file."""
+
+    def __init__(self, connection: Connection, job_id: int, task_id: str | None) -> None:
+        self._connection = connection
+        self._output_path = f"/v1/jobs/{job_id}/output"
+        self._task_id = task_id
+
+    def output(self) -> str:
+        """All that was printed so far, in task order. Bytes that are not UTF-8 are replaced."""
+        return b"".join(self.iter_output()).decode(errors="replace")
+
+    def iter_output(self) -> Iterator[bytes]:
+        """The same as bytes, in pieces, for output of any size."""
+        with self._connection.stream(self._output_path, task=self._task_id) as response:
+            yield from iter(lambda: response.read(2**16), b"")
+
+    def follow(self) -> Iterator[OutputChunk]:
+        """All output in the order that it arrives, from the start until the end."""
+        page = OutputPage([], 0, ended=False)
+        while not page.ended:
+            page = self._connection.get_patiently(
+                f"{self._output_path}/chunks",
+                OutputPage,
+                math.inf,
+                task=self._task_id,
+                after=page.next,
+                wait_s=_TASK_POLL_S if self._task_id else _LONG_POLL_S,
+            )
+            yield from page.chunks
+
+
+class Task(_Printer):
+    """A task, or one sub-task. Get one from `Job.task`, `Job.add` or `Cluster.task`."""
+
+    def __init__(self, connection: Connection, address: TaskId, warnings: Sequence[str] = ()):
+        self.id = str(address)
+        self.warnings = list(warnings)
+        self._path = f"/v1/tasks/{address}"
+        super().__init__(connection, address.job, self.id)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.id}>"
+
+    def info(self) -> TaskInfo:
+        return self._connection.get(self._path, TaskInfo)
+
+    def spec(self) -> TaskSpec:
+        return self._connection.get(f"{self._path}/spec", TaskSpec)
+
+    def cancel(self, message: str = "", *, force: bool = False) -> None:
+        """A task that runs ends Failed, and one that waits Canceled."""
+        self._connection.send("POST", f"{self._path}/cancel", message=message, force=force)
+
+    def finish(self, message: str = "") -> None:
+        """Stop it, and count it as Finished."""
+        self._connection.send("POST", f"{self._path}/finish", message=message)
+
+    def requeue(self) -> None:
+        """Run it again. Its job must be Running."""
+        self._connection.send("POST", f"{self._path}/requeue")
+
+
+class Job(_Printer):
+    """A job. Get one from `Cluster.submit`, `Cluster.create` or `Cluster.job`."""
+
+    def __init__(self, connection: Connection, job_id: int, warnings: Sequence[str] = ()) -> None:
+        self.id = job_id
+        self.warnings = list(warnings)
+        self._path = f"/v1/jobs/{job_id}"
+        super().__init__(connection, job_id, None)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def info(self) -> JobInfo:
+        return self._connection.get(self._path, JobInfo)
+
+    def spec(self) -> JobSpec:
+        """The job's description with its tasks, as it could be submitted again."""
+        return self._connection.get(f"{self._path}/spec", JobSpec)
+
+    def history(self) -> list[JobEvent]:
+        return self._connection.get(f"{self._path}/history", list[JobEvent])
+
+    def wait(self, timeout_s: float | None = None) -> JobInfo:
+        """Return when the job has ended, however it did. Raises TimeoutError."""
+        until = math.inf if timeout_s is None else time.monotonic() + timeout_s
+        while True:
+            left_s = max(0, min(until - time.monotonic(), _LONG_POLL_S))
+            info = self._connection.get_patiently(self._path, JobInfo, until, wait_s=left_s)
+            if info.state.ended:
+                return info
+            if time.monotonic() >= until:
+                raise TimeoutError(f"Job {self.id} is still {info.state} after {timeout_s:g} s.")
+
+    def events(self, *, tasks: bool = False) -> Iterator[Event]:
+        """The job as it stands, then each change until it ends; with `tasks`, theirs too."""
+        with self._connection.stream("/v1/events", job=self.id, tasks=tasks) as response:
+            for event in read_events(response):
+                yield event
+                if event.job and event.job.state.ended:
+                    return
+        raise Unavailable("head-gone", "The head ended the stream of events.", "Ask again.")
+
+    def task(self, number: int, instance: int | None = None) -> Task:
+        return Task(self._connection, TaskId(self.id, number, instance))
+
+    def tasks(
+        self, *, expand: bool = False, states: Iterable[TaskState] = ()
+    ) -> Iterator[TaskInfo]:
+        """With `expand`, each sub-task instead of their sum."""
+        path, wanted, after = f"{self._path}/tasks", list(states), None
+        while True:
+            page = self._connection.get(path, TaskPage, expand=expand, state=wanted, after=after)
+            yield from page.tasks
+            if not (after := page.next):
+                return
+
+    def add(self, task: TaskSpec | str) -> Task:
+        """Add a task, or a command line, to a job that has not ended."""
+        body = NewTasks([TaskSpec(task) if isinstance(task, str) else task], current_origin())
+        receipt = self._connection.call("POST", f"{self._path}/tasks", Receipt, body)
+        return Task(self._connection, TaskId(self.id, receipt.task_ids[0]), receipt.warnings)
+
+    def submit(self, **changes: Any) -> None:
+        """Queue a job that is Configuring, with any last changes to the fields of its JobSpec."""
+        body = Submission(changes, current_origin())
+        self.warnings = self._connection.call(
+            "POST", f"{self._path}/submit", Receipt, body
+        ).warnings
+
+    def modify(self, **changes: Any) -> None:
+        """Change fields of its JobSpec. `env` and `custom_properties` are merged."""
+        self._connection.send("PATCH", self._path, changes)
+
+    def cancel(self, message: str = "", *, force: bool = False, graceful: bool = False) -> None:
+        """`force` skips the grace period and NodeRelease; `graceful` lets running tasks end."""
+        path = f"{self._path}/cancel"
+        self._connection.send("POST", path, message=message, force=force, graceful=graceful)
+
+    def finish(self, message: str = "", *, graceful: bool = False) -> None:
+        """As `cancel`, but the job ends Finished."""
+        self._connection.send("POST", f"{self._path}/finish", message=message, graceful=graceful)
+
+    def requeue(self) -> None:
+        """Run again what has not finished, under the same id."""
+        self._connection.send("POST", f"{self._path}/requeue")
+
+    def clone(self) -> "Job":
+        """A copy, which is Configuring."""
+        receipt = self._connection.call("POST", f"{self._path}/clone", Receipt, None)
+        return Job(self._connection, receipt.id, receipt.warnings)

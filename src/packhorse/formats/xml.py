@@ -1,0 +1,50 @@
+"""Parses XML safely, and says what is wrong with it in a user's terms."""
+
+from collections.abc import Iterator
+
+from lxml import etree
+
+from packhorse.model import limits
+from packhorse.model.errors import InvalidInput
+
+Element = etree._Element
+
+_ESCAPE_AMPERSAND = "Write & as &amp; in XML."
+_ENCODING = "Save the file as UTF-8, or name its encoding in the <?xml ...?> line."
+_FIXES = {
+    "entity": _ESCAPE_AMPERSAND,
+    "'<'": "Write < as &lt; inside an attribute.",
+    "attributes construct": 'Write " as &quot; inside an attribute.',
+    "encod": _ENCODING,
+    "utf-16": _ENCODING,
+    "declaration allowed only": "Remove what stands before <?xml.",
+}
+
+
+def parse(data: bytes, source: str) -> Element:
+    """`source` names the file in messages."""
+    if len(data) > limits.DOCUMENT_BYTES:
+        raise InvalidInput("too-large", f"{source} is over {limits.DOCUMENT_BYTES:,} bytes.")
+    parser = etree.XMLParser(
+        resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
+    )
+    try:
+        root = etree.fromstring(data, parser)
+    except etree.XMLSyntaxError as error:
+        problem = error.msg.partition(", line ")[0].strip()
+        fix = next((fix for sign, fix in _FIXES.items() if sign in problem.lower()), "")
+        cause = f"{source}, line {error.lineno}: this is not well-formed XML ({problem})."
+        raise InvalidInput("bad-xml", cause, fix) from None
+    if root.getroottree().docinfo.doctype:  # type: ignore[union-attr]
+        raise InvalidInput("bad-xml", f"{source} has a DOCTYPE.", "Remove it.")
+    return root
+
+
+def name_of(element: Element) -> str:
+    """Without its namespace."""
+    return element.tag.rpartition("}")[2]
+
+
+def children(element: Element, *names: str) -> Iterator[Element]:
+    wanted = [name.casefold() for name in names]
+    return (child for child in element if name_of(child).casefold() in wanted)
