@@ -39,7 +39,9 @@ def read_entries(path: Path, offset: int, most_bytes: int) -> tuple[list[Entry],
     """The whole entries from `offset` on, counted from the first, and the offset after them."""
     fd = os.open(path, os.O_RDONLY)
     try:
-        data = memoryview(os.pread(fd, most_bytes, _PREFIX + _header_size(fd) + offset))
+        start = _PREFIX + _header_size(fd) + offset
+        size = min(most_bytes, max(0, os.lseek(fd, 0, os.SEEK_END) - start))
+        data = memoryview(os.pread(fd, size, start))
     finally:
         os.close(fd)
     entries, position = [], 0

@@ -26,6 +26,7 @@ def _listen(home: Home) -> socket.socket:
 def main() -> None:
     os.umask(0o077)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("alembic.runtime.plugins").setLevel(logging.WARNING)
     home = Home(sys.argv[1])
     # Before the slow imports, so that agents and clients wait in line instead of failing.
     listener = _listen(home)

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Query, Request, Response
 from packhorse.api.support import LONGEST_WAIT_S, Id, answer
 from packhorse.head.head import Head
 from packhorse.model import limits
-from packhorse.model.requests import NewJob, Submission
+from packhorse.model.requests import NewJob, NewJobs, Submission
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
 from packhorse.model.views import JobEvent, JobFilter, JobInfo, Receipt
@@ -20,8 +20,12 @@ def add_routes(app: FastAPI, head: Head) -> None:
     @app.post("/v1/jobs", status_code=201, response_model=Receipt)
     async def create_job(body: NewJob, request: Request) -> Response:
         """Make a job and, unless `submit` is false, queue it. A refusal leaves no job behind."""
-        origin = body.origin if body.submit else None
-        return answer(await operations.create(request.user, body.job, origin), 201)
+        return answer(await operations.create(request.user, body), 201)
+
+    @app.post("/v1/job-batches", status_code=201, response_model=list[Receipt])
+    async def submit_jobs(body: NewJobs, request: Request) -> Response:
+        """Make and queue all of the jobs or none, in one commit."""
+        return answer(await operations.submit_all(request.user, body.jobs, body.origin), 201)
 
     @app.get("/v1/jobs/{job_id}", response_model=JobInfo)
     async def get_job(

@@ -1,6 +1,7 @@
 """Serves the native REST API on the head's Unix socket."""
 
 import asyncio
+import gc
 import socket
 import struct
 
@@ -12,6 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
 from packhorse.api import cluster, jobs, tasks
+from packhorse.api.express import Express
 from packhorse.api.support import Gate, Problem, on_error
 from packhorse.head.head import Head
 from packhorse.model.errors import PackhorseError
@@ -61,7 +63,7 @@ class _Server(uvicorn.Server):
 async def serve(home: Home, listener: socket.socket) -> None:
     head = Head(home)
     config = uvicorn.Config(
-        Gate(build_app(head), head),
+        Gate(Express(build_app(head), head), head),
         http=_PeerAwareProtocol,
         ws="websockets-sansio",
         ws_max_size=messages.MAX_MESSAGE_BYTES,
@@ -78,5 +80,6 @@ async def serve(home: Home, listener: socket.socket) -> None:
         timeout_keep_alive=86_400,
         timeout_graceful_shutdown=2,
     )
+    gc.freeze()  # The libraries' objects stay for good, and would only make collections long.
     async with head.running():
         await _Server(config, head).serve([listener])

@@ -37,19 +37,19 @@ def _problem(status: int, code: str, cause: str, fix: str = "") -> Response:
     return answer(Problem(code, cause.encode(errors="replace").decode(), fix), status)
 
 
-def _refusal(error: PackhorseError) -> Response:
+def refusal(error: PackhorseError) -> Response:
     return _problem(HTTP_STATUS[type(error)], error.code, error.cause, error.fix)
 
 
 async def on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, PackhorseError):
-        return _refusal(error)
+        return refusal(error)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         unknown = first["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         where = ".".join(map(str, first["loc"]))[:200]
         cause = f"{where}: {'There is no such field' if unknown else first['msg']}."
-        return _refusal(InvalidInput("bad-request", cause, "/openapi.json describes the API."))
+        return refusal(InvalidInput("bad-request", cause, "/openapi.json describes the API."))
     if isinstance(error, HTTPException):
         response = _problem(error.status_code, "bad-request", f"{error.detail}.")
         response.headers.update(error.headers or {})
@@ -68,7 +68,7 @@ class Gate:
         try:
             scope["user"] = self._head.authenticate(scope["state"]["peer_uid"])
         except PackhorseError as error:
-            await _refusal(error)(scope, receive, send)
+            await refusal(error)(scope, receive, send)
             return
         await (_refusal_by_size(dict(scope["headers"])) or self._app)(scope, receive, send)
 

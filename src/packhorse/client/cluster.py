@@ -11,7 +11,7 @@ from typing import TypeVar
 from packhorse.client.connection import Connection, NotRunning
 from packhorse.client.handles import Job, Task, current_origin, read_events
 from packhorse.model.errors import InvalidInput
-from packhorse.model.requests import NewJob
+from packhorse.model.requests import NewJob, NewJobs
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import TaskId
@@ -40,9 +40,15 @@ class Cluster:
 
     def submit(self, job: JobSpec | TaskSpec | str) -> Job:
         """Queue a job, or a job of one task or command line. It is on disk when this returns."""
-        if not isinstance(job, JobSpec):
-            job = JobSpec(tasks=[TaskSpec(job) if isinstance(job, str) else job])
-        return self._post(NewJob(job, submit=True, origin=current_origin()))
+        return self._post(NewJob(_as_job(job), submit=True, origin=current_origin()))
+
+    def submit_all(self, jobs: Iterable[JobSpec | TaskSpec | str]) -> list[Job]:
+        """Queue all of the jobs or none, up to 10,000. Far quicker than one call for each."""
+        request = NewJobs(list(map(_as_job, jobs)), current_origin())
+        receipts = self._started(
+            lambda: self._connection.call("POST", "/v1/job-batches", list[Receipt], request)
+        )
+        return [Job(self._connection, receipt.id, receipt.warnings) for receipt in receipts]
 
     def create(self, job: JobSpec | None = None) -> Job:
         """Make a job that stays Configuring until `Job.submit`."""
@@ -122,6 +128,12 @@ class Cluster:
         """Each change to a job or node from the moment the block is entered."""
         with self._connection.stream("/v1/events", tasks=tasks) as response:
             yield read_events(response)
+
+
+def _as_job(work: JobSpec | TaskSpec | str) -> JobSpec:
+    if isinstance(work, JobSpec):
+        return work
+    return JobSpec(tasks=[TaskSpec(work) if isinstance(work, str) else work])
 
 
 def _locate(scheduler: str, home: Home) -> Path:

@@ -40,6 +40,7 @@ class _Http(http.client.HTTPConnection):
         super().__init__("localhost")
         self._path = path
         self._pid = os.getpid()
+        self._unsent = b""
 
     def connect(self) -> None:
         self.sock, self._pid = socket.socket(socket.AF_UNIX), os.getpid()
@@ -54,6 +55,16 @@ class _Http(http.client.HTTPConnection):
             raise NotRunning("not-running", cause, "`hpc up` starts it.") from None
         self._hang_up = select.poll()
         self._hang_up.register(self.sock, select.POLLIN)
+
+    def send(self, data: Any) -> None:
+        self._unsent += data  # Headers and body go out together, to wake the head once.
+
+    def getresponse(self) -> http.client.HTTPResponse:
+        request, self._unsent = self._unsent, b""
+        # A head that refuses a request by its headers may hang up before the body is out.
+        with suppress(BrokenPipeError):
+            super().send(request)
+        return super().getresponse()
 
     def drop_if_stale(self) -> None:
         """The head may have restarted, or this process forked, since the last request."""
@@ -118,9 +129,7 @@ class Connection:
     ) -> Iterator[http.client.HTTPResponse]:
         target, data = _encode(path, body, query)
         try:
-            # A head that refuses a request by its headers may hang up before the body is out.
-            with suppress(BrokenPipeError):
-                line.request(method, target, data, {"Content-Type": "application/json"})
+            line.request(method, target, data, {"Content-Type": "application/json"})
             response = line.getresponse()
             if response.status >= 400:
                 raise _error(response.status, response.read())

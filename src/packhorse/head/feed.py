@@ -69,6 +69,7 @@ class Feed:
         self, job_id: int, timeout_s: float, *, output: bool = False
     ) -> Iterator[asyncio.Future[JobRecord | None]]:
         """A future for the job's record when it ends; None on a timeout or on new `output`."""
+        self._loop.hurry()
         loop = asyncio.get_running_loop()
         future: asyncio.Future[JobRecord | None] = loop.create_future()
         timer = loop.call_later(timeout_s, _resolve, future, None)

@@ -30,6 +30,18 @@ class _Link:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.outbox: asyncio.Queue[bytes | None] = asyncio.Queue()  # None hangs up.
+        # Confirmations are in no hurry: they go with the next orders, or at the next tick.
+        self.unsent: list[messages.Order] = []
+
+    def post(self, orders: list[messages.Order]) -> None:
+        self.unsent += orders
+        if not all(isinstance(order, messages.Confirm) for order in orders):
+            self.flush()
+
+    def flush(self) -> None:
+        if self.unsent:
+            self.outbox.put_nowait(messages.encode(self.unsent))
+            self.unsent = []
 
 
 class Links:
@@ -82,7 +94,7 @@ class Links:
                     with self._loop.changing() as state:
                         events.node_disconnected(state, name)
                 elif news:
-                    with self._loop.changing() as state:
+                    with self._loop.changing(can_wait=True) as state:
                         for report in news:
                             events.reported(state, name, report)
                 uncommitted_bytes += len(message)
@@ -103,18 +115,18 @@ class Links:
     def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
         state = self._loop.state
         mail = [
-            (self._links[name], messages.encode(list(self._orders.of(state, todo))))
+            (self._links[name], list(self._orders.of(state, todo)))
             for name, todo in actions.items()
         ]
         if changes.settings:
-            pace = messages.encode([messages.Pace(state.settings.heartbeat_s)])
-            mail += [(link, pace) for link in self._links.values()]
+            pace = messages.Pace(state.settings.heartbeat_s)
+            mail += [(link, [pace]) for link in self._links.values()]
             for name in self._links:
                 self._silent_ticks[name] = 0  # It could not know of a shorter interval.
 
         def post() -> None:
-            for link, message in mail:
-                link.outbox.put_nowait(message)
+            for link, orders in mail:
+                link.post(orders)
 
         return post
 
@@ -136,6 +148,8 @@ class Links:
                 log.exception("Could not take work back from a lost node.")
 
     def _tick(self) -> None:
+        for link in self._links.values():
+            link.flush()
         timeout_s = self._loop.state.settings.node_timeout_s
         for name in self._loop.state.nodes.keys() - self._lost:
             if self._silent_ticks[name] * _TICK_S >= timeout_s:

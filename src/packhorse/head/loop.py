@@ -8,9 +8,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from sqlalchemy import Engine
 
@@ -23,8 +23,14 @@ from packhorse.store.reader import Reader, reading
 from packhorse.store.writer import Batch, Writer
 
 log = logging.getLogger(__name__)
+A = TypeVar("A")
 T = TypeVar("T")
 
+_SMALL_COMMIT_ROWS = 32
+_QUICK_COMMIT_S = 0.002
+_SMOOTHING = 0.1  # The weight of the newest commit in their mean time.
+# A client that submits in a loop is back this soon after its answer.
+_NEXT_REQUEST_WITHIN_S = 0.004
 _RETRY_AFTER_S = 1.0
 _LONGEST_SLEEP_S = 60.0  # Alarms follow the wall clock, which may jump.
 
@@ -44,12 +50,16 @@ class Loop:
         self._writer = Writer(engine)
         self._writing = ThreadPoolExecutor(1, "store-writer")
         self._reading = ThreadPoolExecutor(4, "store-reader")
-        self._state: State | None = restore(self._query(Reader.snapshot))
+        self._last_writing: Future[Any] = self._writing.submit(self._query, Reader.snapshot)
+        self._state: State | None = restore(self._last_writing.result())
+        self._commit_s = 0.0
         self._wake = asyncio.Event()
         self._waiting: list[asyncio.Future[None]] = []  # For the next commit.
         self._in_flight: list[asyncio.Future[None]] | None = None  # For the one being written.
         self._alarm: asyncio.TimerHandle | None = None
         self._fault: Exception | None = None
+        self._request_expected_by = 0.0
+        self._lingering: asyncio.TimerHandle | None = None
 
     @property
     def state(self) -> State:
@@ -60,7 +70,8 @@ class Loop:
         return self._state
 
     @contextmanager
-    def changing(self) -> Iterator[State]:
+    def changing(self, *, can_wait: bool = False) -> Iterator[State]:
+        """A change that `can_wait` may share a commit with the request that is expected next."""
         state = self.state
         try:
             yield state
@@ -70,10 +81,22 @@ class Loop:
             self._state, self._fault = None, fault
             raise
         finally:
+            expected_in_s = self._request_expected_by - time.monotonic()
+            if not can_wait or expected_in_s <= 0:
+                self._wake.set()
+            elif not self._lingering:
+                loop = asyncio.get_running_loop()
+                self._lingering = loop.call_later(expected_in_s, self._wake.set)
+
+    def hurry(self) -> None:
+        """A client is waiting for a job, and so not about to submit the next."""
+        self._request_expected_by = 0.0
+        if self._lingering:
             self._wake.set()
 
     async def committed(self) -> None:
         """Returns when all that has changed so far is on disk."""
+        self.hurry()
         waiting = self._waiting if self._wake.is_set() else self._in_flight
         if waiting is not None:
             waiting.append(asyncio.get_running_loop().create_future())
@@ -85,23 +108,39 @@ class Loop:
 
     async def read_in_turn(self, query: Callable[[Reader], T]) -> T:
         """Query the store after the commit in flight. It then has each job that memory lacks."""
-        return await asyncio.get_running_loop().run_in_executor(self._writing, self._query, query)
+        return await self._on_writer(self._query, query)
 
     def _query(self, query: Callable[[Reader], T]) -> T:
         with reading(self._engine) as reader:
             return query(reader)
 
     async def delete_jobs(self, job_ids: list[int]) -> None:
-        await self._write(self._writer.deletion(job_ids))
+        await self._on_writer(self._writer.commit, self._writer.deletion(job_ids))
 
-    async def _write(self, batch: Batch) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._writing, self._writer.commit, batch)
+    async def _on_writer(self, work: Callable[[A], T], argument: A) -> T:
+        self._last_writing = future = self._writing.submit(work, argument)
+        return await asyncio.wrap_future(future)
+
+    async def _commit(self, batch: Batch, *, small: bool) -> None:
+        """Handing over to the thread costs as much as a small commit on a quick disk does."""
+        if small and self._commit_s < _QUICK_COMMIT_S and self._last_writing.done():
+            self._timed_commit(batch)
+        else:
+            await self._on_writer(self._timed_commit, batch)
+
+    def _timed_commit(self, batch: Batch) -> None:
+        start = time.monotonic()
+        self._writer.commit(batch)
+        self._commit_s += _SMOOTHING * (time.monotonic() - start - self._commit_s)
 
     async def run(self) -> NoReturn:
         self._wake.set()
         while True:
             await self._wake.wait()
             self._wake.clear()
+            if self._lingering:
+                self._lingering.cancel()
+                self._lingering = None
             self._in_flight, self._waiting = self._waiting, []
             try:
                 await self._turn()
@@ -118,7 +157,8 @@ class Loop:
         follow_ups = [listener.prepare(changes, actions) for listener in self.listeners]
         self._set_alarm(state)
         if batch:
-            await self._write(batch)
+            rows = sum(len(rows) for _, rows in batch)
+            await self._commit(batch, small=rows <= _SMALL_COMMIT_ROWS and not changes.chunks)
         for follow_up in follow_ups:
             follow_up()
 
@@ -131,6 +171,8 @@ class Loop:
 
     def _answer(self, fault: Exception | None) -> None:
         waiting, self._in_flight = self._in_flight or [], None
+        if waiting:
+            self._request_expected_by = time.monotonic() + _NEXT_REQUEST_WITHIN_S
         for future in waiting:
             if future.done():
                 continue

@@ -12,9 +12,10 @@ import msgspec
 
 from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
-from packhorse.model import checks
+from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.properties import properties
+from packhorse.model.requests import NewJob
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
@@ -39,39 +40,40 @@ class Operations:
         # Held while a decision rests on ended jobs, so that none is requeued or purged meanwhile.
         self._history = asyncio.Lock()
 
-    async def create(self, user: str, spec: JobSpec, origin: Origin | None) -> Receipt:
-        """With an `origin` the job is submitted too, or not made at all."""
-        if len(spec.tasks) > _TASKS_CHECKED_ON_LOOP:
-            await asyncio.to_thread(submission.check_description, spec)
-        else:
-            submission.check_description(spec)
-        if origin is None:
-            with self._loop.changing() as state:
-                job = submission.create(state, user, spec)
-        else:
-            checks.check_origin(origin)
-            ended = await self._ended_jobs(spec.parent_job_ids)
-            with self._loop.changing() as state:
-                job = submission.create_and_submit(state, user, spec, origin, ended)
-        return await self._receipt(job, range(1, len(job.tasks) + 1))
+    async def create(self, user: str, request: NewJob) -> Receipt:
+        """A job that is to be submitted, and cannot be, is not made at all."""
+        if request.submit:
+            return (await self.submit_all(user, [request.job], request.origin))[0]
+        await _check_descriptions([request.job])
+        with self._loop.changing() as state:
+            receipt = _receipt(submission.create(state, user, request.job))
+        await self._loop.committed()
+        return receipt
+
+    async def submit_all(self, user: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
+        checks.check_origin(origin)
+        await _check_descriptions(specs)
+        ended = await self._ended_jobs({i for spec in specs for i in spec.parent_job_ids})
+        with self._loop.changing() as state:
+            jobs = submission.create_and_submit(state, user, specs, origin, ended)
+        receipts = list(map(_receipt, jobs))
+        await self._loop.committed()
+        return receipts
 
     async def submit(self, job_id: int, changes: Mapping[str, Any], origin: Origin) -> Receipt:
         checks.check_origin(origin)
         job, spec, ended = await self._changed(job_id, changes, "go into the queue again")
         with self._loop.changing() as state:
             submission.submit(state, job, spec, origin, ended)
-        return await self._receipt(job, range(1, len(job.tasks) + 1))
+        receipt = _receipt(job)
+        await self._loop.committed()
+        return receipt
 
     async def add_tasks(self, job_id: int, tasks: list[TaskSpec], origin: Origin) -> Receipt:
         checks.check_origin(origin)
         job = await self._live(job_id, "take more tasks")
         with self._loop.changing() as state:
-            numbers = submission.add_tasks(state, job, tasks, origin)
-        return await self._receipt(job, numbers)
-
-    async def _receipt(self, job: Job, numbers: Collection[int]) -> Receipt:
-        warnings = checks.warnings_for((n, job.tasks[n - 1].spec) for n in numbers)
-        receipt = Receipt(job.id, job.record.state, list(numbers), warnings)
+            receipt = _receipt(job, submission.add_tasks(state, job, tasks, origin))
         await self._loop.committed()
         return receipt
 
@@ -95,7 +97,7 @@ class Operations:
     async def clone(self, user: str, job_id: int) -> Receipt:
         spec = await self._queries.spec(job_id)
         spec = dataclasses.replace(spec, progress=None, progress_message="")
-        return await self.create(user, spec, None)
+        return await self.create(user, NewJob(spec, submit=False))
 
     async def cancel(self, user: str, job_id: int, note: str, force: bool, graceful: bool) -> None:
         message = _signed("Canceled", user, note)
@@ -191,6 +193,21 @@ class Operations:
             if job_ids:
                 await self._loop.delete_jobs(job_ids)
             return bool(job_ids)
+
+
+async def _check_descriptions(specs: list[JobSpec]) -> None:
+    checks.check_count(len(specs), limits.JOBS_PER_REQUEST, "The request", "jobs")
+    if sum(len(spec.tasks) + 1 for spec in specs) > _TASKS_CHECKED_ON_LOOP:
+        await asyncio.to_thread(submission.for_each_job, submission.check_description, specs)
+    else:
+        submission.for_each_job(submission.check_description, specs)
+
+
+def _receipt(job: Job, numbers: list[int] | None = None) -> Receipt:
+    """For the tasks with these `numbers`, or all."""
+    numbers = [task.id for task in job.tasks] if numbers is None else numbers
+    warnings = checks.warnings_for((n, job.tasks[n - 1].spec) for n in numbers)
+    return Receipt(job.id, job.record.state, numbers, warnings)
 
 
 def _signed(verb: str, user: str, note: str) -> str:

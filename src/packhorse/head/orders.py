@@ -47,7 +47,7 @@ class Orders:
         return messages.Assign(
             lease=lease.id,
             slot=lease.slot,
-            instances=lease.instances,
+            instances=list(lease.instances),
             cores=core_ids(lease.placement[lease.node]),
             pin=pin,
             command=spec.command,

@@ -47,7 +47,7 @@ def _check_value(declared: Property, value: Any, what: str) -> None:
         if declared.form is forms.EXIT_CODES:
             declared.form.read(value, what)
     elif isinstance(value, list):
-        _check_count(len(value), limits.LIST_ENTRIES, what, "entries")
+        check_count(len(value), limits.LIST_ENTRIES, what, "entries")
         for entry in value:
             if isinstance(entry, str):
                 check_text(entry, what)
@@ -69,7 +69,7 @@ def check_properties(spec: object, who: str) -> None:
         _check_value(declared, value, f"{who}: {declared.name or declared.field}")
 
 
-def _check_count(count: int, most: int, who: str, things: str) -> None:
+def check_count(count: int, most: int, who: str, things: str) -> None:
     if count > most:
         raise InvalidInput(
             "too-large", f"{who} has {count:,} {things}; the limit is {most:,}.", "Split it up."
@@ -86,7 +86,7 @@ def _check_resources(resources: Resources, what: str) -> None:
 
 
 def check_variables(variables: Mapping[str, str], who: str) -> None:
-    _check_count(len(variables), limits.LIST_ENTRIES, who, "variables or custom properties")
+    check_count(len(variables), limits.LIST_ENTRIES, who, "variables or custom properties")
     for name, value in variables.items():
         check_text(name, f"{who}: the name of a variable")
         if not name.strip() or "=" in name or _CONTROL.search(name):
@@ -101,14 +101,15 @@ def check_origin(origin: Origin) -> None:
 
 def _check_common(spec: JobSpec | TaskSpec, who: str) -> None:
     check_properties(spec, who)
-    check_variables(spec.env, who)
-    check_variables(spec.custom_properties, who)
+    for pairs in (spec.env, spec.custom_properties):
+        if pairs:
+            check_variables(pairs, who)
 
 
 def check_job(job: JobSpec) -> None:
     """The job's own properties; its tasks are checked apart."""
     _check_common(job, "The job")
-    _check_count(len(job.group_dependencies), limits.TASKS_PER_JOB, "The job", "group dependencies")
+    check_count(len(job.group_dependencies), limits.TASKS_PER_JOB, "The job", "group dependencies")
     if job.template.casefold() not in ("", DEFAULT_TEMPLATE.casefold()):
         raise InvalidInput(
             "not-supported",
@@ -150,13 +151,13 @@ def _check_sweep(task: TaskSpec, who: str) -> None:
         raise invalid(f"{who}: the sweep {sweep} needs start <= end and a step of 1 or more.")
     if max(-sweep.start, sweep.end, sweep.step) > limits.INTEGER:
         raise invalid(f"{who}: the sweep {sweep} goes beyond {limits.INTEGER:,}.")
-    _check_count(sweep.size, limits.SUBTASKS_PER_TASK, who, "sub-tasks")
+    check_count(sweep.size, limits.SUBTASKS_PER_TASK, who, "sub-tasks")
 
 
 def check_mix(types: Counter[TaskType]) -> None:
     """Which kinds of task can share a job, and how many."""
-    _check_count(types.total(), limits.TASKS_PER_JOB, "The job", "tasks")
-    _check_count(types[TaskType.SWEEP], limits.SWEEPS_PER_JOB, "The job", "sweeps")
+    check_count(types.total(), limits.TASKS_PER_JOB, "The job", "tasks")
+    check_count(types[TaskType.SWEEP], limits.SWEEPS_PER_JOB, "The job", "sweeps")
     for kind in OPEN_ENDED_TYPES:
         if types[kind] > 1:
             raise invalid(f"A job can have only one {kind} task.", "Join their commands.")

@@ -1,6 +1,7 @@
 """The size past which input is refused. docs/jobs.md lists these for users."""
 
 DOCUMENT_BYTES = 64 * 2**20  # A job file or a request body.
+JOBS_PER_REQUEST = 10_000
 TASKS_PER_JOB = 100_000
 SWEEPS_PER_JOB = 1_000
 SUBTASKS_PER_TASK = 1_000_000

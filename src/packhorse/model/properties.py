@@ -66,7 +66,10 @@ def values_of(spec: object) -> Iterator[tuple[Property, Any]]:
 
 def set_values_of(spec: object) -> Iterator[tuple[Property, Any]]:
     """Those that differ from their defaults."""
-    return ((declared, value) for declared, value in values_of(spec) if value != declared.default)
+    kind: type = type(spec)
+    for declared in properties(kind):
+        if (value := getattr(spec, declared.field)) != declared.default:
+            yield declared, value
 
 
 class Unbuilt(NamedTuple):

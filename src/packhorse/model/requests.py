@@ -15,6 +15,12 @@ class NewJob(Strict):
 
 
 @dataclass(slots=True)
+class NewJobs(Strict):
+    jobs: list[JobSpec]
+    origin: Origin = field(default_factory=Origin)
+
+
+@dataclass(slots=True)
 class NewTasks(Strict):
     tasks: list[TaskSpec]
     origin: Origin = field(default_factory=Origin)

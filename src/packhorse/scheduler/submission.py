@@ -5,7 +5,8 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from packhorse.model import checks
 from packhorse.model.errors import InvalidInput, WrongState
@@ -21,6 +22,7 @@ from packhorse.scheduler.node import NodeFilter
 from packhorse.scheduler.state import State
 from packhorse.scheduler.task import Shape
 
+T = TypeVar("T")
 EndedJobs = Mapping[int, JobState]
 
 _FIXED_ONCE_RUNNING = ("exclusive", "single_node", "node_group_op", "parent_job_ids", "hold_until")
@@ -45,13 +47,33 @@ def create(state: State, owner: str, spec: JobSpec) -> Job:
 
 
 def create_and_submit(
-    state: State, owner: str, spec: JobSpec, origin: Origin, ended_jobs: EndedJobs
-) -> Job:
-    unit = _check_runnable(state, spec, spec.tasks)
-    parents = _parent_states(state, None, spec.parent_job_ids, ended_jobs)
-    job = create(state, owner, spec)
-    _enqueue(state, job, unit, origin, parents)
-    return job
+    state: State, owner: str, specs: Sequence[JobSpec], origin: Origin, ended_jobs: EndedJobs
+) -> list[Job]:
+    """All of the jobs or none."""
+
+    def admit(spec: JobSpec) -> tuple[Unit, EndedJobs]:
+        _check_exclusions(state, spec)
+        unit = _check_runnable(state, spec, spec.tasks)
+        return unit, _parent_states(state, None, spec.parent_job_ids, ended_jobs)
+
+    jobs = []
+    for spec, (unit, parents) in zip(specs, for_each_job(admit, specs), strict=True):
+        jobs.append(create(state, owner, spec))
+        _enqueue(state, jobs[-1], unit, origin, parents)
+    return jobs
+
+
+def for_each_job(check: Callable[[JobSpec], T], specs: Sequence[JobSpec]) -> list[T]:
+    """A refusal says which of several jobs it is about."""
+    results: list[T] = []
+    try:
+        results.extend(map(check, specs))
+    except InvalidInput as error:
+        if len(specs) == 1:
+            raise
+        cause = f"Job {len(results) + 1} of the {len(specs)}: {error.cause}"
+        raise InvalidInput(error.code, cause, error.fix) from None
+    return results
 
 
 def submit(state: State, job: Job, spec: JobSpec, origin: Origin, ended_jobs: EndedJobs) -> None:
