@@ -1,3 +1,3 @@
-from packhorse.cli.main import hpc
+from packhorse.cli.entry import hpc
 
-hpc(prog_name="hpc")
+hpc()

@@ -27,7 +27,8 @@ class Express:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method = scope.get("method")
-        if method == "POST" and scope["path"] == "/v1/jobs" and _JSON in scope["headers"]:
+        target = scope["raw_path"] + b"?" + scope["query_string"]
+        if method == "POST" and target == b"/v1/jobs?" and _JSON in scope["headers"]:
             first = await receive()
             try:
                 request = _read_new_job(b"" if first.get("more_body") else first.get("body", b""))
@@ -36,7 +37,7 @@ class Express:
             else:
                 await _answer(201, self._head.operations.create(scope["user"], request), send)
             return
-        match = method == "GET" and _JOB.fullmatch(scope["raw_path"] + b"?" + scope["query_string"])
+        match = method == "GET" and _JOB.fullmatch(target)
         if match and (wait_s := float(match[2] or 0)) <= LONGEST_WAIT_S:
             await _answer(200, self._head.queries.job(int(match[1]), wait_s), send)
         else:

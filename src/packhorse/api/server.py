@@ -6,7 +6,7 @@ import socket
 import struct
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -14,7 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from packhorse import __version__
 from packhorse.api import cluster, jobs, tasks
 from packhorse.api.express import Express
-from packhorse.api.support import Gate, Problem, on_error
+from packhorse.api.support import Gate, Problem, on_error, refuse_unknown_parameters
 from packhorse.head.head import Head
 from packhorse.model.errors import PackhorseError
 from packhorse.protocol import messages
@@ -27,6 +27,7 @@ def build_app(head: Head) -> FastAPI:
         version=__version__,
         docs_url=None,  # Those pages load scripts from the internet.
         redoc_url=None,
+        dependencies=[Depends(refuse_unknown_parameters)],
         responses={"default": {"model": Problem, "description": "The request was refused."}},
         generate_unique_id_function=lambda route: route.name,
     )

@@ -7,11 +7,12 @@ import msgspec
 from fastapi import Path, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from packhorse.head.head import Head
 from packhorse.model import limits
-from packhorse.model.errors import HTTP_STATUS, InvalidInput, PackhorseError
+from packhorse.model.errors import HTTP_STATUS, InvalidInput, PackhorseError, did_you_mean
 
 Id = Annotated[int, Path(ge=0, le=limits.INTEGER)]
 LONGEST_WAIT_S = 300
@@ -55,6 +56,14 @@ async def on_error(request: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     return _problem(500, "internal", f"The head failed: {error!r}.", "Its log has the details.")
+
+
+async def refuse_unknown_parameters(connection: HTTPConnection) -> None:
+    """FastAPI would ignore them, and a misspelt `force` must not pass for a plain cancel."""
+    known = [parameter.alias for parameter in connection.scope["route"].dependant.query_params]
+    for name in connection.query_params.keys() - known:
+        cause = f"This route has no parameter '{name}'."
+        raise InvalidInput("bad-request", cause, did_you_mean(name, known))
 
 
 class Gate:

@@ -1,5 +1,6 @@
 """Teaches click HPC Pack's syntax: /name:value, any letter case, and a command line at the end."""
 
+import gc
 import importlib
 import os
 import re
@@ -39,6 +40,11 @@ class FormType(click.ParamType):  # type: ignore[type-arg]
 class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, args if ctx.resilient_parsing else self._plain(ctx, args))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        gc.freeze()  # Start-up is over: see `entry`.
+        gc.enable()
+        return super().invoke(ctx)
 
     def _plain(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The same arguments as `--name=value ... -- word ...`."""

@@ -84,7 +84,7 @@ class Connection:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._threads = threading.local()
-        self._has_answered = False
+        self._was_reached = False
 
     def get(self, path: str, kind: type[T], **query: object) -> T:
         return self.call("GET", path, kind, None, **query)
@@ -119,7 +119,7 @@ class Connection:
             except Unavailable:
                 now = time.monotonic()
                 away_since = away_since or now
-                if not self._has_answered or now > min(until, away_since + PATIENCE_S):
+                if not self._was_reached or now > min(until, away_since + PATIENCE_S):
                     raise
                 time.sleep(0.1)
 
@@ -129,11 +129,13 @@ class Connection:
     ) -> Iterator[http.client.HTTPResponse]:
         target, data = _encode(path, body, query)
         try:
+            if not line.sock:
+                line.connect()
+            self._was_reached = True
             line.request(method, target, data, {"Content-Type": "application/json"})
             response = line.getresponse()
             if response.status >= 400:
                 raise _error(response.status, response.read())
-            self._has_answered = True
             yield response
         except (ConnectionError, http.client.HTTPException):
             line.close()

@@ -59,12 +59,14 @@ class LocalCluster:
             if not self._head.pid():
                 self._head.start("packhorse.api.daemon", str(self._home.root))
             names = options.node_names()
+            before = {agent.name for agent in self._running_agents()}
             agents = {name: self._start_agent(name, names, options) for name in names}
             try:
                 self._await_ready(agents)
             except Unavailable:
-                if not self._home.store.exists():
-                    daemons.stop(agents.values())  # They can have no work to keep alive.
+                if not self._head.pid():
+                    # Those that were there before may have tasks to keep alive.
+                    daemons.stop([agent for agent in agents.values() if agent.name not in before])
                 raise
 
     def down(self) -> bool:

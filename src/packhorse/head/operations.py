@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
-import msgspec
+from pydantic import TypeAdapter, ValidationError
 
 from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
@@ -29,6 +29,7 @@ from packhorse.store.reader import Reader
 
 log = logging.getLogger(__name__)
 
+_JOB_SPEC = TypeAdapter(JobSpec)
 _TASKS_CHECKED_ON_LOOP = 100
 _PURGE_JOBS, _PURGE_TASKS = 200, 20_000  # In one transaction; a larger job goes alone.
 
@@ -222,7 +223,9 @@ def _with_changes(spec: JobSpec, changes: Mapping[str, Any]) -> JobSpec:
         cause = f"A job has no property '{name}' that can be changed."
         raise InvalidInput("unknown-property", cause, did_you_mean(name, known))
     try:
-        given = msgspec.convert(changes, JobSpec)
-    except msgspec.ValidationError as error:
-        raise InvalidInput("bad-value", f"{error}.") from None
+        given = _JOB_SPEC.validate_python(changes)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise InvalidInput("bad-value", f"{where}: {first['msg']}.") from None
     return spec.overridden_by({name: getattr(given, name) for name in changes})

@@ -26,6 +26,8 @@ def schedule(state: State) -> None:
         for job in sorted((state.jobs[i] for i in touched if i in state.jobs), key=_rank):
             is_first = not state.queue.count_before(job.rank)
             _advance(state, job, state.spare.values() if is_first else ())
+            # What it needs may have changed, even if its place in the queue has not.
+            state.queue_stale |= job.id in state.queue
         if state.queue_stale and not state.touched:
             state.queue_stale = False
             _serve_queue(state)

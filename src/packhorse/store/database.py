@@ -4,6 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import DBAPIError
 
 from packhorse.model.errors import Unavailable
 from packhorse.store import tables
@@ -26,8 +27,11 @@ def open_database(path: Path) -> Engine:
     def begin(connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
-    with engine.begin() as connection:
-        _migrate(connection)
+    try:
+        with engine.begin() as connection:
+            _migrate(connection)
+    except DBAPIError as error:
+        raise Unavailable("bad-store", f"Cannot open the store {path}: {error.orig}.") from None
     return engine
 
 

@@ -1,0 +1,23 @@
+"""The installed commands."""
+
+import gc
+
+
+def _run(name: str) -> None:
+    # Start-up makes no garbage, and collecting would add a tenth to its time.
+    gc.disable()
+    from packhorse.cli import main
+
+    getattr(main, name)(prog_name=name)
+
+
+def hpc() -> None:
+    _run("hpc")
+
+
+def job() -> None:
+    _run("job")
+
+
+def cluscfg() -> None:
+    _run("cluscfg")
