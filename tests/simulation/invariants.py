@@ -1,0 +1,113 @@
+"""What must hold of the scheduler's state after every event, worked out from scratch."""
+
+import copy
+from itertools import pairwise
+
+from packhorse.model.records import Phase
+from packhorse.model.states import NODE_TASK_TYPES, JobState
+from packhorse.scheduler.reasons import pending_reason
+from packhorse.scheduler.task import Tally
+
+
+def check_invariants(state):
+    for node in state.nodes.values():
+        _check_node(state, node)
+    for job in state.jobs.values():
+        _check_cores(state, job)
+        _check_tasks(job)
+    assert state.leases == {
+        i: each for job in state.jobs.values() for i, each in job.leases.items()
+    }
+
+
+def _check_node(state, node):
+    holders = [job for job in state.jobs.values() if node.name in job.record.holds]
+    shares = [job.record.holds[node.name].cores for job in holders]
+    assert all(shares)
+    assert _disjoint_union([*shares, node.free]) == node.cores
+    assert node.jobs == {job.id for job in holders}
+    exclusive = [job.id for job in holders if job.record.spec.exclusive]
+    assert node.exclusive_to == next(iter(exclusive), None)
+    assert not exclusive or len(holders) == 1
+    assert (node.name in state.spare) == bool(node.free and node.connected)
+    assert node.leases == {i: each for i, each in state.leases.items() if each.node == node.name}
+
+
+def _disjoint_union(masks):
+    union = 0
+    for mask in masks:
+        assert not union & mask, "a core is given out twice"
+        union |= mask
+    return union
+
+
+def _check_cores(state, job):
+    record = job.record
+    active = {name: h for name, h in record.holds.items() if h.phase is not Phase.RELEASING}
+    for name, hold in active.items():
+        busy = [slot.placement[name] for slot in job.slots.values() if name in slot.placement]
+        assert _disjoint_union([*busy, job.idle.get(name, 0)]) == hold.cores
+        assert state.nodes[name].cover(record.unit, hold.cores) == hold.cores
+        assert not busy or hold.phase is Phase.READY
+        assert name not in job.sealed or len(busy) == 1
+    assert job.idle.keys() <= active.keys()
+    assert job.held_units == sum(
+        state.nodes[name].count(record.unit, hold.cores) for name, hold in active.items()
+    )
+    assert not record.spec.single_node or len(active) <= 1
+    assert record.state not in (JobState.CONFIGURING, JobState.QUEUED) or not record.holds
+    for lane in job.lanes.values():
+        assert lane.slots == sum(slot.lane is lane for slot in job.slots.values()) <= lane.cap
+
+
+def _check_tasks(job):
+    for task in job.tasks:
+        held = [lease for lease in job.leases.values() if lease.task_id == task.id]
+        leased = [instance for lease in held for instance in lease.instances]
+        assert task.leased == len(leased)
+        assert task.running == sum(lease.start_time is not None for lease in held)
+        sets = (task.pending, task.failed, task.canceled)
+        spans = [(first, last) for each in sets for _, first, last in each]
+        spans = sorted(spans + [(instance, instance) for instance in (*leased, *task.retries)])
+        assert all(a[1] < b[0] for a, b in pairwise(spans)), "in two places"
+        first, last = task.bounds
+        assert sum(b - a + 1 for a, b in spans) + task.finished == last - first + 1
+    tallies = [task.tally() for task in job.tasks]
+    assert job.tally == Tally(*map(sum, zip(*tallies, strict=True)))
+    if job.graph:
+        groups, open_tasks = job.graph.groups, [task for task in job.tasks if task.open]
+        open_keys = {key for task in open_tasks for key in groups.provides(task.spec)}
+        assert job.open_tasks == len(open_tasks)
+        assert all(t.blockers == len(groups.needs(t.spec) & open_keys) for t in job.tasks)
+        ordinary = [task for task in job.tasks if task.spec.type not in NODE_TASK_TYPES]
+        assert sum(lane.ready for lane in job.ready_lanes) == sum(task.ready for task in ordinary)
+
+
+def check_after_step(state):
+    for job in state.jobs.values():
+        if job.record.state is JobState.QUEUED or (not job.held_units and not job.record.ending):
+            assert pending_reason(state, job), f"job {job.id} waits and does not say why"
+        if job.idle and not job.earmarked and not job.record.ending:
+            preparing = any(hold.phase is Phase.PREPARING for hold in job.record.holds.values())
+            partly_busy = job.record.unit != "Core" and job.slots
+            assert job.held_units <= job.min_units or preparing or partly_busy, "it hoards cores"
+
+
+def durable_part(state):
+    """All that must come back from the store."""
+
+    def of_task(task):
+        sets = [list(each) for each in (task.pending, task.failed, task.canceled)]
+        return task.record, sets, task.retries, task.finished, task.leased, task.blockers
+
+    def of_job(job):
+        slots = {i: (slot.placement, set(slot.leases)) for i, slot in job.slots.items()}
+        return job.record, [of_task(t) for t in job.tasks], job.idle, job.sealed, slots, job.tally
+
+    return {
+        "jobs": {job.id: of_job(job) for job in state.jobs.values()},
+        "nodes": {node.name: (node.record, node.free) for node in state.nodes.values()},
+        "leases": state.leases,
+        "children": state.children,
+        "counters": copy.copy(state.counters),
+    }

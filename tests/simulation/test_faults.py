@@ -1,0 +1,61 @@
+"""Seeded runs of random work under random faults. The checks are in `world` and `invariants`."""
+
+import os
+
+import pytest
+
+from packhorse import JobSpec, JobState, Sweep, TaskSpec
+from packhorse.scheduler import events
+from packhorse.scheduler.results import LeaseUpdate
+
+WORK = {"progress": 100, "new_job": 6, "slow_task": 2}
+USERS = {"meddle": 10, "requeue_ended": 1.5}
+HEAD_FAULTS = {"crash_head": 1.5, "partition": 2, "repeat_message": 3}
+NODE_FAULTS = {"kill_agent": 1.5, "reboot_node": 1, "lose_node": 1.5}
+
+
+def seeds(quick, usual):
+    count = int(os.environ.get("SIMULATION_SEEDS", usual))
+    return [pytest.param(n, marks=[pytest.mark.slow] * (n >= quick)) for n in range(count)]
+
+
+@pytest.mark.parametrize("seed", seeds(8, 120))
+def test_faults_lose_no_work_and_give_no_second_result(make_world, seed):
+    world = make_world(seed=seed)
+    for _ in range(500):
+        world.step(WORK | USERS | HEAD_FAULTS | NODE_FAULTS)
+    world.heal_and_drain()
+    assert world.results
+
+
+@pytest.mark.parametrize("seed", seeds(4, 30))
+def test_a_failing_head_or_network_reruns_nothing(make_world, seed):
+    world = make_world(seed=seed)
+    tasks = [
+        TaskSpec("fine", name="first", sweep=Sweep(1, 300)),
+        TaskSpec("fine", depends_on=["first"], sweep=Sweep(1, 100), max_concurrent=3),
+        *(TaskSpec("fine") for _ in range(20)),
+    ]
+    job = world.submit(JobSpec(tasks=tasks))
+    world.turn()
+    for _ in range(300):
+        world.step({"progress": 50, "slow_task": 1} | HEAD_FAULTS)
+    world.heal_and_drain()
+    assert world.acknowledged[job.id] is JobState.FINISHED
+    assert list(world.starts.values()) == [1] * 420
+
+
+def test_the_simulation_catches_a_scheduler_that_believes_repeated_reports(make_world, monkeypatch):
+    def gullible(state, name, report):
+        if lease := state.leases.get(report.lease):
+            LeaseUpdate(state, lease).apply(report.entries)
+
+    monkeypatch.setattr(events, "reported", gullible)
+    world = make_world(seed=1)
+
+    def run():
+        for _ in range(500):
+            world.step(WORK | {"repeat_message": 50})
+
+    with pytest.raises(AssertionError):
+        run()

@@ -1,0 +1,105 @@
+"""Random jobs of every kind, and random things that users do to them."""
+
+from datetime import UTC, datetime
+
+from packhorse import GroupOp, JobSpec, Resources, Sweep, TaskSpec, TaskType, Unit
+from packhorse.model.values import Origin, TaskId
+from packhorse.scheduler import control, submission
+
+
+def _resources(random):
+    unit = random.choice([Unit.CORE, Unit.CORE, Unit.CORE, Unit.SOCKET, Unit.NODE])
+    low = random.choice([None, 1, 1, 2, 3, 5] if unit is Unit.CORE else [None, 1, 2])
+    return Resources(unit, low, random.choice([None, low, (low or 1) + random.randint(0, 4)]))
+
+
+def random_task(random, number, nodes):
+    def chance(probability):
+        return random.random() < probability
+
+    task = TaskSpec(random.choice(["fine", "fine", "flaky"]), name=f"t{number % 4}")
+    if chance(0.4):
+        task.type, task.sweep = TaskType.SWEEP, Sweep(1, random.choice([2, 5, 30]))
+        task.max_concurrent = random.choice([None, None, 1, 2])
+        task.fail_job_on_failure_count = random.choice([0, 0, 0, 3])
+    if chance(0.25):
+        task.resources = _resources(random)
+    elif chance(0.07):
+        task.required_nodes = random.sample(nodes, random.choice([1, 2]))
+    if number % 4 and chance(0.5):
+        task.depends_on = [f"t{random.randrange(number % 4)}"]
+    task.rerunnable = chance(0.9)
+    return task
+
+
+def random_job(random, world):
+    def chance(probability):
+        return random.random() < probability
+
+    nodes = list(world.agents)
+    job = JobSpec(
+        priority=random.choice([1000, 2000, 2000, 3000]),
+        resources=_resources(random) if chance(0.4) else None,
+        exclusive=chance(0.15),
+        single_node=chance(0.1),
+        run_until_canceled=chance(0.07),
+        fail_on_task_failure=chance(0.05),
+        fail_dependent_tasks=chance(0.4),
+        retry_limit=random.choice([0, 0, 1]),
+        runtime_s=random.choice([None] * 9 + [5]),
+        requested_nodes=random.sample(nodes, 2) if chance(0.15) else [],
+        tasks=[random_task(random, n, nodes) for n in range(random.choice([0, 1, 1, 3, 4, 9]))],
+    )
+    if chance(0.1):
+        job.node_groups = ["HeadNodes", "ComputeNodes"]
+        job.node_group_op = random.choice(list(GroupOp))
+    if chance(0.1):
+        job.hold_until = datetime.fromtimestamp(world.now + 3, UTC)
+    if world.state.counters.job and chance(0.15):
+        job.parent_job_ids = [random.randint(1, world.state.counters.job)]
+    if chance(0.1):
+        job.group_dependencies = [(7, 8), (8, 9), (9, 10)]
+        for task in job.tasks:
+            task.group_id, task.depends_on = random.choice([None, 7, 8, 10]), []
+    for task in job.tasks:
+        task.exclusive = job.exclusive and chance(0.3)
+    if chance(0.05):
+        job.tasks = [TaskSpec("flaky", type=TaskType.SERVICE, max_concurrent=3)]
+    for kind in (TaskType.NODE_PREP, TaskType.NODE_RELEASE):
+        if chance(0.25):
+            job.tasks.append(TaskSpec(random.choice(["fine", "fine", "flaky"]), type=kind))
+    return job
+
+
+def meddle(random, world, job):
+    """Raises PackhorseError as a user's request might."""
+    state, nodes = world.state, list(world.agents)
+    task = TaskId(job.id, random.randint(1, 4), random.choice([None, None, 1, 2, 20]))
+    force, graceful = random.random() < 0.3, random.random() < 0.3
+    change = random.choice(
+        [
+            {"priority": 4000},
+            {"resources": _resources(random)},
+            {"excluded_nodes": random.sample(nodes, random.randint(0, 1))},
+            {"run_until_canceled": False},
+            {"fail_dependent_tasks": True},
+        ]
+    )
+    spec = job.record.spec.overridden_by(change)
+    late = [random_task(random, random.randrange(4), nodes)]
+    random.choice(
+        [
+            lambda: control.cancel_job(state, job, "No.", force=force, graceful=graceful),
+            lambda: control.finish_job(state, job, "Enough.", graceful=graceful),
+            lambda: control.requeue_job(state, job, {}),
+            lambda: control.cancel_task(state, job, task, "No.", force=force),
+            lambda: control.cancel_task(state, job, task, "No.", force=force),
+            lambda: control.finish_task(state, job, task, "Enough."),
+            lambda: control.requeue_task(state, job, task),
+            lambda: control.requeue_task(state, job, task),
+            lambda: submission.modify(state, job, spec, {}),
+            lambda: submission.modify(state, job, spec, {}),
+            lambda: submission.add_tasks(state, job, late, Origin()),
+            lambda: submission.submit(state, job, spec, Origin(), world.ended_jobs()),
+        ]
+    )()

@@ -1,0 +1,261 @@
+"""The real scheduler and store, among fake agents, a fake network and a fake clock."""
+
+import copy
+from collections import Counter
+from contextlib import suppress
+from random import Random
+
+from simulation import workload
+from simulation.fake_agent import FakeAgent
+from simulation.invariants import check_after_step, check_invariants, durable_part
+
+from packhorse import JobState, PackhorseError, TaskState, TaskType
+from packhorse.head.orders import Orders
+from packhorse.head.task_views import TaskViews
+from packhorse.model.journal import Closure
+from packhorse.model.records import Requeue
+from packhorse.model.values import Origin
+from packhorse.model.views import TaskCounts
+from packhorse.scheduler import control, events, step, submission
+from packhorse.scheduler.restore import restore, restore_job
+from packhorse.store.reader import Reader, reading
+from packhorse.store.writer import Writer
+
+RESULTS = (TaskState.FINISHED, TaskState.FAILED, TaskState.CANCELED)
+
+
+class World:
+    def __init__(self, engine, seed=0, nodes=([2, 2], [4], [1, 1], [3])):
+        self.random = Random(seed)
+        self.now = 1e9
+        self.engine, self.writer = engine, Writer(engine)
+        self.agents = {f"n{i}": FakeAgent(f"n{i}", s, self) for i, s in enumerate(nodes, 1)}
+        self.starts = Counter()
+        self.succeeded = set()
+        self.results = {}  # What the store has been told, by sub-task.
+        self.acknowledged = {}  # Jobs' last committed states.
+        self.state = restore(self.read(Reader.snapshot))
+        self.state.now = self.now
+        for agent in self.agents.values():
+            self.connect(agent)
+        self.turn()
+
+    def read(self, query):
+        with reading(self.engine) as reader:
+            return query(reader)
+
+    def ended_jobs(self):
+        return {i: state for i, state in self.acknowledged.items() if state.ended}
+
+    def submit(self, spec):
+        submission.check_description(spec)
+        return submission.create_and_submit(self.state, "u", [spec], Origin(), self.ended_jobs())[0]
+
+    def turn(self, send=True):
+        """One round of the head's loop."""
+        state = self.state
+        state.now = self.now
+        step.schedule(state)
+        check_invariants(state)
+        check_after_step(state)
+        changes, actions = state.drain()
+        if batch := self.writer.prepare(changes):
+            self.writer.commit(batch)
+        self._audit(changes)
+        for name, todo in actions.items() if send else ():
+            self.agents[name].inbox.append(list(Orders({}, "").of(state, todo)))
+
+    def _audit(self, changes):
+        self.acknowledged |= {record.id: record.state for record in changes.jobs.values()}
+        for run in changes.runs:
+            if isinstance(run, Requeue):
+                for instance in range(run.first, run.last + 1):
+                    if self.results.get((run.job_id, run.task_id, instance)) is run.state:
+                        del self.results[run.job_id, run.task_id, instance]
+                continue
+            subtask = run.job_id, run.task_id, run.instance
+            assert subtask not in self.results, f"{subtask} has a second result"
+            if run.state in RESULTS:
+                self.results[subtask] = run.state
+            if run.state is TaskState.FINISHED and not run.message:
+                assert subtask in self.succeeded, f"{subtask} never succeeded"
+
+    def on_start(self, agent, journal):
+        self.starts[journal.subtask] += 1
+        if journal.assign.env["CCP_RERUNNABLE"] == "False":
+            assert self.starts[journal.subtask] == 1, "a task that is not rerunnable ran again"
+        for other in agent.at_work():
+            if other is not journal and other.running is not None:
+                assert set(other.assign.cores).isdisjoint(journal.assign.cores), "a core is shared"
+        # Only a node that was given up may hold a second copy.
+        copies = [
+            other
+            for each in self.agents.values()
+            for other in each.at_work()
+            if other.subtask == journal.subtask and other.assign.lease in self.state.leases
+        ]
+        assert len(copies) <= 1
+
+    def connect(self, agent):
+        agent.hang_up()
+        agent.connected = True
+        events.node_connected(self.state, agent.record(), set(agent.journals))
+
+    def disconnect(self, agent):
+        if agent.connected:
+            events.node_disconnected(self.state, agent.name)
+        agent.hang_up()
+
+    def hear(self, agent):
+        for report in agent.outbox.popleft():
+            events.reported(self.state, agent.name, report)
+
+    def work(self, agent, steps):
+        if agent.inbox:
+            agent.obey()
+        for _ in range(steps):
+            if journals := agent.at_work():
+                agent.step(self.random.choice(journals), self.random)
+        agent.report()
+
+    def check_store(self):
+        self.turn()
+        loaded = restore(self.read(Reader.snapshot))
+        check_invariants(loaded)
+        assert durable_part(loaded) == durable_part(self.state)
+
+    def check_nothing_was_missed(self):
+        """A look at every job must find nothing to start that events had not led to."""
+        self.turn()
+        before = set(self.state.leases)
+        # A task of min-max size that waits for a NodePrep may still choose to be larger.
+        undecided = {job.id for job in self.state.jobs.values() if job.earmarked}
+        self.state.touched |= self.state.jobs.keys()
+        self.state.queue_stale = True
+        self.turn()
+        assert {
+            each.job_id for i, each in self.state.leases.items() if i not in before
+        } <= undecided
+
+    # The events that `step` draws from. Each takes the agent that chance picked.
+
+    def new_job(self, _):
+        spec = workload.random_job(self.random, self)
+        with suppress(PackhorseError):
+            if self.random.random() < 0.9:
+                self.submit(spec)
+            else:
+                submission.create(self.state, "u", spec)
+
+    def meddle(self, _):
+        if self.state.jobs:
+            with suppress(PackhorseError):
+                workload.meddle(self.random, self, self.random.choice([*self.state.jobs.values()]))
+
+    def requeue_ended(self, _):
+        ended = [i for i in self.ended_jobs() if i not in self.state.jobs]
+        if ended:
+            stored = self.read(lambda reader: reader.stored_job(self.random.choice(ended)))
+            with suppress(PackhorseError):
+                control.check_requeueable(stored.record)
+                control.requeue_job(self.state, restore_job(self.state, stored), self.ended_jobs())
+
+    def progress(self, agent):
+        if not agent.connected and self.random.random() < 0.3:
+            self.connect(agent)
+        self.work(agent, self.random.choice([0, 1, 2, 8]))
+        if agent.outbox and self.random.random() < 0.8:
+            self.hear(agent)
+
+    def slow_task(self, agent):
+        self.now += 1
+        for journal in agent.at_work():
+            if journal.running is not None:
+                agent.give_back(journal)
+
+    def repeat_message(self, agent):
+        if agent.outbox:
+            agent.outbox.append(copy.deepcopy(agent.outbox[0]))
+
+    def partition(self, agent):
+        self.disconnect(agent)
+
+    def crash_head(self, _):
+        if self.random.random() < 0.5:
+            self.turn(send=False)
+        for agent in self.agents.values():
+            agent.hang_up()
+        self.state = restore(self.read(Reader.snapshot))
+        self.state.now = self.now
+        assert self.state.jobs.keys() == self.acknowledged.keys() - self.ended_jobs().keys()
+
+    def kill_agent(self, agent):
+        self.disconnect(agent)
+        agent.die(self.random.choice([Closure.INTERRUPTED, Closure.SHUT_DOWN]))
+
+    def reboot_node(self, agent):
+        self.disconnect(agent)
+        agent.reboot(self.random)
+
+    def lose_node(self, agent):
+        agent.hang_up()
+        events.node_lost(self.state, agent.name)
+
+    def step(self, weights):
+        self.now += 0.002
+        (name,) = self.random.choices(list(weights), list(weights.values()))
+        getattr(self, name)(self.random.choice(list(self.agents.values())))
+        check_invariants(self.state)
+        roll = self.random.random()
+        if roll < 0.02:
+            self.check_store()
+        elif roll < 0.1:
+            self.check_nothing_was_missed()
+        elif roll < 0.7:
+            self.turn()
+
+    def deliver(self):
+        """Pass messages until none is left. No task starts or ends."""
+        self.turn()
+        while any(agent.inbox or agent.outbox for agent in self.agents.values()):
+            for agent in self.agents.values():
+                self.work(agent, 0)
+                while agent.outbox:
+                    self.hear(agent)
+            self.turn()
+
+    def run_until_idle(self):
+        for _ in range(5000):
+            self.deliver()
+            busy = [agent for agent in self.agents.values() if agent.at_work()]
+            if not busy:
+                return
+            for agent in busy:
+                self.work(agent, 20)
+        raise AssertionError("the work never ends")
+
+    def heal_and_drain(self):
+        for agent in self.agents.values():
+            self.connect(agent)
+        for job in self.state.jobs.values():
+            endless = job.record.spec.run_until_canceled or job.types[TaskType.SERVICE]
+            if endless or job.record.state is JobState.CONFIGURING:
+                control.cancel_job(self.state, job, "Enough.")
+        self.now += 3
+        self.run_until_idle()
+        for job in self.state.jobs.values():
+            assert job.record.unfinished_parents, f"job {job.id} is stuck"
+            control.cancel_job(self.state, job, "Its parent failed.")
+        self.check_store()
+        assert not self.state.jobs
+        assert not any(agent.journals for agent in self.agents.values())
+        self.read(self._check_views)
+
+    def _check_views(self, reader):
+        """Each job's counts are those of its sub-tasks, all of which have ended."""
+        for job_id in self.acknowledged:
+            counts = TaskCounts()
+            for task in TaskViews(reader, job_id).page(True, (), None, 10**6).tasks:
+                counts.add(task.state, 1)
+            assert counts == reader.job(job_id).final_counts
+            assert counts.ended == counts.total

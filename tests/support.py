@@ -1,0 +1,145 @@
+"""Drives real clusters as a user would."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from packhorse import Cluster, JobState
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
+# Runs until the file `go` appears in its directory.
+UNTIL_GO = "until test -e go; do sleep 0.02; done"
+
+
+def until(condition, timeout_s=60):
+    """Returns the condition's first true value."""
+    give_up_at = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, f"still false after {timeout_s} s"
+        time.sleep(0.02)
+    return value
+
+
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def require_program(name):
+    require(shutil.which(name), f"{name} is not installed")
+
+
+def lines(path):
+    path = Path(path)
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not alive(pid))
+
+
+def id_in(text):
+    return int(re.search(r"ID: (\d+)", text)[1])
+
+
+def field(text, label):
+    return re.search(rf"^{label} *:(.*)$", text, re.MULTILINE)[1].strip()
+
+
+class Site:
+    """A PACKHORSE_HOME of its own, and the installed commands pointed at it."""
+
+    def __init__(self, home):
+        self.home = home
+        self.api = Cluster(home=home)
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "PACKHORSE_HOME": str(home),
+        }
+
+    def run(self, line, check=True, text=True, **options):
+        """`line` is split as a shell would."""
+        options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, **options}
+        options["env"] = self.env | options.get("env", {})
+        done = subprocess.run(shlex.split(line), stdout=subprocess.PIPE, text=text, **options)
+        assert "Traceback" not in str(done.stderr), done.stderr
+        assert not check or done.returncode == 0, (done.stdout, done.stderr)
+        return done
+
+    def start(self, line, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen(shlex.split(line), env=self.env, text=True, **pipes)
+
+    def out(self, line):
+        return self.run(line).stdout
+
+    def json(self, line):
+        return json.loads(self.out(f"{line} --json"))
+
+    def job_from(self, line):
+        return self.api.job(id_in(self.out(line)))
+
+    def submit(self, arguments):
+        return self.job_from(f"job submit {arguments}")
+
+    def finish(self, work):
+        """Run `job submit` arguments, or a spec, to a good end."""
+        job = self.submit(work) if isinstance(work, str) else self.api.submit(work)
+        info = job.wait(60)
+        assert info.state is JobState.FINISHED, (info.error, job.output())
+        return job
+
+    def refused(self, line):
+        """The one message of a command that must fail and leave no job behind."""
+        before = sum(self.api.status().job_counts.values())
+        done = self.run(line, check=False)
+        assert done.returncode != 0
+        assert done.stdout == ""
+        assert done.stderr.count("Error:") == 1
+        assert not re.search("added|submitted", done.stderr)
+        assert sum(self.api.status().job_counts.values()) == before
+        return done.stderr
+
+    def head_pid(self):
+        return self.api.status().head.pid
+
+    def agent_pid(self, name):
+        return next(node.pid for node in self.api.nodes() if node.name == name)
+
+    def processes(self):
+        """The head, the agents, and all that agents started."""
+        marks = {path.read_text() for path in self.home.glob("nodes/*/journals/identity")}
+        return [
+            process
+            for process in psutil.process_iter(["cmdline", "environ"])
+            if str(self.home) in (process.info["cmdline"] or ())
+            or (process.info["environ"] or {}).get("PACKHORSE_AGENT") in marks
+        ]
+
+    def close(self):
+        self.run("hpc down")
+        try:
+            until(lambda: not self.processes(), 10)
+        finally:
+            for process in self.processes():
+                process.kill()

@@ -1,0 +1,59 @@
+import pytest
+from support import Site
+
+from packhorse import JobState
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_directory(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.delenv("CCP_SCHEDULER", raising=False)
+
+
+@pytest.fixture
+def own(tmp_path):
+    """A cluster for one test to start and abuse."""
+    site = Site(tmp_path / "home")
+    yield site
+    site.close()
+
+
+def _started(tmp_path_factory, options):
+    site = Site(tmp_path_factory.mktemp("home"))
+    site.run(f"hpc up {options}", env={"PRIVATE_TO_THE_AGENT": "secret"})
+    yield site
+    site.close()
+
+
+def _lent(site):
+    """Hands a shared cluster on as it was found."""
+    parameters = site.api.parameters()
+    yield site
+    for info in site.api.jobs(states=[state for state in JobState if not state.ended]):
+        site.api.job(info.id).cancel(force=True)
+        site.api.job(info.id).wait(60)
+    site.api.set_parameters(parameters)
+    site.api.set_variables(dict.fromkeys(site.api.variables(), ""))
+
+
+@pytest.fixture(scope="session")
+def _one_node(tmp_path_factory):
+    yield from _started(tmp_path_factory, "--cores 4 --sockets 2")
+
+
+@pytest.fixture(scope="session")
+def _two_nodes(tmp_path_factory):
+    yield from _started(tmp_path_factory, "--nodes 2 --cores 4")
+
+
+@pytest.fixture
+def site(_one_node):
+    """One node with two sockets of two cores."""
+    yield from _lent(_one_node)
+
+
+@pytest.fixture
+def pair(_two_nodes):
+    """node1 and node2, with four cores each."""
+    yield from _lent(_two_nodes)

@@ -1,0 +1,131 @@
+"""Job files in the shapes that users of HPC Pack bring."""
+
+import getpass
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import CASES, field, id_in, lines
+
+from packhorse import JobState, TaskState
+
+
+def run_case(site, name, flags=""):
+    return site.finish(f"/jobfile:{CASES}/job-{name}.xml {flags}")
+
+
+def test_minimal(site):
+    assert run_case(site, "minimal").task(1).info().output == "ready\n"
+
+
+def test_exported_from_a_finished_job(site):
+    done = site.run(f"job submit /jobfile:{CASES}/job-exported.xml")
+    info = site.api.job(id_in(done.stdout)).wait(60)
+    assert done.stderr == ""
+    assert (info.state, info.owner, info.requeue_count) == ("Finished", getpass.getuser(), 0)
+    assert info.id != 904
+    assert lines("ran.txt") == ["a", "b  c"]
+
+
+def test_2008_workers_run_together(site):
+    run_case(site, "2008-workers")
+    assert lines("log/a.out") == lines("log/b.out") == ["met"]
+
+
+def test_2003_names(site):
+    assert run_case(site, "2003").info().spec.custom_properties == {"CostCenter": "42"}
+    assert lines("second.txt") == ["one"]
+
+
+def test_order_by_groups(site):
+    run_case(site, "groups")
+    assert lines("order.txt") == ["first", "middle", "middle", "last"]
+
+
+def test_map_reduce(site):
+    run_case(site, "map-reduce")
+    parts = sorted(path.name for path in Path().glob("part-*"))
+    assert parts == ["part-000.txt", "part-005.txt", "part-010.txt"]
+    assert lines("all.txt") == ["part 0", "part 5", "part 10"]
+    assert lines("life.txt") == ["prep", "reduce", "release"]
+
+
+def test_variables(site):
+    run_case(site, "variables")
+    assert lines("vars-task.txt") == [
+        "task task -Dsize=4 -Dmode=fast",
+        "19700101",
+        "100% %NOT_SET%",
+    ]
+
+
+def test_utf16(site):
+    job = run_case(site, "utf16")
+    assert field(site.out(f"job view {job.id}"), "Name") == "Größe 計算"
+    assert Path("größe.txt").read_bytes() == "Größe 計算\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("flags", "after"), [("", TaskState.FINISHED), ("/faildependenttasks", TaskState.FAILED)]
+)
+def test_failures(site, flags, after):
+    job = site.submit(f"/jobfile:{CASES}/job-failures.xml {flags}")
+    assert job.wait(60).state is JobState.FAILED
+    *first, last = job.tasks()
+    results = [(task.state, task.exit_code) for task in first]
+    assert results == [("Finished", 4), ("Failed", 6), ("Failed", 127)]
+    assert last.state is after
+    assert os.path.exists("after.txt") == (after is TaskState.FINISHED)
+
+
+def test_unknown_attributes_are_named_after_the_id(site):
+    line = f"job submit --wait /jobfile:{CASES}/job-unknown-attribute.xml"
+    first, rest = site.run(line, stderr=subprocess.STDOUT).stdout.split("\n", 1)
+    assert first.startswith("Job has been submitted. ID: ")
+    assert all(word in rest for word in ("SiteColor", "StdOutFilPath", "mean StdOutFilePath"))
+    assert lines("ran.txt") == ["ran"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("windows-paths", [r"\\files\projects\run1", "Windows path"]),
+        ("bad-ampersand", ["job-bad-ampersand.xml", "line 4", "&amp;"]),
+        ("bad-cycle", ["cycle", "mesh", "solve", "plot"]),
+        ("that-is-not-there", ["job-that-is-not-there.xml", "No such file"]),
+    ],
+)
+def test_refused(site, name, words):
+    message = site.refused(f"job submit /jobfile:{CASES}/job-{name}.xml")
+    assert all(word in message for word in words)
+    assert os.listdir() == []
+
+
+def test_dependency_on_no_task_is_refused(site):
+    Path("j.xml").write_text(
+        '<Job><Tasks><Task Name="mesh" CommandLine="true"/>'
+        '<Task DependsOn="mehs" CommandLine="true"/></Tasks></Job>'
+    )
+    assert "Did you mean mesh?" in site.refused("job submit /jobfile:j.xml")
+
+
+def test_flags_override_the_file(site):
+    spec = run_case(site, "variables", "/jobname:other /priority:Lowest /jobenv:OPTS=x").info().spec
+    assert (spec.name, spec.priority, spec.env) == ("other", 0, {"STAGE": "job", "OPTS": "x"})
+
+
+@pytest.mark.parametrize("name", ["groups", "map-reduce"])
+def test_an_export_loads_back_to_the_same_job(site, name):
+    job = site.job_from(f"job new /jobfile:{CASES}/job-{name}.xml /runtime:90")
+    site.run(f"job export {job.id} saved.xml")
+    assert site.job_from("job new /jobfile:saved.xml").spec() == job.spec()
+
+
+def test_a_task_file_is_exported_and_added_with_overrides(site):
+    job = site.job_from("job new")
+    site.run(f"job add {job.id} /name:a /parametric:2-6:2 /numnodes:1 /env:A=1 echo *")
+    Path("task.xml").write_text(site.out(f"hpc task export {job.id}.1"))
+    site.run(f"job add {job.id} /taskfile:task.xml /name:b /env:B=2")
+    first, second = job.spec().tasks
+    assert second == first.overridden_by({"name": "b", "env": {"B": "2"}})

@@ -1,0 +1,115 @@
+"""`hpc up`, `down` and `status`, and starting with no set-up."""
+
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import UNTIL_GO, Site, alive, lines, require, until
+
+from packhorse import JobState, NotFound
+
+
+def test_b24_a_first_submit_starts_the_cluster_which_outlives_the_login(own):
+    assert "hpc up" in own.run("hpc status", check=False).stderr
+    login = f"job submit '{UNTIL_GO}; echo hello' > id; kill -HUP 0"
+    subprocess.run(["sh", "-c", login], env=own.env, start_new_session=True)
+    assert lines("id") == ["Job has been submitted. ID: 1."]
+    Path("go").touch()
+    assert own.out("job output 1 --follow") == "hello\n"
+    status = own.json("hpc status")
+    assert all(alive(each["pid"]) for each in (status["head"], *status["nodes"]))
+    assert own.out(f"job list /all --scheduler {status['head']['url']}").count("Finished") == 1
+
+
+@pytest.mark.slow
+def test_first_submits_at_the_same_time_start_one_cluster(tmp_path):
+    site = Site(tmp_path / ("too long for a socket's address " * 4))
+    try:
+        clients = [site.start("job submit --wait echo hello") for _ in range(4)]
+        outputs = sorted(client.communicate()[0] for client in clients)
+        assert outputs == [f"Job has been submitted. ID: {n}.\nhello\n" for n in (1, 2, 3, 4)]
+    finally:
+        site.close()
+
+
+@pytest.mark.slow
+def test_down_stops_tasks_at_no_cost_and_up_remembers_its_options(own):
+    own.run("hpc up --nodes 2 --cores 3")
+    own.run("cluscfg setparams TaskRetryCount=0")
+    job = own.api.submit(f"echo $$ >> pids; {UNTIL_GO}")
+    until(lambda: lines("pids"))
+    assert "hpc down" in own.refused("hpc up --cores 1")
+    own.run("hpc down")
+    assert not alive(lines("pids")[0])
+    assert own.out("hpc down") == "No cluster was running.\n"
+
+    assert own.out("hpc up") == "The cluster is up: 2 nodes, 6 cores.\n"
+    assert own.api.parameters()["TaskRetryCount"] == "0"
+    until(lambda: len(lines("pids")) == 2)
+    own.run("hpc down")
+
+    own.run("hpc up --nodes 0")
+    assert own.api.nodes() == []
+    assert "no compute node" in job.info().pending_reason
+    Path("go").touch()
+    own.run("hpc up --nodes 1")
+    assert job.wait(60).state is JobState.FINISHED
+
+
+@pytest.mark.slow
+def test_foreground_stays_and_takes_the_cluster_down_with_it(own):
+    with own.start("hpc up --foreground") as cluster:
+        assert "is up" in cluster.stdout.readline()
+        own.finish("true")
+        cluster.send_signal(signal.SIGTERM)
+    assert cluster.returncode == 0
+    assert own.run("hpc status", check=False).returncode == 1
+
+
+@pytest.mark.slow
+def test_a_head_that_cannot_start_says_why_and_leaves_nothing_running(own):
+    own.home.mkdir()
+    (own.home / "store.sqlite").write_text("This is no database.\n" * 100)
+    assert "not a database" in own.run("hpc up", check=False).stderr
+    until(lambda: not own.processes(), 10)
+
+
+def test_ended_jobs_are_purged_and_their_ids_not_used_again(site):
+    ended, waiting = site.finish("echo gone"), site.api.create()
+    site.run("cluscfg setparams TTLCompletedJobs=0.000001")
+    until(lambda: [info.id for info in site.api.jobs()] == [waiting.id])
+    with pytest.raises(NotFound):
+        ended.output()
+    assert site.api.create().id == waiting.id + 1
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        b"GET /v1/jobs HTTP/1.1\r\nHost: x",
+        b"POST /v1/jobs HTTP/1.1\r\nHost: x\r\nContent-Type: application/json",
+        b"GET /v1/agent HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+        b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+    ],
+)
+def test_another_user_is_refused_even_if_the_socket_lets_them_in(site, headers):
+    require(os.getuid() == 0, "only root can act as another user")
+    path = site.home / "head.sock"
+    assert path.stat().st_mode & 0o077 == 0
+    os.chdir(site.home)
+    modes = {each: each.stat().st_mode for each in (site.home, path)}
+    with socket.socket(socket.AF_UNIX) as line:
+        for each in modes:
+            each.chmod(0o777)
+        os.seteuid(65534)
+        try:
+            line.connect("head.sock")
+        finally:
+            os.seteuid(0)
+            for each, mode in modes.items():
+                each.chmod(mode)
+        line.sendall(headers + b"\r\n\r\n")
+        assert line.recv(4096).startswith(b"HTTP/1.1 403")

@@ -1,0 +1,55 @@
+"""Command lines, held against a real bash."""
+
+import subprocess
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from packhorse.agent import shell
+
+ENV = {"PATH": "/usr/bin:/bin"}
+
+
+def bash(line, env=ENV, cwd="/"):
+    done = subprocess.run([shell.BASH, "-c", line], env=env, cwd=cwd, capture_output=True)
+    return done.stdout.decode()
+
+
+WORDS = st.sampled_from(
+    ["a", " ", "\t", "'a  *'", '"b $"', '"it\'s"', "''", "=", "%", "~", "é", "#"]
+)
+
+
+@given(st.lists(WORDS, max_size=6).map("".join))
+def test_a_line_that_is_run_directly_gives_what_bash_would(arguments):
+    line = f"/usr/bin/printf '<%s>' {arguments}"
+    assume(not shell.needs_bash(line, ENV))
+    assert subprocess.check_output(shell.split(line)).decode() == bash(line)
+
+
+def test_no_builtin_or_keyword_is_taken_for_a_program():
+    direct = [word for word in bash("compgen -bk").split() if not shell.needs_bash(word, ENV)]
+    assert direct == ["false", "true"]
+
+
+@pytest.mark.parametrize("line", ["A=1 x", "x > y", "x *", "x\ny", "x \\y", "'' x", "x %PATH%"])
+def test_needs_bash(line):
+    assert shell.needs_bash(line, ENV)
+
+
+@pytest.mark.parametrize(
+    "value", ["a  b", "$(touch x); `touch x` 'q\" \\", "* [a-z]*", "größe > x"]
+)
+def test_a_value_is_never_parsed_as_shell(value, tmp_path):
+    (tmp_path / "file").touch()
+    env = {**ENV, "V": value}
+    line = """printf '<%s>' %V% "%V%" '%V%' "$(printf %s '%V%')" "it's %V%" 100%%UNSET%"""
+    filled, extra = shell.fill_line(line, env)
+    expected = [*value.split(), value, value, value, f"it's {value}", "100%%UNSET%"]
+    assert bash(filled, env | extra, tmp_path) == "".join(f"<{word}>" for word in expected)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_paths_take_values_as_they_are():
+    assert shell.fill_path("%Y%A%/%B%", {"A": r"\1 %B%", "B": "b"}) == r"%Y\1 %B%/b"
