@@ -1,0 +1,71 @@
+"""What the benchmarks share: a cluster of their own, interleaved rounds, and the result table."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from packhorse import Cluster
+from packhorse.client.local import LocalCluster
+
+CORES = 2
+HPC = str(Path(sys.executable).with_name("hpc"))
+
+
+class Result(NamedTuple):
+    work: str
+    measured: str
+    beside: str
+    target: str
+    met: bool | None  # None where there is no target.
+
+
+class Bench(NamedTuple):
+    cluster: Cluster
+    env: dict[str, str]  # A clean one, for Packhorse's commands and their peers alike.
+
+
+@contextmanager
+def fresh_cluster() -> Iterator[Bench]:
+    """With default settings. Everything, peers included, is held to the same two CPUs."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    # /tmp may be in memory, which would make commits look cheaper than they are.
+    with tempfile.TemporaryDirectory(prefix="packhorse-", dir="/var/tmp") as home:
+        local = LocalCluster(home)
+        local.up()
+        try:
+            cluster = Cluster(home=home)
+            cluster.submit("true").wait()
+            env = {
+                name: os.environ[name] for name in ("PATH", "HOME", "LANG") if name in os.environ
+            }
+            yield Bench(cluster, {**env, "PACKHORSE_HOME": home})
+        finally:
+            local.down()
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def run(bench: Bench, *argv: str) -> None:
+    subprocess.run(argv, env=bench.env, check=True, stdout=subprocess.DEVNULL)
+
+
+def medians(rounds: int, *contenders: Callable[[], object]) -> list[float]:
+    """Each one's median time in seconds. They take turns, so that drift hits all alike."""
+    times = [[timed(contender) for contender in contenders] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def print_row(result: Result) -> None:
+    verdict = {True: "met", False: "**missed**", None: ""}[result.met]
+    print("|", " | ".join([*result[:-1], verdict]), "|", flush=True)

@@ -1,0 +1,166 @@
+"""Measures Packhorse beside its peers, and prints the table that docs/performance.md holds.
+
+Usage: python benchmarks/run.py [NAME...]
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+from harness import CORES, HPC, Bench, Result, fresh_cluster, medians, print_row, run, timed
+
+from packhorse import Job, JobState, Sweep, TaskSpec
+
+
+def finish(job: Job, tasks: int = 1) -> None:
+    info = job.wait()
+    if info.state is not JobState.FINISHED or info.task_counts.finished != tasks:
+        sys.exit(f"Job {job.id} went wrong: {info}")
+
+
+def xargs(bench: Bench, count: int) -> None:
+    run(bench, "sh", "-c", f"seq {count} | xargs -P{CORES} -n1 /bin/true x")
+
+
+def sweep(bench: Bench) -> Iterator[Result]:
+    count = 10_000
+    task = TaskSpec("/bin/true x *", sweep=Sweep(1, count))
+    ours, theirs = medians(
+        7, lambda: finish(bench.cluster.submit(task), count), lambda: xargs(bench, count)
+    )
+    yield Result(
+        "Sweep of 10,000 `/bin/true x *`, submit to finished",
+        f"{count / ours:,.0f} a second",
+        f"{theirs / ours:.2f} times `xargs -P2` ({count / theirs:,.0f} a second)",
+        "1.0 times or more",
+        theirs >= ours,
+    )
+
+
+def latency(bench: Bench) -> Iterator[Result]:
+    ours, theirs = medians(
+        500,
+        lambda: finish(bench.cluster.submit("/bin/true")),
+        lambda: subprocess.run("/bin/true", env=bench.env, check=True),
+    )
+    yield Result(
+        "One task, submit to finished, Python API",
+        f"{ours * 1000:.1f} ms",
+        f"{ours / theirs:.1f} times `subprocess.run` ({theirs * 1000:.1f} ms)",
+        "10 ms or less",
+        ours <= 0.010,
+    )
+
+
+def many_jobs(bench: Bench) -> Iterator[Result]:
+    count, cluster = 5_000, bench.cluster
+
+    def rates(threads: int) -> tuple[float, float]:
+        def submit_share(_: int) -> list[Job]:
+            return [cluster.submit("/bin/true") for _ in range(count // threads)]
+
+        start, wall_start = time.perf_counter(), time.time()
+        with ThreadPoolExecutor(threads) as pool:
+            jobs = [job for share in pool.map(submit_share, range(threads)) for job in share]
+        accepted_s = time.perf_counter() - start
+        finish(max(jobs, key=lambda job: job.id))
+        ids = {job.id for job in jobs}
+        done = [j for j in cluster.jobs(states=[JobState.FINISHED]) if j.id in ids]
+        if len(done) != count:
+            sys.exit(f"Only {len(done)} of {count} jobs finished.")
+        return count / accepted_s, count / (max(j.end_time for j in done).timestamp() - wall_start)
+
+    rounds = [(*rates(1), *rates(4), count / timed(lambda: xargs(bench, count))) for _ in range(3)]
+    *ours, theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
+    cases = [(who, *aim) for who in ("one thread", "four threads") for aim in AIMS]
+    for rate, (who, stage, target) in zip(ours, cases, strict=True):
+        yield Result(
+            f"5,000 one-task jobs from {who}, {stage}",
+            f"{rate:,.0f} a second",
+            f"{rate / theirs:.2f} times `xargs -P2` ({theirs:,.0f} a second)",
+            f"{target} a second",
+            rate >= target,
+        )
+
+
+AIMS = (("accepted", 500), ("completed", 300))
+
+
+def million(bench: Bench) -> Iterator[Result]:
+    head = psutil.Process(bench.cluster.status().head.pid)
+    before = peak = head.memory_info().rss
+    rounds = []
+    for _ in range(5):
+        flags = ("--parametric", "1-1000000", "/bin/true x *")
+        times = [timed(lambda flags=flags: run(bench, HPC, "job", "submit", *flags))]
+        job = bench.cluster.job(next(bench.cluster.jobs(states=[JobState.RUNNING])).id)
+        times.append(timed(lambda job=job: run(bench, HPC, "job", "view", str(job.id))))
+        peak = max(peak, head.memory_info().rss)
+        times.append(timed(lambda j=job: (run(bench, HPC, "job", "cancel", str(j.id)), j.wait())))
+        times.append(timed(lambda: run(bench, HPC, "job", "submit", "--wait", "/bin/true")))
+        rounds.append(times)
+    *ours, small = (statistics.median(column) for column in zip(*rounds, strict=True))
+    for what, seconds in zip(("submit", "view", "cancel, until Canceled"), ours, strict=True):
+        yield Result(
+            f"Sweep of 1,000,000: `hpc job` {what}",
+            f"{seconds:.2f} s",
+            f"{seconds / small:.1f} times a whole one-task job ({small:.2f} s)",
+            "1 s or less",
+            seconds <= 1,
+        )
+    growth = (max(peak, head.memory_info().rss) - before) / 1e6
+    yield Result(
+        "Sweep of 1,000,000: growth of the head",
+        f"{growth:.1f} MB",
+        f"{growth * 1e6 / before:.2f} times its size before ({before / 1e6:.0f} MB)",
+        "under 30 MB",
+        growth < 30,
+    )
+
+
+def start_up(bench: Bench) -> Iterator[Result]:
+    ours, theirs = medians(
+        31, lambda: run(bench, HPC, "job", "list"), lambda: run(bench, sys.executable, "-c", "pass")
+    )
+    yield Result(
+        "`hpc job list`",
+        f"{ours * 1000:.0f} ms",
+        f"{ours / theirs:.1f} times `python -c pass` ({theirs * 1000:.0f} ms)",
+        "10 times or less",
+        ours <= 10 * theirs,
+    )
+
+
+def idle(bench: Bench) -> Iterator[Result]:
+    period_s, status = 30, bench.cluster.status()
+    agent = psutil.Process(status.nodes[0].pid)
+    processes = [psutil.Process(status.head.pid), agent, *agent.children(recursive=True)]
+
+    def cpu_s() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    before = cpu_s()
+    time.sleep(period_s)
+    percent = 100 * (cpu_s() - before) / period_s
+    yield Result("Idle head and agent together", f"{percent:.2f}% CPU", "", "under 1%", percent < 1)
+
+
+BENCHMARKS = {each.__name__: each for each in (sweep, latency, many_jobs, million, start_up, idle)}
+
+
+def main(names: list[str]) -> None:
+    if not BENCHMARKS.keys() >= set(names):
+        sys.exit(f"The benchmarks are: {', '.join(BENCHMARKS)}.")
+    print("| Work | Measured | Beside a peer | Target | |\n|---|---|---|---|---|")
+    for name in names or BENCHMARKS:
+        with fresh_cluster() as bench:
+            for result in BENCHMARKS[name](bench):
+                print_row(result)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
