@@ -1,0 +1,39 @@
+"""The manual's examples run, and its tables keep up with the code."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import packhorse
+from packhorse.model.properties import properties
+from packhorse.model.settings import Settings
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return "\n".join(found)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_python_examples_print_what_their_comments_say(site, page):
+    source = blocks(page, "python")
+    Path("example.py").write_text(source)
+    promised = re.findall(r"print\(.*\)  # (.*)", source)
+    assert site.out(f"{sys.executable} example.py").splitlines() == promised
+
+
+def test_every_property_and_parameter_is_in_the_manual():
+    jobs, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("jobs", "commands"))
+    for declared in (*properties(packhorse.JobSpec), *properties(packhorse.TaskSpec)):
+        names = (f"`{declared.field}`", declared.name, *(f"--{flag}" for flag in declared.flags))
+        assert [name for name in names if name not in jobs] == []
+    assert [name for name in Settings().parameters() if name not in commands] == []
+
+
+def test_every_export_is_in_the_manual():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in packhorse.__all__ if name not in page] == []
