@@ -121,6 +121,8 @@ def test_what_is_ignored_is_warned_of(text, words):
     [
         ("", "not well-formed"),
         ('<Job Name="a<b"/>', "&lt;"),
+        ('<?xml version="1.0" encoding="utf-16"?><Job/>', "declares UTF-16"),
+        ('\n<?xml version="1.0"?><Job/>', "Remove what stands before"),
         ('<Job\nIsExclusive="yes"/>', "IsExclusive is 'yes'"),
         ('<Job UnitType="Gpu"/>', "GPU units"),
         ('<Job SoftwareLicense="solver:2"/>', "counted licences"),

@@ -27,6 +27,7 @@ def build_app(head: Head) -> FastAPI:
         version=__version__,
         docs_url=None,  # Those pages load scripts from the internet.
         redoc_url=None,
+        separate_input_output_schemas=False,
         dependencies=[Depends(refuse_unknown_parameters)],
         responses={"default": {"model": Problem, "description": "The request was refused."}},
         generate_unique_id_function=lambda route: route.name,

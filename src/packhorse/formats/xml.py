@@ -16,7 +16,6 @@ _FIXES = {
     "'<'": "Write < as &lt; inside an attribute.",
     "attributes construct": 'Write " as &quot; inside an attribute.',
     "encod": _ENCODING,
-    "utf-16": _ENCODING,
     "declaration allowed only": "Remove what stands before <?xml.",
 }
 
@@ -33,6 +32,8 @@ def parse(data: bytes, source: str) -> Element:
     except etree.XMLSyntaxError as error:
         problem = error.msg.partition(", line ")[0].strip()
         fix = next((fix for sign, fix in _FIXES.items() if sign in problem.lower()), "")
+        if b"utf-16" in data[:60].lower():  # What .NET's StringWriter leaves.
+            problem, fix = "it declares UTF-16, but is not saved so", 'Write encoding="utf-8".'
         cause = f"{source}, line {error.lineno}: this is not well-formed XML ({problem})."
         raise InvalidInput("bad-xml", cause, fix) from None
     if root.getroottree().docinfo.doctype:  # type: ignore[union-attr]
