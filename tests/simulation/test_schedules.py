@@ -17,7 +17,7 @@ from packhorse import (
 )
 from packhorse.model.journal import Closed, Closure, Ended, Outcome
 from packhorse.model.values import Origin, TaskId
-from packhorse.scheduler import control, events, submission
+from packhorse.scheduler import control, events, step, submission
 from packhorse.scheduler.reasons import pending_reason
 
 
@@ -99,6 +99,18 @@ def test_a_job_that_waits_for_an_unreachable_node_holds_nobody_up(make_world):
     wide, small = start(world, resources=Resources.nodes(2)), start(world)
     assert "unreachable: n2" in pending_reason(world.state, wide)
     assert held(small) == {"n1": 1}
+
+
+def test_a_free_node_that_suits_no_waiting_job_costs_no_walk_through_the_queue(
+    make_world, monkeypatch
+):
+    world = make_world(nodes=[[1], [1]])
+    first, *_ = [world.submit(JobSpec(tasks=[task()], requested_nodes=["n1"])) for _ in range(200)]
+    settle(world)
+    looked_at, advance = set(), step._advance
+    monkeypatch.setattr(step, "_advance", lambda *a: (looked_at.add(a[1].id), advance(*a)))
+    end(world, first)
+    assert looked_at == {1, 2, 3}
 
 
 def test_a_job_grows_to_its_maximum_and_shrinks_to_its_minimum(make_world):
@@ -299,6 +311,12 @@ def test_a_chain_of_20_000_tasks_fails_through_without_recursion(make_world):
         ([task(type=TaskType.NODE_PREP)], {}, "nothing but NodePrep"),
         ([task(type=TaskType.SERVICE), task()], {}, "Service task cannot"),
         ([task(name="a", depends_on=["a"])], {}, "cycle: a -> a"),
+        ([task(env=dict.fromkeys("ABCDEF", "x" * 90_000))], {}, "limit is 500,000"),
+        (
+            [task(group_id=n) for n in range(1100)] + [task(group_id=-1)] * 1100,
+            {"group_dependencies": [(n, -1) for n in range(1100)]},
+            "links from tasks to groups",
+        ),
         ([task()], {"node_groups": ["Big"]}, "no node group 'Big'"),
         ([task()], {"excluded_nodes": list("abcdefghijk")}, "ExcludedNodesLimit"),
         (

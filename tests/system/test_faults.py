@@ -132,6 +132,33 @@ def test_a_frozen_head_blames_no_node(own):
 
 
 @pytest.mark.slow
+def test_a_frozen_head_hangs_neither_a_timed_wait_nor_down(own):
+    own.run("hpc up")
+    job = own.api.submit("sleep 100")
+    os.kill(own.head_pid(), signal.SIGSTOP)
+    with own.start("hpc up"):
+        with pytest.raises(Unavailable, match="does not answer"):
+            job.wait(0.1)
+        own.run("hpc down")
+
+
+@pytest.mark.slow
+def test_an_agent_that_cannot_take_a_lease_goes_on_reporting_and_takes_it_later(own):
+    own.run("hpc up --nodes 1 --cores 2")
+    first = own.api.submit(UNTIL_GO)
+    until(lambda: first.info().task_counts.running)
+    agent = psutil.Process(own.agent_pid("node1"))
+    unlimited = agent.rlimit(resource.RLIMIT_FSIZE)
+    agent.rlimit(resource.RLIMIT_FSIZE, (500, unlimited[1]))  # Too small for a journal.
+    second = own.api.submit(TaskSpec("echo run >> ledger", rerunnable=False))
+    until(lambda: "giving it back" in (own.home / "logs/agent-node1.log").read_text())
+    Path("go").touch()
+    assert first.wait(30).state is JobState.FINISHED
+    agent.rlimit(resource.RLIMIT_FSIZE, unlimited)
+    assert (second.wait(30).state, lines("ledger")) == ("Finished", ["run"])
+
+
+@pytest.mark.slow
 def test_b9_sweeps_queued_while_every_node_is_down(own):
     own.run("hpc up --nodes 2")
     for node in own.api.nodes():

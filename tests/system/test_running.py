@@ -21,7 +21,7 @@ def test_b1_cancel_leaves_no_process_and_frees_the_cores_only_then(site):
     info = job.wait(60)
     assert (info.state, job.task(1).info().state) == ("Canceled", "Failed")
     assert info.end_time - canceled_at >= timedelta(seconds=1)
-    assert not any(map(alive, id_in, lines("pids.txt")))
+    assert not any(map(alive, lines("pids.txt")))
     assert following.wait(60).state is JobState.FINISHED
 
 
@@ -54,7 +54,7 @@ def test_a_task_that_kills_its_runner_or_its_group_harms_nothing_else(site):
     murder = site.api.submit("setsid sleep 100 & echo $! >> pids; kill -9 $PPID; sleep 100")
     assert "2 attempts" in murder.wait(60).error
     assert len(lines("pids")) == 2
-    assert not any(map(alive, id_in, lines("pids")))
+    assert not any(map(alive, lines("pids")))
     assert "exited with code 137" in site.api.submit("kill -9 0").wait(60).error
     Path("go").touch()
     assert (bystander.wait(60).state, bystander.task(1).info().attempt) == ("Finished", 0)
@@ -67,6 +67,12 @@ def test_cancel_ends_a_task_whose_runner_is_stuck(site):
     until(lambda: job.info().task_counts.running)
     job.cancel(force=True)
     assert job.wait(30).state is JobState.CANCELED
+
+
+def test_a_task_whose_files_never_open_obeys_its_run_time(site):
+    os.mkfifo("never-written")
+    job = site.api.submit(TaskSpec("cat", stdin="never-written", runtime_s=1))
+    assert "did not open within its run-time limit" in job.wait(30).error
 
 
 def test_b5_missing_work_directory(pair):

@@ -38,13 +38,16 @@ def leave(agent_group: Path) -> None:
         agent_group.rmdir()
 
 
-def destroy(group: Path) -> bool:
-    """Kill all in and below a group, and remove it. False while processes are still dying."""
-    with suppress(OSError):
-        (group / "cgroup.kill").write_text("1")
-        if "populated 1" in (group / "cgroup.events").read_text():
-            return False
+def members(group: Path) -> set[int]:
+    """The processes in and below a group."""
+    found: set[int] = set()
+    for directory, _, _ in os.walk(group):
+        with suppress(OSError):
+            found.update(map(int, Path(directory, "cgroup.procs").read_text().split()))
+    return found
+
+
+def remove(group: Path) -> None:
     for directory, _, _ in os.walk(group, topdown=False):
         with suppress(OSError):
             os.rmdir(directory)
-    return True

@@ -5,7 +5,6 @@ import asyncio
 import logging
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,7 +13,7 @@ import uvloop
 from packhorse.agent import cgroup, control, linux
 from packhorse.agent.hardware import Hardware
 from packhorse.agent.link import Link
-from packhorse.agent.pool import Pool
+from packhorse.agent.pool import Pool, kill_all
 from packhorse.agent.spool import Spool
 from packhorse.protocol.account import own_account
 from packhorse.protocol.home import Home
@@ -26,16 +25,16 @@ _INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBR
 
 async def _clear_predecessor(mark: str, group_note: Path) -> None:
     """Kill what an earlier agent of this node left, so that a rerun is never a second copy."""
-    with suppress(FileNotFoundError):
-        while group_note.stat().st_size and not cgroup.destroy(Path(group_note.read_text())):
-            await asyncio.sleep(0.01)
-    while left := [
-        process.pid
-        for process in psutil.process_iter(["environ"])
-        if (process.info["environ"] or {}).get(control.MARK) == mark and process.pid != os.getpid()
-    ]:
-        linux.send(left, signal.SIGKILL)
-        await asyncio.sleep(0.01)
+    noted = group_note.read_text() if group_note.exists() else ""
+
+    def left() -> set[int]:
+        every = psutil.process_iter(["environ"])
+        marked = {p.pid for p in every if (p.info["environ"] or {}).get(control.MARK) == mark}
+        return (marked | cgroup.members(Path(noted)) if noted else marked) - {os.getpid()}
+
+    await kill_all(left)
+    if noted:
+        cgroup.remove(Path(noted))
 
 
 async def _serve(options: argparse.Namespace) -> None:
@@ -61,7 +60,7 @@ async def _serve(options: argparse.Namespace) -> None:
         await link.leave(_SHUTDOWN_GRACE_S)
         serving.cancel()
     if group:
-        cgroup.destroy(group)
+        cgroup.remove(group)
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ All that is the same for each of them is worked out once.
 """
 
 import os
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 
 from packhorse.agent import shell
 from packhorse.model.values import index_template, is_windows_path, uses_index
@@ -30,7 +31,7 @@ class Launcher:
         self._command = self._template(assign.command)
         self._work_dir = self._template(assign.work_dir)
         self._streams = [self._template(p) for p in (assign.stdin, assign.stdout, assign.stderr)]
-        self._has_files = any(self._streams)
+        self._names_paths = any((self._work_dir, *self._streams))
         self._fixed_directory = ""
         # Of the variables that are set for each sub-task, only the names matter here.
         later = ("CCP_TASKINSTANCEID", "CCP_WORKDIR", "PWD", *(name for name, _ in _STREAMS))
@@ -44,15 +45,19 @@ class Launcher:
             return index_template(text)
         return text.replace("{", "{{").replace("}", "}}")
 
-    def spawn(self, instance: int) -> int:
+    def spawn(self, instance: int, watched: Callable[[], AbstractContextManager[None]]) -> int:
+        """Files are opened inside `watched`, since a FIFO or a hung mount can block for ever."""
         index = self._assign.first_index + (instance - 1) * self._assign.index_step
         self._env["CCP_TASKINSTANCEID"] = str(instance)
-        self._enter_directory(index)
-        if not self._has_files:
+        if not self._names_paths:
+            self._enter_directory(index)
             return self._execute(index, None)
         opened: dict[str, int] = {}
         try:
-            return self._execute(index, self._open_streams(index, opened))
+            with watched():
+                self._enter_directory(index)
+                actions = self._open_streams(index, opened)
+            return self._execute(index, actions)
         finally:
             for fd in opened.values():
                 os.close(fd)

@@ -3,10 +3,13 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # A runner that has not obeyed this long after the grace period is stuck, and is killed.
 _OBEY_WITHIN_S = 5.0
+_DECLINE_AFTER_S = 1.0
+_DIE_WITHIN_S = 60.0
 _POLL_S = 0.01
 _TAKE = encode(control.Take())
 
@@ -43,8 +48,12 @@ class Pool:
         self._idle: list[_Runner] = []
         self._by_slot: dict[int, _Runner] = {}
         self._by_lease: dict[int, _Runner] = {}
+        self._unkillable: set[int] = set()
         self._burials: set[asyncio.Task[None]] = set()
         self._start_server()
+        # Each runner costs us a descriptor. Tasks keep the limit that the server has inherited.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self._idle.append(self._fork())  # So that the first task does not wait for the server.
 
     def _start_server(self) -> None:
@@ -75,6 +84,15 @@ class Pool:
         return runner
 
     def start(self, assign: Assign) -> None:
+        try:
+            self._hand_over(assign)
+        except OSError as error:
+            # Out of disk, descriptors or processes. The pause keeps the head from asking in a spin.
+            log.warning("Cannot take lease %d, and giving it back: %s", assign.lease, error)
+            self._spool.decline(assign.lease)
+            self._loop.call_later(_DECLINE_AFTER_S, self._spool.changed, assign.lease)
+
+    def _hand_over(self, assign: Assign) -> None:
         runner = self._by_slot.get(assign.slot)
         if runner is None:
             if not self._idle:
@@ -157,22 +175,35 @@ class Pool:
         self._burials.add(burial)
         burial.add_done_callback(self._burials.discard)
 
+    def _strays(self) -> set[int]:
+        ours = {self._server.pid, *(runner.pid for runner in self._runners)}
+        return set(linux.descendants(ours)) - self._unkillable
+
     async def _bury(self, runner: _Runner) -> None:
         """The orphans of a dead runner become ours. Its leases end when the last one is gone."""
-        while strays := linux.descendants({self._server.pid, *(r.pid for r in self._runners)}):
-            linux.send(strays, signal.SIGKILL)
-            await asyncio.sleep(_POLL_S)
-            for pid in strays:
-                with suppress(ChildProcessError):
-                    os.waitpid(pid, os.WNOHANG)
+        self._unkillable |= await kill_all(self._strays)
         if self._group:
-            cgroup.destroy(cgroup.of_runner(self._group, runner.pid))
+            cgroup.remove(cgroup.of_runner(self._group, runner.pid))
         if runner.leases:
             log.warning("Runner %d died with leases %s.", runner.pid, list(runner.leases))
             del self._by_slot[runner.slot]
         for lease in runner.leases:
             del self._by_lease[lease]
             self._spool.abandon(lease)
+
+
+async def kill_all(find: Callable[[], set[int]]) -> set[int]:
+    """Kill until `find` finds no more. Returns those that would not die, as on a hung mount."""
+    give_up_at = time.monotonic() + _DIE_WITHIN_S
+    while (found := find()) and time.monotonic() < give_up_at:
+        linux.send(found, signal.SIGKILL)
+        await asyncio.sleep(_POLL_S)
+        for pid in found:
+            with suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+    if found:
+        log.error("Processes %s cannot be killed; going on without them.", sorted(found))
+    return found
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:

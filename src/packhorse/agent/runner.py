@@ -11,7 +11,8 @@ import signal
 import socket
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from packhorse.agent import control, journal, linux
 from packhorse.agent.attempt import Attempt
@@ -57,6 +58,8 @@ class Runner:
         self._overdue = False
         self._leaving: Closure | None = None
         self._rang_at = 0.0
+        self._opening_since: float | None = None
+        signal.signal(signal.SIGALRM, self._on_slow_files)
         self._every_cpu = self._cpus = os.sched_getaffinity(0)
 
         self._child_exits = linux.signal_fd(signal.SIGCHLD)
@@ -101,10 +104,12 @@ class Runner:
     def _run(self, lease: OpenLease, launcher: Launcher, instance: int) -> Ended:
         assign = lease.assign
         try:
-            attempt = Attempt(launcher.spawn(instance), assign.runtime_s, assign.grace_s)
+            pid = launcher.spawn(instance, self._opening_files)
         except CouldNotStart as error:
+            self._overdue = False
             message = f"It could not start on {self._node}: {error}."
             return Ended(time.time(), Outcome.COULD_NOT_START, message=message[:4096])
+        attempt = Attempt(pid, assign.runtime_s, assign.grace_s)
         self._running = instance, attempt
         output = Capture(assign.output_limit_bytes)
         self._watch(lease, attempt, output)
@@ -117,6 +122,27 @@ class Runner:
             if output.unwritten:
                 lease.note(output.take())
         return attempt.result(output)
+
+    @contextmanager
+    def _opening_files(self) -> Iterator[None]:
+        self._opening_since = time.monotonic()
+        signal.setitimer(signal.ITIMER_REAL, PATIENCE_S, PATIENCE_S)
+        try:
+            yield
+        finally:
+            self._opening_since = None
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _on_slow_files(self, *_: object) -> None:
+        if self._opening_since is None:
+            return
+        lease, waited_s = self._leases[0], time.monotonic() - self._opening_since
+        if not self._overdue:
+            self._overdue = True
+            self._give_back_all()
+            self._ring(lease)
+        if waited_s > (lease.assign.runtime_s or math.inf):
+            raise CouldNotStart("its files did not open within its run-time limit")
 
     def _watch(self, lease: OpenLease, attempt: Attempt, output: Capture) -> None:
         now, flush_at, announced = attempt.started, math.inf, False

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packhorse.agent import journal
-from packhorse.model.journal import Closed, Closure, Report
+from packhorse.model.journal import Closed, Closure, Entry, Report
 from packhorse.protocol.messages import Assign
 
 # Small enough that one talkative task holds up no heartbeat and no other task's result.
@@ -17,7 +18,7 @@ _REPORTS_PER_MESSAGE = 32
 
 @dataclass(slots=True)
 class _Journal:
-    path: Path
+    path: Path | None
     offset: int = 0  # Of the first entry that was not sent yet.
     closure: Closure | None = None  # Set once no runner will write to it again.
     sent_whole: bool = False
@@ -49,7 +50,7 @@ class Spool:
 
     def create(self, assign: Assign) -> int:
         """Returns a descriptor for the runner to append to."""
-        path = self._directory / f"{assign.lease}.{self._boot}"
+        path = self._path(assign.lease)
         fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
             journal.append(fd, journal.frame(assign))
@@ -59,6 +60,13 @@ class Spool:
             raise
         self._journals[assign.lease] = _Journal(path)
         return fd
+
+    def decline(self, lease: int) -> None:
+        """Stand in for a journal that could not be made: it tells that nothing has run."""
+        self._journals[lease] = _Journal(None, closure=Closure.DONE)
+
+    def _path(self, lease: int) -> Path:
+        return self._directory / f"{lease}.{self._boot}"
 
     def changed(self, lease: int) -> None:
         if lease in self._journals:
@@ -77,7 +85,7 @@ class Spool:
 
     def discard(self, lease: int) -> None:
         self._unread.pop(lease, None)
-        if gone := self._journals.pop(lease, None):
+        if (gone := self._journals.pop(lease, None)) and gone.path:
             gone.path.unlink(missing_ok=True)
 
     def collect(self) -> list[Report]:
@@ -94,10 +102,10 @@ class Spool:
         if kept.sent_whole:
             return None
         start = kept.offset
-        try:
-            entries, kept.offset = journal.read_entries(kept.path, start, _BYTES_PER_REPORT)
-        except FileNotFoundError:
-            entries = []
+        entries: list[Entry] = []
+        if kept.path:
+            with suppress(FileNotFoundError):
+                entries, kept.offset = journal.read_entries(kept.path, start, _BYTES_PER_REPORT)
         if not entries and kept.closure is not None:
             entries = [Closed(kept.closure)]
         if not entries:

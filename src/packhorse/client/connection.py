@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 # How long a call that waits or follows rides out a head that has gone away.
 PATIENCE_S = 120.0
+_LATE_ANSWER_S = 5.0
+_FOR_EVER_S = 1e6
 _ERRORS = {status: kind for kind, status in HTTP_STATUS.items()} | {413: InvalidInput}
 
 
@@ -81,8 +83,9 @@ def decoder(kind: Any) -> Callable[[bytes], Any]:
 
 
 class Connection:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, timeout_s: float | None = None) -> None:
         self._path = path
+        self._timeout_s = timeout_s
         self._threads = threading.local()
         self._was_reached = False
 
@@ -114,6 +117,8 @@ class Connection:
         """As `get`, but through a restart of the head. `until` is on the monotonic clock."""
         away_since = None
         while True:
+            left_s = max(0, until - time.monotonic()) + _LATE_ANSWER_S
+            self._threads.timeout_s = left_s if left_s < _FOR_EVER_S else None
             try:
                 return self.get(path, kind, **query)
             except Unavailable:
@@ -122,6 +127,8 @@ class Connection:
                 if not self._was_reached or now > min(until, away_since + PATIENCE_S):
                     raise
                 time.sleep(0.1)
+            finally:
+                self._threads.timeout_s = None
 
     @contextmanager
     def _exchange(
@@ -132,6 +139,9 @@ class Connection:
             if not line.sock:
                 line.connect()
             self._was_reached = True
+            timeout_s = getattr(self._threads, "timeout_s", None) or self._timeout_s
+            if timeout_s != line.sock.gettimeout():
+                line.sock.settimeout(timeout_s)
             line.request(method, target, data, {"Content-Type": "application/json"})
             response = line.getresponse()
             if response.status >= 400:
@@ -143,6 +153,9 @@ class Connection:
             if method != "GET":
                 fix += " Check whether the request took effect before you repeat it."
             raise Unavailable("head-gone", "The head went away before it answered.", fix) from None
+        except TimeoutError:
+            line.close()
+            raise Unavailable("head-silent", "The head does not answer.", "See its log.") from None
         except BaseException:
             line.close()
             raise

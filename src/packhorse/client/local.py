@@ -16,7 +16,7 @@ import msgspec
 from packhorse.client import daemons
 from packhorse.client.connection import Connection
 from packhorse.client.daemons import Daemon
-from packhorse.model.errors import InvalidInput, Unavailable, WrongState
+from packhorse.model.errors import InvalidInput, NotFound, Unavailable, WrongState
 from packhorse.model.views import NodeInfo
 from packhorse.protocol.home import Home, machine_name
 
@@ -61,13 +61,13 @@ class LocalCluster:
             names = options.node_names()
             before = {agent.name for agent in self._running_agents()}
             agents = {name: self._start_agent(name, names, options) for name in names}
-            try:
-                self._await_ready(agents)
-            except Unavailable:
-                if not self._head.pid():
-                    # Those that were there before may have tasks to keep alive.
-                    daemons.stop([agent for agent in agents.values() if agent.name not in before])
-                raise
+        try:
+            self._await_ready(agents)
+        except Unavailable:
+            if not self._head.pid():
+                # Those that were there before may have tasks to keep alive.
+                daemons.stop([agent for agent in agents.values() if agent.name not in before])
+            raise
 
     def down(self) -> bool:
         """Stop all of it. Running tasks are stopped, and run again after the next `up`.
@@ -138,7 +138,8 @@ class LocalCluster:
         return agent
 
     def _await_ready(self, agents: dict[str, Daemon]) -> None:
-        head, give_up_at = Connection(self._home.socket), time.monotonic() + _READY_WITHIN_S
+        head = Connection(self._home.socket, _READY_WITHIN_S)
+        give_up_at = time.monotonic() + _READY_WITHIN_S
         while True:
             waiting_for = [self._head]
             with suppress(Unavailable):
@@ -156,8 +157,9 @@ class LocalCluster:
         # A node of earlier options would count as capacity that never comes.
         for name in nodes.keys() - agents.keys():
             if not nodes[name] and self._home.spool(name).is_dir():
-                head.send("DELETE", f"/v1/nodes/{name}")
-                shutil.rmtree(self._home.spool(name))
+                with suppress(NotFound):  # Another `up` was quicker.
+                    head.send("DELETE", f"/v1/nodes/{name}")
+                    shutil.rmtree(self._home.spool(name))
 
 
 def write_commands(directory: Path, names: Iterable[str]) -> None:

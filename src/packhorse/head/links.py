@@ -23,13 +23,14 @@ Send = Callable[[bytes], Awaitable[None]]
 
 # Past this much that is not on disk yet, a link is not read until it is. That keeps memory flat.
 _UNCOMMITTED_BYTES = 2**19
+_ORDERS_PER_MESSAGE = 32  # Even the largest orders then fit in a message.
 _TICK_S = 0.5
 
 
 class _Link:
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.outbox: asyncio.Queue[bytes | None] = asyncio.Queue()  # None hangs up.
+        self.outbox: asyncio.Queue[list[messages.Order] | None] = asyncio.Queue()  # None hangs up.
         # Confirmations are in no hurry: they go with the next orders, or at the next tick.
         self.unsent: list[messages.Order] = []
 
@@ -39,9 +40,9 @@ class _Link:
             self.flush()
 
     def flush(self) -> None:
-        if self.unsent:
-            self.outbox.put_nowait(messages.encode(self.unsent))
-            self.unsent = []
+        for start in range(0, len(self.unsent), _ORDERS_PER_MESSAGE):
+            self.outbox.put_nowait(self.unsent[start : start + _ORDERS_PER_MESSAGE])
+        self.unsent = []
 
 
 class Links:
@@ -74,8 +75,8 @@ class Links:
 
         listening = asyncio.create_task(self._listen(name, link, receive))
         try:
-            while message := await link.outbox.get():
-                await send(message)
+            while orders := await link.outbox.get():
+                await send(messages.encode(orders))
         finally:
             listening.cancel()
             if self._links.get(name) is link:

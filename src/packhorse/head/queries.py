@@ -142,7 +142,9 @@ class Queries:
                 OutputChunk(str(TaskId(job_id, c.task_id, c.instance or None)), c.data)
                 for c in chunks
             ]
-            return OutputPage(pieces, chunks[-1].serial if chunks else after, ended)
+            return OutputPage(
+                pieces, chunks[-1].serial if chunks else reader.last_serial(job_id), ended
+            )
 
         with self._feed.expect(job_id, wait_s, output=True) as news:
             page = await self._loop.read(read)

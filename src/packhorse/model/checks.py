@@ -92,6 +92,8 @@ def check_variables(variables: Mapping[str, str], who: str) -> None:
         if not name.strip() or "=" in name or _CONTROL.search(name):
             raise invalid(f"{who}: {name!r} cannot name a variable or custom property.")
         check_text(value, f"{who}: the value of {name}", limits.VALUE_BYTES)
+    size = sum(len(f"{name}={value}".encode()) for name, value in variables.items())
+    check_count(size, limits.VARIABLES_BYTES, who, "bytes of variables or custom properties")
 
 
 def check_origin(origin: Origin) -> None:

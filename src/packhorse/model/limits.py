@@ -4,10 +4,12 @@ DOCUMENT_BYTES = 64 * 2**20  # A job file or a request body.
 JOBS_PER_REQUEST = 10_000
 TASKS_PER_JOB = 100_000
 SWEEPS_PER_JOB = 1_000
+GROUP_LINKS = 1_000_000  # Summed over tasks: the groups that each waits for.
 SUBTASKS_PER_TASK = 1_000_000
 # Linux takes no argument or variable over 128 KiB.
 COMMAND_BYTES = 100_000
 VALUE_BYTES = 100_000
+VARIABLES_BYTES = 500_000  # Those of cluster, job and task together must fit in an exec.
 TEXT_BYTES = 4_096  # Names, paths and messages.
 LIST_ENTRIES = 10_000
 INTEGER = 2**31 - 1

@@ -4,11 +4,12 @@ A task waits for keys: a name, or a group's number. Each key counts its open tas
 tasks that wait for a thousand others cost two thousand entries, not a million.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from packhorse.model.checks import task_label
+from packhorse.model import limits
+from packhorse.model.checks import check_count, task_label
 from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import OPEN_ENDED_TYPES, TaskType
@@ -35,13 +36,15 @@ class Groups:
 
     def bridge_empty(self, specs: Iterable[TaskSpec]) -> None:
         """Make the children of a group with no task wait for its parents instead."""
-        used = {self.root, *map(self.of, specs)}
+        sizes, links = Counter(map(self.of, specs)), 0
         for group in TopologicalSorter(self.parents).static_order():
-            self.parents[group] = {
-                ancestor
+            sources = [
+                {parent} if sizes[parent] or parent == self.root else self.parents[parent]
                 for parent in self.parents[group]
-                for ancestor in ((parent,) if parent in used else self.parents[parent])
-            }
+            ]
+            links += sum(map(len, sources)) * (sizes[group] or 1)
+            check_count(links, limits.GROUP_LINKS, "The job", "or more links from tasks to groups")
+            self.parents[group] = set().union(*sources)
 
     def provides(self, spec: TaskSpec) -> list[Key]:
         group = self.of(spec)
@@ -100,6 +103,10 @@ def check_dependencies(edges: Edges, specs: Sequence[TaskSpec]) -> None:
     if not edges and not any(spec.depends_on for spec in specs):
         return
     groups = Groups(edges)
+    try:
+        groups.bridge_empty(specs)
+    except CycleError as error:
+        raise _cycle_error(error.args[1], specs) from None
     bearers: dict[str, set[int | None]] = defaultdict(set)
     for spec in specs:
         # A NodePrep task has run before any other, so depending on one is harmless.
@@ -108,8 +115,6 @@ def check_dependencies(edges: Edges, specs: Sequence[TaskSpec]) -> None:
 
     # Tasks are 1-tuples here, to keep their numbers apart from those of groups.
     order: TopologicalSorter[Key | tuple[int]] = TopologicalSorter()
-    for parent, child in edges:
-        order.add(child, parent)
     for number, spec in enumerate(specs, 1):
         for name in spec.depends_on:
             _check_name(name, bearers.get(name.casefold()), task_label(number, spec), specs)

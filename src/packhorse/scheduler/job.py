@@ -6,6 +6,7 @@ Whoever changes a Task calls `Job.refresh`, which keeps all that is derived from
 import heapq
 import operator
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from packhorse.model import limits
@@ -113,6 +114,14 @@ class Job:
     def max_units(self) -> int:
         asked = self.record.spec.resources
         return (asked and asked.max) or limits.INTEGER
+
+    def request(self) -> Hashable:
+        """All that decides whether free cores are of use to it."""
+        if self.record.holds:
+            return self.id
+        shapes = frozenset(lane.shape for lane in self.ready_lanes)
+        bounds = self.record.unit, self.min_units, self.max_units
+        return self.filter.rules(), self.record.spec.exclusive, bounds, shapes
 
     def open_shapes(self) -> set[Shape]:
         return {lane.shape for lane in self.lanes.values() if lane.open_tasks}

@@ -1,6 +1,6 @@
 """A node's cores as bit masks, and which nodes a job may use."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from packhorse.model.records import Lease, NodeRecord
 from packhorse.model.specs import JobSpec
@@ -61,6 +61,10 @@ class NodeFilter:
         self._groups = [group.casefold() for group in spec.node_groups]
         self._op = spec.node_group_op
         self._single_node = spec.single_node
+
+    def rules(self) -> Hashable:
+        names = frozenset(self._requested), frozenset(self.excluded), tuple(self._groups)
+        return names, self._op, self._single_node
 
     def allows(self, node: Node) -> bool:
         if node.name in self.excluded or _COMPUTE not in node.groups:

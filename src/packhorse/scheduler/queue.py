@@ -1,6 +1,7 @@
 """Jobs kept in the order of some key."""
 
 from bisect import bisect_left, bisect_right, insort
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", float, tuple[int, int])
@@ -10,9 +11,6 @@ class JobOrder(Generic[K]):
     def __init__(self) -> None:
         self._entries: list[tuple[K, int]] = []
         self._keys: dict[int, K] = {}
-
-    def __contains__(self, job_id: int) -> bool:
-        return job_id in self._keys
 
     def set(self, job_id: int, key: K | None) -> bool:
         """Put a job in its place, or with None take it out. Returns whether that changed things."""
@@ -34,3 +32,40 @@ class JobOrder(Generic[K]):
 
     def count_before(self, key: K) -> int:
         return bisect_left(self._entries, (key, 0))
+
+
+Rank = tuple[int, int]
+
+
+class Queue:
+    """The jobs that want more cores, by rank.
+
+    Jobs of one kind ask for the same, so where the first is passed over the rest need no look.
+    """
+
+    def __init__(self) -> None:
+        self.order: JobOrder[Rank] = JobOrder()
+        self.by_kind: dict[Hashable, JobOrder[Rank]] = {}
+        self._kinds: dict[int, Hashable] = {}
+
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._kinds
+
+    def kind_of(self, job_id: int) -> Hashable:
+        return self._kinds.get(job_id)
+
+    def put(self, job_id: int, rank: Rank, kind: Hashable) -> bool:
+        """Returns whether that changed things, as does `discard`."""
+        if self._kinds.get(job_id, kind) != kind:
+            self.discard(job_id)
+        self._kinds[job_id] = kind
+        self.by_kind.setdefault(kind, JobOrder()).set(job_id, rank)
+        return self.order.set(job_id, rank)
+
+    def discard(self, job_id: int) -> bool:
+        if job_id in self._kinds:
+            kind = self._kinds.pop(job_id)
+            self.by_kind[kind].set(job_id, None)
+            if not self.by_kind[kind].after():
+                del self.by_kind[kind]
+        return self.order.set(job_id, None)

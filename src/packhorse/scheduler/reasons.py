@@ -64,13 +64,13 @@ def _queue(state: State, job: Job) -> str:
     ]
     free = sum(node.count(unit, node.free) for node in usable)
     where = " on nodes with no other job" if exclusive else ""
-    ahead = state.queue.count_before(job.rank)
+    ahead = state.queue.order.count_before(job.rank)
     place = f" Ahead of it in the queue: {plural(ahead, 'job')}." if ahead else ""
     if free < job.min_units:
         return f"It needs {plural(job.min_units, unit)}{where}; free now: {free:,}.{place}"
     entry = None
     for _ in range(min(ahead, _MOST_BLOCKERS_SEARCHED)):
-        entry = state.queue.after(entry)
+        entry = state.queue.order.after(entry)
         assert entry
         other = state.jobs[entry[1]]
         if any(map(other.filter.allows, usable)) and step.reserves_nodes(state, other):

@@ -8,7 +8,7 @@ from packhorse.model.settings import Settings
 from packhorse.model.states import JobState
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
-from packhorse.scheduler.queue import JobOrder
+from packhorse.scheduler.queue import JobOrder, Queue
 from packhorse.scheduler.task import Task
 
 _HISTORY_ENTRIES = 100
@@ -48,7 +48,7 @@ class State:
         self.children: dict[int, set[int]] = {}  # Jobs that wait for a parent, by parent.
 
         self.spare: dict[str, Node] = {}  # Connected nodes with free cores.
-        self.queue: JobOrder[tuple[int, int]] = JobOrder()  # Jobs that want more cores.
+        self.queue = Queue()
         self.alarms: JobOrder[float] = JobOrder()  # Ends of holds and of run times.
         self.touched: set[int] = set()  # Jobs to look at in the next step.
         self.queue_stale = False  # Whether a job in the queue might get further now.

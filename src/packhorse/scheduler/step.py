@@ -24,7 +24,7 @@ def schedule(state: State) -> None:
     while state.touched or state.queue_stale:
         touched, state.touched = state.touched, set()
         for job in sorted((state.jobs[i] for i in touched if i in state.jobs), key=_rank):
-            is_first = not state.queue.count_before(job.rank)
+            is_first = not state.queue.order.count_before(job.rank)
             _advance(state, job, state.spare.values() if is_first else ())
             # What it needs may have changed, even if its place in the queue has not.
             state.queue_stale |= job.id in state.queue
@@ -38,17 +38,21 @@ def _rank(job: Job) -> tuple[int, int]:
 
 
 def _serve_queue(state: State) -> None:
-    entry = state.queue.after()
-    if entry is None:
+    queue = state.queue
+    if not (state.spare and queue.by_kind):
         return
     offered = [node for node in state.spare.values() if node.exclusive_to is None]
-    while entry and offered:
+    firsts = sorted((first, jobs) for jobs in queue.by_kind.values() if (first := jobs.after()))
+    while firsts and offered:
+        entry, jobs = heapq.heappop(firsts)
         job = state.jobs[entry[1]]
+        kind = queue.kind_of(job.id)
         _advance(state, job, offered)
         offered = [node for node in offered if node.free and node.exclusive_to is None]
         if offered and reserves_nodes(state, job):
             offered = [node for node in offered if not job.filter.allows(node)]
-        entry = state.queue.after(entry)
+        if queue.kind_of(job.id) != kind and (following := jobs.after(entry)):
+            heapq.heappush(firsts, (following, jobs))
 
 
 def reserves_nodes(state: State, job: Job) -> bool:
@@ -79,7 +83,9 @@ def _advance(state: State, job: Job, offered: Collection[Node]) -> None:
         wants_more = _run_tasks(state, job, offered)
         alarm = lifecycle.deadline(job)
     state.alarms.set(job.id, alarm)
-    state.queue_stale |= state.queue.set(job.id, job.rank if wants_more else None)
+    queue = state.queue
+    moved = queue.put(job.id, job.rank, job.request()) if wants_more else queue.discard(job.id)
+    state.queue_stale |= moved
 
 
 def _fail_dependents(state: State, job: Job) -> None:

@@ -228,15 +228,15 @@ def _check_runnable(state: State, spec: JobSpec, tasks: list[TaskSpec]) -> Unit:
 def _parent_states(
     state: State, job_id: int | None, parent_ids: list[int], ended_jobs: EndedJobs
 ) -> dict[int, JobState]:
+    if job_id is not None and job_id in _ancestors(state, parent_ids):
+        cause = f"Job {job_id} would wait for itself, through its parent jobs."
+        raise InvalidInput("dependency-cycle", cause, "Correct --parentjobids.")
     parents: dict[int, JobState] = {}
     for parent in parent_ids:
         found = state.jobs[parent].record.state if parent in state.jobs else ended_jobs.get(parent)
         if found is None:
             cause, fix = f"There is no parent job {parent}.", "Correct --parentjobids."
             raise InvalidInput("bad-parent", cause, fix)
-        if job_id is not None and _waits_for(state, parent, job_id):
-            cause = f"Job {job_id} would wait for itself, through parent job {parent}."
-            raise InvalidInput("dependency-cycle", cause, "Correct --parentjobids.")
         if found is JobState.CONFIGURING:
             cause = f"Parent job {parent} is still Configuring."
             raise InvalidInput("bad-parent", cause, f"First run `hpc job submit --id {parent}`.")
@@ -244,13 +244,14 @@ def _parent_states(
     return parents
 
 
-def _waits_for(state: State, descendant: int, ancestor: int) -> bool:
-    seen, frontier = {descendant}, [descendant]
+def _ancestors(state: State, parent_ids: list[int]) -> set[int]:
+    """The parents, and all that they still wait for."""
+    seen, frontier = set(parent_ids), list(parent_ids)
     while frontier:
         if job := state.jobs.get(frontier.pop()):
             frontier += job.record.unfinished_parents.keys() - seen
             seen.update(job.record.unfinished_parents)
-    return ancestor in seen
+    return seen
 
 
 def wrong_state(job_id: int, state: JobState, action: str) -> WrongState:

@@ -115,7 +115,9 @@ class Reader:
     def jobs(self, wanted: JobFilter, after: int, limit: int) -> list[JobRecord]:
         query = select(jobs.c.record).where(jobs.c.id > after).order_by(jobs.c.id).limit(limit)
         if wanted.states:
-            query = query.where(jobs.c.state.in_(wanted.states))
+            # Ended jobs are many: by the index on state, each page would sort them all.
+            by_id = not ENDED_JOB_STATES.isdisjoint(wanted.states)
+            query = query.where((jobs.c.state + "" if by_id else jobs.c.state).in_(wanted.states))
         if wanted.owner:
             query = query.where(jobs.c.owner == wanted.owner)
         if wanted.project:
@@ -203,6 +205,10 @@ class Reader:
         query = select(chunks).where(chunks.c.job_id == job_id, chunks.c.serial > after)
         query = query.where(place >= first, place <= last)
         return self._chunks(query.order_by(chunks.c.serial), most_bytes)
+
+    def last_serial(self, job_id: int) -> int:
+        query = select(func.max(chunks.c.serial)).where(chunks.c.job_id == job_id)
+        return self._db.scalar(query) or 0
 
     def _chunks(self, query: Any, most_bytes: int) -> list[Chunk]:
         found = []
