@@ -7,8 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 
 import psutil
 from harness import CORES, HPC, Bench, Result, fresh_cluster, medians, print_row, run, timed
@@ -58,36 +57,39 @@ def latency(bench: Bench) -> Iterator[Result]:
 
 def many_jobs(bench: Bench) -> Iterator[Result]:
     count, cluster = 5_000, bench.cluster
+    ways = {
+        "one `submit_all`": lambda: cluster.submit_all(["/bin/true"] * count),
+        "a loop of `submit`": lambda: [cluster.submit("/bin/true") for _ in range(count)],
+    }
 
-    def rates(threads: int) -> tuple[float, float]:
-        def submit_share(_: int) -> list[Job]:
-            return [cluster.submit("/bin/true") for _ in range(count // threads)]
-
-        start, wall_start = time.perf_counter(), time.time()
-        with ThreadPoolExecutor(threads) as pool:
-            jobs = [job for share in pool.map(submit_share, range(threads)) for job in share]
+    def rates(submit: Callable[[], list[Job]]) -> tuple[float, float]:
+        """Accepted and completed, both counted from the first submit."""
+        start = time.perf_counter()
+        jobs = submit()
         accepted_s = time.perf_counter() - start
-        finish(max(jobs, key=lambda job: job.id))
-        ids = {job.id for job in jobs}
-        done = [j for j in cluster.jobs(states=[JobState.FINISHED]) if j.id in ids]
-        if len(done) != count:
-            sys.exit(f"Only {len(done)} of {count} jobs finished.")
-        return count / accepted_s, count / (max(j.end_time for j in done).timestamp() - wall_start)
+        for job in reversed(jobs[-CORES:]):
+            finish(job)
+        while any(cluster.jobs(states=[JobState.RUNNING])):
+            pass
+        completed_s = time.perf_counter() - start
+        if set(cluster.status().job_counts) != {JobState.FINISHED}:
+            sys.exit(f"Not every job finished: {cluster.status().job_counts}")
+        return count / accepted_s, count / completed_s
 
-    rounds = [(*rates(1), *rates(4), count / timed(lambda: xargs(bench, count))) for _ in range(3)]
+    rounds = []
+    for _ in range(3):
+        ours = [rate for submit in ways.values() for rate in rates(submit)]
+        rounds.append([*ours, count / timed(lambda: xargs(bench, count))])
     *ours, theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
-    cases = [(who, *aim) for who in ("one thread", "four threads") for aim in AIMS]
-    for rate, (who, stage, target) in zip(ours, cases, strict=True):
+    aims = [(way, *aim) for way in ways for aim in (("accepted", 500), ("completed", 300))]
+    for rate, (way, stage, target) in zip(ours, aims, strict=True):
         yield Result(
-            f"5,000 one-task jobs from {who}, {stage}",
+            f"5,000 one-task jobs by {way}, {stage}",
             f"{rate:,.0f} a second",
             f"{rate / theirs:.2f} times `xargs -P2` ({theirs:,.0f} a second)",
             f"{target} a second",
             rate >= target,
         )
-
-
-AIMS = (("accepted", 500), ("completed", 300))
 
 
 def million(bench: Bench) -> Iterator[Result]:

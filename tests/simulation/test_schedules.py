@@ -240,6 +240,24 @@ def test_release_runs_on_cancel_unless_forced(make_world, force, after_cancel):
     assert (running(job), bool(held(job))) == (after_cancel, not force)
 
 
+def test_canceling_a_prep_never_lets_work_run_on_an_unprepared_node(make_world):
+    world = make_world(nodes=[[1], [1]])
+    job = start(world, task(type=TaskType.NODE_PREP), task())
+    control.cancel_task(world.state, job, TaskId(job.id, 1), "No.", force=True)
+    world.deliver()
+    end(world, job)
+    assert (held(job), running(job)) == ({"n2": 1}, [1])
+
+
+@pytest.mark.parametrize(("strict", "state"), [(False, "Finished"), (True, "Failed")])
+def test_a_failed_release_fails_the_job_on_request(make_world, strict, state):
+    world = make_world()
+    job = start(world, task(type=TaskType.NODE_RELEASE, fail_job_on_failure=strict), task())
+    end(world, job)
+    end(world, job, code=1)
+    assert job.record.state == state
+
+
 def test_a_job_fails_at_the_set_count_of_failures(make_world):
     world = make_world(nodes=[[1]])
     job = start(world, task(sweep=Sweep(1, 9), fail_job_on_failure_count=2))

@@ -91,7 +91,7 @@ def meddle(random, world, job):
         [
             lambda: control.cancel_job(state, job, "No.", force=force, graceful=graceful),
             lambda: control.finish_job(state, job, "Enough.", graceful=graceful),
-            lambda: control.requeue_job(state, job, {}),
+            lambda: control.requeue_job(state, job),
             lambda: control.cancel_task(state, job, task, "No.", force=force),
             lambda: control.cancel_task(state, job, task, "No.", force=force),
             lambda: control.finish_task(state, job, task, "Enough."),

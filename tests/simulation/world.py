@@ -17,7 +17,7 @@ from packhorse.model.records import Requeue
 from packhorse.model.values import Origin
 from packhorse.model.views import TaskCounts
 from packhorse.scheduler import control, events, step, submission
-from packhorse.scheduler.restore import restore, restore_job
+from packhorse.scheduler.restore import restore
 from packhorse.store.reader import Reader, reading
 from packhorse.store.writer import Writer
 
@@ -157,8 +157,7 @@ class World:
         if ended:
             stored = self.read(lambda reader: reader.stored_job(self.random.choice(ended)))
             with suppress(PackhorseError):
-                control.check_requeueable(stored.record)
-                control.requeue_job(self.state, restore_job(self.state, stored), self.ended_jobs())
+                control.requeue_ended_job(self.state, stored, self.ended_jobs())
 
     def progress(self, agent):
         if not agent.connected and self.random.random() < 0.3:

@@ -14,7 +14,7 @@ from packhorse import InvalidInput, JobSpec, JobState, NotFound, Sweep, TaskSpec
 
 def test_build_submit_wait_inspect(site):
     job = site.api.create(JobSpec(name="squares"))
-    job.add(TaskSpec("echo $((* ^* *))", name="map", sweep=Sweep(1, 3), stdout="*.txt"))
+    job.add(TaskSpec("echo $((* ^* *))", name="map", sweep=Sweep(1, 3), stdout=Path("*.txt")))
     total = job.add(TaskSpec("cat *.txt", depends_on=["map"]))
     job.submit(priority=3000)
     info = job.wait(60)
@@ -33,6 +33,8 @@ def test_errors_have_a_class_and_a_code(site):
         (lambda: job.modify(nmae="x"), InvalidInput, "unknown-property"),
         (lambda: job.modify(priority="high"), InvalidInput, "bad-value"),
         (lambda: job.modify(resources={"cores": 2}), InvalidInput, "bad-value"),
+        (lambda: job.add(TaskSpec("x", sweep=range(3))), InvalidInput, "bad-value"),
+        (lambda: site.api.submit_all("echo"), InvalidInput, "bad-value"),
         (lambda: job.add("a\0b"), InvalidInput, "invalid-job"),
         (lambda: job.add("caf\udce9"), InvalidInput, "bad-text"),
     ]:

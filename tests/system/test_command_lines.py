@@ -69,6 +69,7 @@ def test_l7_an_empty_scheduler_is_the_default(site):
         pytest.param("'echo a | wc -l'", "1", id="L11-line"),
         pytest.param("/env:'A=1;B=2' /env:C=3 'echo $A$B$C'", "123", id="L14"),
         ("--env 'A=x;y' --JobEnv=A=no -numcores:2 'echo $A $CCP_NUMCPUS'", "x;y 2"),
+        ("/jobenv:A=1 /env:'A=0:%A%;LANG=%LANG%!' 'echo $A $LANG'", "0:1 C.UTF-8!"),
         ("--exclusive false -- echo --help %CCP_EXCLUSIVE%", "--help False"),
     ],
 )
@@ -136,6 +137,10 @@ def test_l17_two_nodes(pair):
         ("job submit /user:somebody-else true", "not as somebody-else"),
         ("job submit /scheduler:elsewhere true", "'elsewhere' is not this machine"),
         (f"job submit /jobfile:{CASES}/job-minimal.xml /stdout:x", "--stdout describes a task"),
+        ("job submit /type:Basic /parametric:3 true", "cannot be --parametric"),
+        ("job submit /stdout:NUL true", "NUL is a Windows path"),
+        ("job view abc", "JOB is 'abc'"),
+        ("sh -c 'job list > /dev/full'", "No space left"),
         ("job submit", "exactly one of"),
         ("job submit /license:solver:2 true", "does not have"),
         ("job submit /notifyonstart true", "does not have"),

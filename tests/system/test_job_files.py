@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import CASES, field, id_in, lines
 
-from packhorse import JobState, TaskState
+from packhorse import JobSpec, JobState, Resources, TaskState
 
 
 def run_case(site, name, flags=""):
@@ -120,6 +120,13 @@ def test_an_export_loads_back_to_the_same_job(site, name):
     job = site.job_from(f"job new /jobfile:{CASES}/job-{name}.xml /runtime:90")
     site.run(f"job export {job.id} saved.xml")
     assert site.job_from("job new /jobfile:saved.xml").spec() == job.spec()
+
+
+def test_modify_takes_what_a_file_gives_even_if_that_is_the_default(site):
+    job = site.job_from("job new /priority:Highest /exclusive /runtime:5 /numcores:2 /jobname:a")
+    Path("m.xml").write_text('<Job Priority="Normal" IsExclusive="false" RuntimeSeconds="0"/>')
+    site.run(f"job modify {job.id} /jobfile:m.xml")
+    assert job.spec() == JobSpec(name="a", resources=Resources.cores(2))
 
 
 def test_a_task_file_is_exported_and_added_with_overrides(site):

@@ -189,6 +189,26 @@ def test_b22_requeue_runs_only_what_failed(site):
     assert sorted(lines("ran")[100:]) == ["30 1", "60 1", "90 1"]
 
 
+def test_a_requeue_runs_something_or_is_refused_and_keeps_the_error(site):
+    job = site.api.submit(JobSpec(tasks=[TaskSpec("false", rerunnable=False), TaskSpec("ls go")]))
+    job.wait(60)
+    Path("go").touch()
+    job.requeue()
+    assert f"Task {job.id}.1 failed" in job.wait(60).error
+    assert "not rerunnable" in site.refused(f"job requeue {job.id}")
+    never_queued = site.api.create()
+    never_queued.cancel()
+    assert "requeue" not in site.refused(f"job add {never_queued.id} true")
+
+
+@pytest.mark.parametrize(
+    ("line", "warned"),
+    [(r"C:\bin\a.exe", True), (r"cat <\\srv\share", True), (r"printf 'a:\n \\n'", False)],
+)
+def test_a_windows_path_in_a_command_is_warned_of(site, line, warned):
+    assert any("Windows path" in text for text in site.api.create().add(line).warnings) == warned
+
+
 def test_b23_wait_tells_the_result(site):
     job = site.submit("/parametric:3 /numcores:1 'exit $((* > 1 ? * : 0))'")
     done = site.run(f"job wait {job.id}", check=False)

@@ -48,9 +48,9 @@ async def on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         unknown = first["type"] in ("extra_forbidden", "unexpected_keyword_argument")
-        where = ".".join(map(str, first["loc"]))[:200]
+        where = ".".join(map(str, first["loc"][1:] or first["loc"]))[:200]
         cause = f"{where}: {'There is no such field' if unknown else first['msg']}."
-        return refusal(InvalidInput("bad-request", cause, "/openapi.json describes the API."))
+        return refusal(InvalidInput("bad-request", cause))
     if isinstance(error, HTTPException):
         response = _problem(error.status_code, "bad-request", f"{error.detail}.")
         response.headers.update(error.headers or {})

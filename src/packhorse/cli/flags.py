@@ -11,6 +11,7 @@ from packhorse.model import forms
 from packhorse.model.errors import InvalidInput, not_built
 from packhorse.model.properties import Unbuilt, properties
 from packhorse.model.specs import UNBUILT_JOB_PROPERTIES
+from packhorse.model.states import TaskType
 
 # Every such flag may be repeated, so click gives a tuple for each, empty if it was not given.
 Given = Mapping[str, Sequence[Any]]
@@ -69,6 +70,8 @@ def changes(kind: type, given: Given) -> dict[str, Any]:
                 before = found[declared.field]
                 value = before | value if isinstance(value, dict) else before + value
             found[declared.field] = value
+    if found.get("sweep") and found.get("type") is TaskType.BASIC:
+        raise InvalidInput("bad-flag", "A Basic task cannot be --parametric.", "Leave out --type.")
     return found
 
 

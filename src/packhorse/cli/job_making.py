@@ -4,7 +4,7 @@ Scripts parse the line that gives the id, so it comes first and its wording is H
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,9 +16,11 @@ from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job
 from packhorse.model import forms
 from packhorse.model.errors import Forbidden, InvalidInput
-from packhorse.model.properties import set_values_of
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskType
+
+if TYPE_CHECKING:
+    from packhorse.formats.job_reader import Reader
 
 jobfile_option = click.option(
     "--jobfile", type=click.Path(readable=False), help="A job description file; flags override it."
@@ -39,12 +41,16 @@ def _check_account(cluster: Cluster, user: str | None) -> None:
         raise Forbidden("other-user", cause, "Leave out --user.")
 
 
+def _open(path: str) -> "Reader":
+    from packhorse.formats.files import open_reader  # lxml is slow to import.
+
+    return open_reader(path)
+
+
 def _from_file(path: str | None) -> tuple[JobSpec, list[str]]:
     if path is None:
         return JobSpec(), []
-    from packhorse.formats.files import open_reader  # lxml is slow to import.
-
-    reader = open_reader(path)
+    reader = _open(path)
     return reader.job(), reader.warnings
 
 
@@ -102,9 +108,7 @@ def add(
     """Add a task to a job that has not ended."""
     job, spec, warnings = cluster.job(job_id), TaskSpec(""), []
     if taskfile is not None:
-        from packhorse.formats.files import open_reader
-
-        reader, resources = open_reader(taskfile), job.info().spec.resources
+        reader, resources = _open(taskfile), job.info().spec.resources
         spec, warnings = reader.task(resources.unit if resources else None), reader.warnings
     changes = flags.changes(TaskSpec, given)
     if command:
@@ -195,12 +199,10 @@ def modify(
 ) -> None:
     """Change a job that has not ended. Of a --jobfile, only the job's properties are used."""
     job = cluster.job(job_id)
-    spec, warnings = _from_file(jobfile)
-    of_flags = flags.changes(JobSpec, given)
-    spec = spec.overridden_by(of_flags)
-    changes = of_flags | {declared.field: value for declared, value in set_values_of(spec)}
-    if "custom_properties" in of_flags:  # Merging dropped the empty values that remove one.
-        changes["custom_properties"] = spec.custom_properties | of_flags["custom_properties"]
+    reader = None if jobfile is None else _open(jobfile)
+    changes = reader.job_changes() if reader else {}
+    for field, value in flags.changes(JobSpec, given).items():
+        changes[field] = changes.get(field, {}) | value if isinstance(value, dict) else value
     if addexcludednodes or removeexcludednodes or clearexcludednodes:
         before = [] if clearexcludednodes else job.info().spec.excluded_nodes
         names = dict.fromkeys(name.lower() for name in (*before, *(addexcludednodes or ())))
@@ -208,4 +210,4 @@ def modify(
         changes["excluded_nodes"] = [name for name in names if name not in removed]
     _check_account(cluster, user)
     job.modify(**changes)
-    show.warnings(warnings)
+    show.warnings(reader.warnings if reader else ())

@@ -4,7 +4,9 @@ import gc
 import importlib
 import os
 import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
@@ -34,7 +36,8 @@ class FormType(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not isinstance(value, str) or (ctx and ctx.resilient_parsing):
             return value
-        return self.form.read(value, param.opts[0] if param else "A value")
+        name = param.opts[0] if isinstance(param, click.Option) else self.name
+        return self.form.read(value, name)
 
 
 class Command(click.Command):
@@ -136,6 +139,12 @@ class Group(click.Group):
             return super().invoke(ctx)
         except PackhorseError as error:
             raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # click ends quietly on this one.
+        except OSError as error:
+            with suppress(OSError):
+                sys.stdout.close()  # Or what could not be written is tried again at exit.
+            raise click.ClickException(f"{error}.") from None
 
 
 def command(name: str) -> Callable[[Callable[..., Any]], Command]:

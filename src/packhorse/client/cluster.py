@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from packhorse.client.connection import Connection, NotRunning
-from packhorse.client.handles import Job, Task, current_origin, read_events
+from packhorse.client.handles import Job, Task, as_list, current_origin, read_events
 from packhorse.model.errors import InvalidInput
 from packhorse.model.requests import NewJob, NewJobs
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -44,6 +44,8 @@ class Cluster:
 
     def submit_all(self, jobs: Iterable[JobSpec | TaskSpec | str]) -> list[Job]:
         """Queue all of the jobs or none, up to 10,000. Far quicker than one call for each."""
+        if isinstance(jobs, str):
+            raise InvalidInput("bad-value", "submit_all takes a list.", "Use submit for one job.")
         request = NewJobs(list(map(_as_job, jobs)), current_origin())
         receipts = self._started(
             lambda: self._connection.call("POST", "/v1/job-batches", list[Receipt], request)
@@ -87,7 +89,7 @@ class Cluster:
     ) -> Iterator[JobInfo]:
         """Every job that matches, by id. `name` may end in `*`."""
         since = submitted_since and submitted_since.astimezone().isoformat()
-        wanted = {"state": list(states), "owner": owner, "name": name, "project": project}
+        wanted = {"state": as_list(states), "owner": owner, "name": name, "project": project}
         after = 0
         while True:
             page = self._connection.get(

@@ -165,10 +165,17 @@ def _encode(path: str, body: object, query: dict[str, object]) -> tuple[str, byt
     given = {name: value for name, value in query.items() if value}
     try:
         target = f"{path}?{urlencode(given, doseq=True)}" if given else path
-        return target, None if body is None else msgspec.json.encode(body)
+        return target, None if body is None else msgspec.json.encode(body, enc_hook=_plain)
     except UnicodeEncodeError as error:
         cause = f"{error.object[:80]!a} is not valid UTF-8."
         raise InvalidInput("bad-text", cause, "Convert or rename it.") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    cause = f"A {type(value).__name__} cannot be part of a job: {value!r:.80}."
+    raise InvalidInput("bad-value", cause, "Use lists, strings and the classes of `packhorse`.")
 
 
 def _error(status: int, body: bytes) -> PackhorseError:

@@ -37,6 +37,11 @@ def current_origin() -> Origin:
     return Origin(directory, os.environ.get("PATH", ""), os.environ.get("LANG", ""))
 
 
+def as_list(states: Iterable[str]) -> list[str]:
+    """A lone state is a string, and so would pass for a list of letters."""
+    return [states] if isinstance(states, str) else list(states)
+
+
 def read_events(response: http.client.HTTPResponse) -> Iterator[Event]:
     for line in response:
         if line.startswith(b"data: ") and line.endswith(b"\n"):
@@ -155,7 +160,7 @@ class Job(_Printer):
         self, *, expand: bool = False, states: Iterable[TaskState] = ()
     ) -> Iterator[TaskInfo]:
         """With `expand`, each sub-task instead of their sum."""
-        path, wanted, after = f"{self._path}/tasks", list(states), None
+        path, wanted, after = f"{self._path}/tasks", as_list(states), None
         while True:
             page = self._connection.get(path, TaskPage, expand=expand, state=wanted, after=after)
             yield from page.tasks

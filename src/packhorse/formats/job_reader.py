@@ -101,6 +101,14 @@ class Reader:
             **_fields(values), resources=resources, group_dependencies=edges, tasks=tasks
         )
 
+    def job_changes(self) -> dict[str, Any]:
+        """The job's properties that the file gives, even where it gives the default."""
+        job, known = self.job(), _attributes(JobSpec)
+        named = {str(name).casefold() for name in self._root.attrib} - STATUS_ATTRIBUTES
+        keys = {known[name][1] for name in named & known.keys()} | {"env", "custom_properties"}
+        fields = {key if key.islower() else "resources" for key in keys}
+        return {field: getattr(job, field) for field in fields}
+
     def task(self, job_unit: Unit | None = None) -> TaskSpec:
         """The file's task, or the first of a job file."""
         found = [self._root]
@@ -108,6 +116,8 @@ class Reader:
             found = self._items(self._root, "Tasks", "Task")
         if not found:
             raise self._error(self._root, "the file holds no <Task>.")
+        if len(found) > 1:
+            self._warn(found[1], f"only the first of the file's {len(found)} tasks is used.")
         return self._task(found[0], job_unit, set())
 
     def _task(self, element: Element, job_unit: Unit | None, groups: set[int]) -> TaskSpec:

@@ -12,6 +12,7 @@ Element = etree._Element
 _ESCAPE_AMPERSAND = "Write & as &amp; in XML."
 _ENCODING = "Save the file as UTF-8, or name its encoding in the <?xml ...?> line."
 _FIXES = {
+    "start tag expected": "A job file is XML, and starts with <Job or <?xml.",
     "entity": _ESCAPE_AMPERSAND,
     "'<'": "Write < as &lt; inside an attribute.",
     "attributes construct": 'Write " as &quot; inside an attribute.',

@@ -23,7 +23,6 @@ from packhorse.model.values import Origin, TaskId
 from packhorse.model.views import Receipt
 from packhorse.scheduler import control, events, submission
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.restore import restore_job
 from packhorse.scheduler.state import State
 from packhorse.store.reader import Reader
 
@@ -115,14 +114,11 @@ class Operations:
     async def requeue(self, job_id: int) -> None:
         async with self._history:
             if job := self._loop.state.jobs.get(job_id):
-                await self._apply(lambda state: control.requeue_job(state, job, {}))
+                await self._apply(lambda state: control.requeue_job(state, job))
                 return
             stored = await self._loop.read_in_turn(lambda reader: reader.stored_job(job_id))
-            control.check_requeueable(stored.record)
             ended = await self._read_ended(stored.record.unfinished_parents)
-            await self._apply(
-                lambda state: control.requeue_job(state, restore_job(state, stored), ended)
-            )
+            await self._apply(lambda state: control.requeue_ended_job(state, stored, ended))
 
     async def cancel_task(self, user: str, task: TaskId, note: str, force: bool) -> None:
         message = _signed("Canceled", user, note)
@@ -156,7 +152,7 @@ class Operations:
         while job_id not in self._loop.state.jobs:
             record = await self._loop.read_in_turn(lambda reader: reader.job(job_id))
             if record.state.ended:
-                raise submission.wrong_state(job_id, record.state, action)
+                raise submission.wrong_state(record, action)
         return self._loop.state.jobs[job_id]
 
     async def _ended_jobs(self, job_ids: Collection[int]) -> dict[int, JobState]:

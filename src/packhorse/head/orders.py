@@ -70,12 +70,12 @@ class Orders:
         origin = task.record.origin or job.record.origin
         cores = {name: mask.bit_count() for name, mask in lease.placement.items()}
         nodes = " ".join([str(len(cores)), *(f"{name} {n}" for name, n in cores.items())])
-        chosen = {**state.settings.env, **job_spec.env, **spec.env}
-        env = {
-            "PATH": origin.path or _DEFAULT_PATH,
-            "LANG": origin.lang,
-            **self._cluster_env,
-            **chosen,
+        env = {"PATH": origin.path or _DEFAULT_PATH, "LANG": origin.lang, **self._cluster_env}
+        chosen = [*state.settings.env.items(), *job_spec.env.items(), *spec.env.items()]
+        for name, value in chosen:
+            # As in PATH=/opt/bin:%PATH%.
+            env[name] = value.replace(f"%{name}%", env[name], 1) if name in env else value
+        env |= {
             "CCP_JOBID": str(job.id),
             "CCP_JOBNAME": job_spec.name,
             "CCP_JOBTEMPLATE": job_spec.template,
@@ -91,7 +91,7 @@ class Orders:
             "CCP_RERUNNABLE": str(spec.rerunnable),
             "CCP_RETRY_COUNT": str(lease.attempt),
             "CCP_RUNTIME": str(spec.runtime_s or job_spec.runtime_s or limits.INTEGER),
-            "CCP_ENVLIST": ",".join(name for name, value in chosen.items() if value),
+            "CCP_ENVLIST": ",".join(name for name in dict(chosen) if env[name]),
         }
         env["PATH"] = f"{env['PATH']}:{self._commands_dir}".lstrip(":")
         return env

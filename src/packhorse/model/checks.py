@@ -5,7 +5,8 @@ Scripts look for the words "added" and "submitted" to detect success, so no erro
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from packhorse.model import forms, limits
@@ -16,6 +17,10 @@ from packhorse.model.specs import DEFAULT_TEMPLATE, JobSpec, TaskSpec
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, TaskType
 from packhorse.model.values import Origin, Resources, is_windows_path, uses_index
 
+_MOST_WARNINGS = 20
+_WINDOWS_PATH = re.compile(
+    r"""(?<![^\s"'=<>])(?:[A-Za-z]:|\\\\[\w.-]+)\\(?![nt]\b)\w[^\s"']{0,200}"""
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -199,14 +204,17 @@ def check_task_in_job(task: TaskSpec, number: int, job: JobSpec) -> None:
 
 def warnings_for(tasks: Iterable[tuple[int, TaskSpec]]) -> list[str]:
     """What is allowed but probably not meant."""
-    return [
-        f"{task_label(number, task)}: every sub-task writes to the same file {path}, and they "
-        "overwrite each other. Put a * in its name."
-        for number, task in tasks
-        if task.sweep and task.sweep.size > 1
-        for path in dict.fromkeys((task.stdout, task.stderr))
-        if path and not path.startswith("/dev/") and not _varies(path, task.work_dir)
-    ]
+    every = (f"{task_label(n, task)}: {doubt}" for n, task in tasks for doubt in _doubts(task))
+    return list(islice(every, _MOST_WARNINGS))
+
+
+def _doubts(task: TaskSpec) -> Iterator[str]:
+    if "\\" in task.command and (path := _WINDOWS_PATH.search(task.command)):
+        yield f"{path[0]} looks like a Windows path, but bash runs the command on Linux."
+    if task.sweep and task.sweep.size > 1:
+        for file in dict.fromkeys((task.stdout, task.stderr)):
+            if file and not file.startswith("/dev/") and not _varies(file, task.work_dir):
+                yield f"all its sub-tasks overwrite the same file {file}. Put a * in its name."
 
 
 def _varies(path: str, work_dir: str) -> bool:

@@ -194,7 +194,10 @@ def _parse_utc_time(text: str) -> datetime:
 def _parse_local_time_or_minutes(text: str) -> datetime:
     if re.fullmatch(r"\s*[0-9]{1,7}\s*", text):
         return datetime.now(UTC) + timedelta(minutes=int(text))
-    moment = _parse_moment(text)
+    try:
+        moment = _parse_moment(text)
+    except ValueError as error:
+        raise ValueError(f"minutes from now, or {error}") from None
     if not 1970 < moment.year < 9999:
         raise ValueError("a time between the years 1971 and 9998")
     return moment.astimezone(UTC)

@@ -71,6 +71,11 @@ class JobRecord(Struct, omit_defaults=True):
     history: list[tuple[float, JobState, str]] = []
     final_counts: TaskCounts | None = None
 
+    @property
+    def is_requeueable(self) -> bool:
+        """Whether it ended badly, after it had been in the queue."""
+        return self.state in (JobState.FAILED, JobState.CANCELED) and self.submit_time is not None
+
     def waiting_state(self) -> TaskState:
         """The state shown for this job's tasks that have yet to run."""
         if self.state is JobState.CONFIGURING:

@@ -108,7 +108,7 @@ def uses_index(text: str) -> bool:
 
 
 def is_windows_path(path: str) -> bool:
-    return "\\" in path or re.match(r"[A-Za-z]:(/|$)", path) is not None
+    return "\\" in path or re.match(r"[A-Za-z]:(/|$)|NUL$", path) is not None
 
 
 def plural(count: int, noun: str) -> str:

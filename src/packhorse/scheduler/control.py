@@ -1,12 +1,13 @@
 """Canceling, finishing and requeuing jobs and tasks. What is refused changes nothing."""
 
 from packhorse.model.errors import WrongState, no_such_task
-from packhorse.model.records import Ending, Halt, JobRecord, Lease, Requeue, Verdict
-from packhorse.model.states import OPEN_ENDED_TYPES, JobState, TaskState, TaskType
+from packhorse.model.records import Ending, Halt, Lease, Requeue, StoredJob, Verdict
+from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, TaskState, TaskType
 from packhorse.model.values import TaskId
 from packhorse.scheduler import leases, lifecycle
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import NodeFilter
+from packhorse.scheduler.restore import rebuild_job
 from packhorse.scheduler.results import record_run, unstarted_result
 from packhorse.scheduler.state import State
 from packhorse.scheduler.submission import EndedJobs, join_queue, wrong_state
@@ -24,36 +25,34 @@ def cancel_job(
 
 def finish_job(state: State, job: Job, message: str, *, graceful: bool = False) -> None:
     if job.record.state not in (JobState.QUEUED, JobState.RUNNING):
-        raise wrong_state(job.id, job.record.state, "be finished")
+        raise wrong_state(job.record, "be finished")
     lifecycle.begin_ending(state, job, Ending(JobState.FINISHED, message), graceful=graceful)
 
 
-def check_requeueable(record: JobRecord) -> None:
-    if record.state not in (JobState.RUNNING, JobState.FAILED, JobState.CANCELED):
-        raise wrong_state(record.id, record.state, "be requeued")
-    if record.submit_time is None:
-        raise WrongState(
-            "wrong-state",
-            f"Job {record.id} was canceled before it ever joined the queue.",
-            f"`hpc job clone {record.id}` makes a fresh copy.",
-        )
-
-
-def requeue_job(state: State, job: Job, ended_jobs: EndedJobs) -> None:
+def requeue_job(state: State, job: Job) -> None:
     """Run again all that has not finished, except what was canceled on its own."""
-    record = job.record
-    check_requeueable(record)
-    for task in job.tasks:
-        if task.may_rerun and not (task.record.halt and task.record.halt.by_user):
-            _requeue_ended(state, job, task, TaskState.FAILED)
-    _reconsider_dependents(state, job)
-    record.requeue_count += 1
-    if record.state is JobState.RUNNING:
-        for lease in job.leases.values():
-            if job.tasks[lease.task_id - 1].may_rerun:
-                leases.recall(state, lease, lease.stop_all or _requeue_verdict(state))
-        state.enter(job, JobState.RUNNING, "Requeued.")
-        return
+    if job.record.state is not JobState.RUNNING:
+        raise wrong_state(job.record, "be requeued")
+    _requeue_failed(state, job)
+    for lease in job.leases.values():
+        if job.tasks[lease.task_id - 1].may_rerun:
+            leases.recall(state, lease, lease.stop_all or _requeue_verdict(state))
+    state.enter(job, JobState.RUNNING, "Requeued.")
+
+
+def requeue_ended_job(state: State, stored: StoredJob, ended_jobs: EndedJobs) -> None:
+    record = stored.record
+    if not record.is_requeueable:
+        raise wrong_state(record, "be requeued")
+    job = rebuild_job(stored)
+    if not record.spec.run_until_canceled and not any(map(_would_run_again, job.tasks)):
+        raise WrongState(
+            "nothing-to-requeue",
+            f"All that job {job.id} did not finish was canceled on its own or is not rerunnable.",
+            f"`hpc job clone {job.id}` makes a fresh copy.",
+        )
+    state.jobs[job.id] = job
+    _requeue_failed(state, job)
     record.ending = record.start_time = record.end_time = record.final_counts = None
     record.unprepared_nodes, record.interrupted_preps = {}, 0
     job.filter = NodeFilter(record.spec)
@@ -64,6 +63,20 @@ def requeue_job(state: State, job: Job, ended_jobs: EndedJobs) -> None:
         for parent, last_seen in record.unfinished_parents.items()
     }
     join_queue(state, job, parents, "Requeued.")
+
+
+def _would_run_again(task: Task) -> bool:
+    if task.stopped_by_user or task.spec.type in NODE_TASK_TYPES:
+        return False
+    return bool(task.unleased or (task.may_rerun and task.failed.size))
+
+
+def _requeue_failed(state: State, job: Job) -> None:
+    for task in job.tasks:
+        if task.may_rerun and not task.stopped_by_user:
+            _requeue_ended(state, job, task, TaskState.FAILED)
+    _reconsider_dependents(state, job)
+    job.record.requeue_count += 1
 
 
 def cancel_task(state: State, job: Job, address: TaskId, message: str, *, force: bool) -> None:
@@ -80,7 +93,9 @@ def _stop_task(state: State, job: Job, address: TaskId, verdict: Verdict) -> Non
     task, instance = _find(job, address)
     held = _leases_of(job, task, instance)
     waits = task.unleased and not task.record.halt
-    if instance is None and (held or waits):
+    # Without its NodePrep task, the job would go on on nodes that were never prepared.
+    needed = task.spec.type is TaskType.NODE_PREP and verdict.state is TaskState.FAILED
+    if instance is None and (held or waits) and not needed:
         task.record.halt = Halt(verdict.state_if_unstarted, verdict.message, by_user=True)
         state.save_task(task)
     elif not held:
@@ -100,7 +115,7 @@ def _stop_task(state: State, job: Job, address: TaskId, verdict: Verdict) -> Non
 
 def requeue_task(state: State, job: Job, address: TaskId) -> None:
     if job.record.state is not JobState.RUNNING:
-        raise wrong_state(job.id, job.record.state, "requeue a single task")
+        raise wrong_state(job.record, "requeue a single task")
     task, instance = _find(job, address)
     if not task.may_rerun:
         raise WrongState("not-rerunnable", f"Task {address} is not rerunnable.")
@@ -179,7 +194,7 @@ def _requeue_ended(
 def _reconsider_dependents(state: State, job: Job) -> None:
     """Tasks that failed for another's sake wait again, and fail again if it still stands."""
     for task in job.tasks:
-        if task.record.halt and not task.record.halt.by_user:
+        if task.record.halt and not task.stopped_by_user:
             task.record.halt = None
             state.save_task(task)
             job.refresh(task)

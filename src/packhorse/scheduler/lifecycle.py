@@ -61,7 +61,11 @@ def natural_ending(job: Job) -> Ending:
         return Ending(JobState.FINISHED)
     total = job.counts().total
     summary = f"{job.tally.failures:,} of {total:,} tasks failed." if total > 1 else ""
-    return Ending(JobState.FAILED, f"{job.record.first_failure} {summary}".strip())
+    # A requeue forgets the first failure, though some may stand.
+    first = job.record.first_failure or next(
+        f"Task {task.address()} failed." for task in job.tasks if task.counted.failures
+    )
+    return Ending(JobState.FAILED, f"{first} {summary}".strip())
 
 
 def end(state: State, job: Job, ending: Ending) -> None:

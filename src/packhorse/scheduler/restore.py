@@ -13,14 +13,18 @@ def restore(snapshot: Snapshot) -> State:
     state = State(snapshot.settings, snapshot.counters)
     state.nodes = {record.name: Node(record) for record in snapshot.nodes}
     for stored in snapshot.jobs:
-        restore_job(state, stored)
+        job = state.jobs[stored.record.id] = rebuild_job(stored)
+        for name, hold in job.record.holds.items():
+            grants.occupy(state, job, state.nodes[name], hold.cores)
+        lifecycle.wait_for_parents(state, job, job.record.unfinished_parents)
+        state.touched.add(job.id)
     for lease in snapshot.leases:
         _restore_lease(state, lease)
     return state
 
 
-def restore_job(state: State, stored: StoredJob) -> Job:
-    job = state.jobs[stored.record.id] = Job(stored.record)
+def rebuild_job(stored: StoredJob) -> Job:
+    job = Job(stored.record)
     for record in stored.tasks:
         job.add(record)
     for span in stored.spans:
@@ -34,10 +38,6 @@ def restore_job(state: State, stored: StoredJob) -> Job:
             job.refresh(task)
     else:
         job.plan()
-    for name, hold in job.record.holds.items():
-        grants.occupy(state, job, state.nodes[name], hold.cores)
-    lifecycle.wait_for_parents(state, job, job.record.unfinished_parents)
-    state.touched.add(job.id)
     return job
 
 

@@ -165,7 +165,9 @@ class LeaseUpdate:
 
     def _settle(self, run: Run, *, interrupted: bool = False) -> None:
         self._file(run)
-        if run.state is TaskState.FAILED and not self._job.record.ending:
+        # A NodeRelease task can still fail a job that was about to finish by itself.
+        undecided = self._job.record.ending in (None, Ending(JobState.FINISHED))
+        if run.state is TaskState.FAILED and undecided:
             self._failed(run)
         if self._task.spec.type in NODE_TASK_TYPES:
             self._node_task_ended(run, interrupted)

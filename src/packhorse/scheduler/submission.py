@@ -79,7 +79,7 @@ def for_each_job(check: Callable[[JobSpec], T], specs: Sequence[JobSpec]) -> lis
 def submit(state: State, job: Job, spec: JobSpec, origin: Origin, ended_jobs: EndedJobs) -> None:
     """Queue a job that is Configuring, with `spec` as its properties."""
     if job.record.state is not JobState.CONFIGURING:
-        raise wrong_state(job.id, job.record.state, "go into the queue again")
+        raise wrong_state(job.record, "go into the queue again")
     checks.check_job(spec)
     unit = _check_runnable(state, spec, [task.spec for task in job.tasks])
     parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
@@ -103,7 +103,7 @@ def join_queue(state: State, job: Job, parents: EndedJobs, message: str = "") ->
 def add_tasks(state: State, job: Job, specs: Sequence[TaskSpec], origin: Origin) -> list[int]:
     record = job.record
     if record.ending:
-        raise wrong_state(job.id, record.state, "take more tasks")
+        raise wrong_state(record, "take more tasks")
     checks.check_mix(job.types + Counter(spec.type for spec in specs))
     for number, spec in enumerate(specs, len(job.tasks) + 1):
         checks.check_task(spec, number)
@@ -119,9 +119,7 @@ def _check_late_tasks(state: State, job: Job, specs: Sequence[TaskSpec]) -> None
     record, graph = job.record, job.graph
     assert graph
     if any(spec.type in OPEN_ENDED_TYPES or spec.group_id is not None for spec in specs):
-        raise wrong_state(
-            job.id, record.state, "take a NodePrep, NodeRelease, Service or grouped task"
-        )
+        raise wrong_state(record, "take a NodePrep, NodeRelease, Service or grouped task")
     capacity.require_capacity(state.nodes, record.spec, record.unit, _shapes(specs, record.unit))
     # Reading the whole graph for each new task would make a long chain of them quadratic.
     needs = {key for spec in specs for key in graph.groups.needs(spec)}
@@ -146,7 +144,7 @@ def _append(state: State, job: Job, specs: Iterable[TaskSpec], origin: Origin | 
 def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None:
     record = job.record
     if record.ending:
-        raise wrong_state(job.id, record.state, "be changed")
+        raise wrong_state(record, "be changed")
     checks.check_job(spec)
     if record.state is JobState.CONFIGURING:
         _set_spec(state, job, spec)
@@ -185,14 +183,14 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
 def _check_changeable(job: Job, spec: JobSpec, unit: Unit) -> None:
     record = job.record
     if spec.group_dependencies != record.spec.group_dependencies:
-        raise wrong_state(job.id, record.state, "get other dependencies")
+        raise wrong_state(record, "get other dependencies")
     if record.state is JobState.RUNNING:
         if unit is not record.unit:
-            raise wrong_state(job.id, record.state, f"be counted in {unit.lower()}s instead")
+            raise wrong_state(record, f"be counted in {unit.lower()}s instead")
         for declared in properties(JobSpec):
             changed = getattr(spec, declared.field) != getattr(record.spec, declared.field)
             if changed and declared.field in _FIXED_ONCE_RUNNING:
-                raise wrong_state(job.id, record.state, f"get another {declared.name}")
+                raise wrong_state(record, f"get another {declared.name}")
 
 
 def _set_spec(state: State, job: Job, spec: JobSpec) -> None:
@@ -254,11 +252,9 @@ def _ancestors(state: State, parent_ids: list[int]) -> set[int]:
     return seen
 
 
-def wrong_state(job_id: int, state: JobState, action: str) -> WrongState:
+def wrong_state(job: JobRecord, action: str) -> WrongState:
     fix = ""
-    if state.ended:
-        fix = f"`hpc job clone {job_id}` makes a fresh copy"
-        if state is not JobState.FINISHED:
-            fix += f", and `hpc job requeue {job_id}` runs what did not finish"
-        fix += "."
-    return WrongState("wrong-state", f"Job {job_id} is {state}, so it cannot {action}.", fix)
+    if job.state.ended:
+        again = f", and `hpc job requeue {job.id}` runs what did not finish"
+        fix = f"`hpc job clone {job.id}` makes a fresh copy{again if job.is_requeueable else ''}."
+    return WrongState("wrong-state", f"Job {job.id} is {job.state}, so it cannot {action}.", fix)

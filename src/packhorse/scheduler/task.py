@@ -92,6 +92,10 @@ class Task:
         return self.spec.rerunnable and self.spec.type not in OPEN_ENDED_TYPES
 
     @property
+    def stopped_by_user(self) -> bool:
+        return self.record.halt is not None and self.record.halt.by_user
+
+    @property
     def ready(self) -> int:
         """How many sub-tasks wait for nothing but cores."""
         return 0 if self.blockers or self.record.halt else self.unleased
