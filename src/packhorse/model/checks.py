@@ -18,6 +18,7 @@ from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, TaskType
 from packhorse.model.values import Origin, Resources, is_windows_path, uses_index
 
 _MOST_WARNINGS = 20
+# A word that starts with a drive or a server, but not `a:\n` in a format string.
 _WINDOWS_PATH = re.compile(
     r"""(?<![^\s"'=<>])(?:[A-Za-z]:|\\\\[\w.-]+)\\(?![nt]\b)\w[^\s"']{0,200}"""
 )
