@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -77,18 +77,29 @@ class Site:
             "PACKHORSE_HOME": str(home),
         }
 
+    def words(self, line):
+        return shlex.split(line)
+
     def run(self, line, check=True, text=True, **options):
         """`line` is split as a shell would."""
-        options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, **options}
+        stdin = None if "input" in options else subprocess.DEVNULL
+        options = {"stdin": stdin, "stderr": subprocess.PIPE, **options}
         options["env"] = self.env | options.get("env", {})
-        done = subprocess.run(shlex.split(line), stdout=subprocess.PIPE, text=text, **options)
+        done = subprocess.run(self.words(line), stdout=subprocess.PIPE, text=text, **options)
         assert "Traceback" not in str(done.stderr), done.stderr
         assert not check or done.returncode == 0, (done.stdout, done.stderr)
         return done
 
+    @contextmanager
     def start(self, line, **options):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        return subprocess.Popen(shlex.split(line), env=self.env, text=True, **pipes)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        options["env"] = self.env | options.get("env", {})
+        with subprocess.Popen(self.words(line), text=True, **options) as process:
+            try:
+                yield process
+            except BaseException:
+                process.kill()
+                raise
 
     def out(self, line):
         return self.run(line).stdout

@@ -17,6 +17,12 @@ _KILL_AGAIN_S = 0.05
 _OWN_MEMORY_MARGIN_KIB = 1024
 
 
+def exit_code(status: int) -> int:
+    """As a shell gives it: 128 and the signal's number for a death by signal."""
+    code = os.waitstatus_to_exitcode(status)
+    return 128 - code if code < 0 else code
+
+
 class Attempt:
     def __init__(self, pid: int, runtime_s: float | None, grace_s: float) -> None:
         self.started = time.monotonic()
@@ -39,13 +45,16 @@ class Attempt:
                 self._user_s += usage.ru_utime
                 self._kernel_s += usage.ru_stime
                 self._largest_kib = max(self._largest_kib, usage.ru_maxrss)
-                if pid == self._pid:
-                    self._status = status
+                self._exited(pid, status)
         except ChildProcessError:
             self.gone = True
             return
         if self._status is not None and self._outcome is Outcome.EXITED:
             self._kill_at = self.wake_at = 0
+
+    def _exited(self, pid: int, status: int) -> None:
+        if pid == self._pid:
+            self._status = status
 
     def stop(self, grace_s: float, outcome: Outcome = Outcome.STOPPED) -> None:
         if self._outcome is Outcome.EXITED:
@@ -75,16 +84,16 @@ class Attempt:
         self.wake_at = min(self._sample_at, deadline, self._kill_at)
 
     def result(self, output: Capture) -> Ended:
-        assert self._status is not None
-        code, message = os.waitstatus_to_exitcode(self._status), ""
-        if code < 0:
-            code, message = 128 - code, f"Signal {-code} ({signal.strsignal(-code)}) ended it."
+        status, message = self._status or 0, ""
+        if os.WIFSIGNALED(status):
+            number = os.WTERMSIG(status)
+            message = f"Signal {number} ({signal.strsignal(number)}) ended it."
         if self._outcome is Outcome.TIMED_OUT:
             message = f"It reached its run-time limit of {show_duration(self._runtime_s or 0)}."
         return Ended(
             time.time(),
             self._outcome,
-            code,
+            exit_code(status),
             self._user_s,
             self._kernel_s,
             self._peak_memory_bytes(),

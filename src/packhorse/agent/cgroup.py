@@ -9,14 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def own() -> Path | None:
+def own() -> tuple[Path | None, Path | None]:
+    """Our group in version 2, and in version 1's memory hierarchy."""
+    unified = legacy = None
     with suppress(OSError):
         mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
         for line in Path("/proc/self/cgroup").read_text().splitlines():
-            for _, mount_point, kind, *_ in mounts:
-                if kind == "cgroup2" and line.startswith("0::/"):
-                    return Path(mount_point, line.removeprefix("0::/"))
-    return None
+            _, controllers, path = line.split(":", 2)
+            for _, mount_point, kind, flags, *_ in mounts:
+                group = Path(mount_point + path)
+                if kind == "cgroup2" and not controllers and group.is_dir():
+                    unified = group
+                elif kind == "cgroup" and controllers == "memory" and "memory" in flags.split(","):
+                    legacy = group if group.is_dir() else legacy
+    return unified, legacy
 
 
 def of_runner(agent_group: Path, pid: int) -> Path:

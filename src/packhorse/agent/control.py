@@ -5,12 +5,23 @@ from msgspec import Struct, msgpack
 from packhorse.protocol.messages import Recall
 
 MAX_PACKET_BYTES = 2**15
+MOST_DESCRIPTORS = 4
 # Set for every process that an agent is responsible for, to a value that is that agent's own.
 MARK = "PACKHORSE_AGENT"
+NO_EXIT_CODE = 255  # As ssh gives when the fault is not the command's.
 
 
 class Take(Struct, tag=True):
     """Run the lease whose journal comes with this packet."""
+
+    memory_events: str  # The file that counts what was killed for the runner's memory limit.
+
+
+class Spawn(Struct, tag=True):
+    """Start a stream's process. The packet brings its Open call and its three pipes."""
+
+    lease: int
+    stream: str
 
 
 class Quit(Struct, tag=True):
@@ -19,12 +30,20 @@ class Quit(Struct, tag=True):
     grace_s: float
 
 
-class Ring(Struct, array_like=True):
+class Ring(Struct, array_like=True, tag=0):
     """From the runner: a lease's journal has news."""
 
     lease: int
     closed: bool
 
 
-decode_command = msgpack.Decoder(Take | Recall | Quit).decode
-decode_ring = msgpack.Decoder(Ring).decode
+class Exited(Struct, array_like=True, tag=1):
+    """From the runner: a stream's process has ended."""
+
+    lease: int
+    stream: str
+    exit_code: int
+
+
+decode_command = msgpack.Decoder(Take | Spawn | Recall | Quit).decode
+decode_notice = msgpack.Decoder(Ring | Exited).decode

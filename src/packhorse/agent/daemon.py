@@ -1,75 +1,112 @@
-"""The agent process. `hpc up` starts it."""
+"""The agent process. `hpc up` and `hpc join` start it."""
 
 import argparse
 import asyncio
 import logging
 import os
 import signal
+import socket
 from pathlib import Path
 
 import psutil
 import uvloop
 
+from packhorse import __version__
 from packhorse.agent import cgroup, control, linux
+from packhorse.agent.dial import Dialer
 from packhorse.agent.hardware import Hardware
 from packhorse.agent.link import Link
+from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.pool import Pool, kill_all
+from packhorse.agent.setting import Setting
 from packhorse.agent.spool import Spool
+from packhorse.agent.work import Work
+from packhorse.model.machine import Machine
+from packhorse.protocol import identity
 from packhorse.protocol.account import own_account
+from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home
+from packhorse.protocol.options import Membership, load, options_of
+
+log = logging.getLogger(__name__)
 
 _SHUTDOWN_GRACE_S = 2.0
 # Where the fork server finds this package and its libraries.
 _INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
-async def _clear_predecessor(mark: str, group_note: Path) -> None:
+async def _clear_predecessor(mark: str, groups_note: Path) -> None:
     """Kill what an earlier agent of this node left, so that a rerun is never a second copy."""
-    noted = group_note.read_text() if group_note.exists() else ""
+    noted = list(map(Path, groups_note.read_text().splitlines())) if groups_note.exists() else []
 
     def left() -> set[int]:
         every = psutil.process_iter(["environ"])
         marked = {p.pid for p in every if (p.info["environ"] or {}).get(control.MARK) == mark}
-        return (marked | cgroup.members(Path(noted)) if noted else marked) - {os.getpid()}
+        return marked.union(*map(cgroup.members, noted)) - {os.getpid()}
 
     await kill_all(left)
-    if noted:
-        cgroup.remove(Path(noted))
+    for group in noted:
+        cgroup.remove(group)
 
 
-async def _serve(options: argparse.Namespace) -> None:
-    home, node = Home(options.home), options.node
+async def _serve(arguments: argparse.Namespace) -> None:
+    home, node = Home(arguments.home), arguments.node
+    membership = load(home.membership, Membership)
+    head = membership.head if membership else Address(home.url)
     spool = Spool(home.spool(node))
-    group_note = home.spool(node) / "cgroup"
-    await _clear_predecessor(spool.identity, group_note)
-    parent_group = cgroup.own()
-    group = parent_group and parent_group / f"packhorse-{spool.identity}"
-    group_note.write_text(str(group or ""))
+    groups_note = home.spool(node) / "cgroups"
+    await _clear_predecessor(spool.identity, groups_note)
+    unified, legacy = (p and p / f"packhorse-{spool.identity}" for p in cgroup.own())
+    groups = [group for group in (unified, legacy) if group]
+    groups_note.write_text("\n".join(map(str, groups)))
+    limits = MemoryLimits(unified, legacy)
 
     linux.become_subreaper()
     env = {name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ}
-    pool = Pool(spool, node, {**env, **own_account(), control.MARK: spool.identity}, group)
-    hardware = Hardware(options.cores, options.sockets, shared=options.shared)
-    link = Link(home, node, hardware, spool, pool, options.head)
+    env |= {"HOME": own_account().pw_dir, control.MARK: spool.identity}
+    pool = Pool(spool, node, env, unified, legacy, limits)
+    # Of the agents that share the head's machine, the first has its GPUs.
+    is_first = bool(membership) or "head" in arguments.roles
+    hardware = Hardware(options_of(home), shared=arguments.shared, owns_gpus=is_first)
+    machine = Machine(
+        socket.gethostname(),
+        hardware.sockets,
+        hardware.memory_mb,
+        hardware.gpus,
+        identity.mac_addresses(),
+        identity.smbios_guid(),
+        limits.enforced,
+        __version__,
+        arguments.roles,
+    )
+    link = Link(Dialer(head), node, machine, Work(spool, pool, Setting(home, node, hardware, head)))
+    if await _until_stopped(link):
+        log.error("The head has removed this node. `hpc join` with a new token brings it back.")
+        home.membership.unlink(missing_ok=True)
+    for group in groups:
+        cgroup.remove(group)
+
+
+async def _until_stopped(link: Link) -> bool:
+    """Returns whether the head has revoked the node."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as tasks:
         serving = tasks.create_task(link.serve())
+        serving.add_done_callback(lambda _: stop.set())
         await stop.wait()
-        await link.leave(_SHUTDOWN_GRACE_S)
+        revoked = serving.done() and serving.result()
+        await link.leave(0 if revoked else _SHUTDOWN_GRACE_S)
         serving.cancel()
-    if group:
-        cgroup.remove(group)
+    return revoked
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("home")
     parser.add_argument("node")
-    parser.add_argument("--cores", type=int)
-    parser.add_argument("--sockets", type=int)
-    parser.add_argument("--head", action="store_true", help="it stands for the head's machine")
+    parser.add_argument("roles", nargs="*", help="for a node of the head's own machine")
     parser.add_argument("--shared", action="store_true", help="other agents use the same CPUs")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     uvloop.run(_serve(parser.parse_args()))

@@ -19,7 +19,6 @@ from packhorse.agent.runner import Runner
 
 # The agent decides when a runner ends. Blocked, since tasks would inherit an ignored signal.
 _BLOCKED = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTERM}
-_ACCOUNT = ("HOME", "USER", "LOGNAME", "SHELL", control.MARK)
 
 
 def main() -> None:
@@ -49,7 +48,7 @@ def _run(fd: int, node: str, group: Path | None) -> NoReturn:
         linux.become_subreaper()
         if group:
             cgroup.join(group)
-        Runner(socket.socket(fileno=fd), node, {n: os.environ[n] for n in _ACCOUNT}).serve()
+        Runner(socket.socket(fileno=fd), node, os.environ[control.MARK]).serve()
         if group:
             cgroup.leave(group)
     except BaseException:

@@ -1,26 +1,32 @@
-"""The cores, sockets and memory that a node offers. A socket is a NUMA node."""
+"""The cores, sockets, memory and GPUs that a node offers. A socket is a NUMA node."""
 
 import os
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
 import psutil
+import pynvml
+
+from packhorse.protocol.options import Options
 
 
 class Hardware:
-    def __init__(self, cores: int | None, sockets: int | None, *, shared: bool) -> None:
-        """`cores` and `sockets` override the machine's; `shared` if other agents use it too."""
+    def __init__(self, options: Options, *, shared: bool, owns_gpus: bool) -> None:
+        """`options` override the machine's counts. It is `shared` if other agents use it too."""
         numa = {cpu: _numa_node(cpu) for cpu in os.sched_getaffinity(0)}
         self._cpus = sorted(numa, key=lambda cpu: (numa[cpu], cpu))
-        cores = cores or len(self._cpus)
+        cores = options.cores or len(self._cpus)
         # With more tasks than CPUs, pinning would pile some up while other CPUs idle.
         self.can_pin = cores <= len(self._cpus) and not shared
-        if sockets is None and cores <= len(self._cpus):
+        if not options.sockets and cores <= len(self._cpus):
             self.sockets = [len(list(g)) for _, g in groupby(self._cpus[:cores], numa.get)]
         else:
-            count = min(cores, sockets or len(set(numa.values())))
+            count = min(cores, options.sockets or len(set(numa.values())))
             self.sockets = [len(range(socket, cores, count)) for socket in range(count)]
         self.memory_mb = psutil.virtual_memory().total // 2**20
+        found = _nvidia_gpus() if owns_gpus else []
+        self.gpus = (found + ["unknown"] * options.gpus)[: options.gpus] if options.gpus else found
 
     def cpus(self, cores: list[int]) -> list[int]:
         """The kernel's numbers for cores as the head counts them."""
@@ -30,3 +36,15 @@ class Hardware:
 def _numa_node(cpu: int) -> int:
     links = Path(f"/sys/devices/system/cpu/cpu{cpu}").glob("node[0-9]*")
     return next((int(link.name.removeprefix("node")) for link in links), 0)
+
+
+def _nvidia_gpus() -> list[str]:
+    """Their names, in the order of the PCI bus. Without a driver there are none."""
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+            return [pynvml.nvmlDeviceGetName(handle) for handle in handles]
+        finally:
+            pynvml.nvmlShutdown()
+    return []

@@ -3,36 +3,35 @@
 import asyncio
 import logging
 import os
-import socket
+import random
 from collections.abc import Iterable
 from contextlib import suppress
 
-from websockets.asyncio.client import ClientConnection, unix_connect
+from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
 
-from packhorse.agent.hardware import Hardware
-from packhorse.agent.pool import Pool
-from packhorse.agent.spool import Spool
+from packhorse.agent.dial import Dialer
+from packhorse.agent.work import Work
+from packhorse.model.errors import NotSignedIn, PackhorseError
+from packhorse.model.machine import Machine
 from packhorse.protocol import messages
-from packhorse.protocol.home import Home, socket_address
-from packhorse.protocol.messages import Assign, Confirm, Order, Pace, Recall, Welcome
+from packhorse.protocol.messages import Ask, Assign, Confirm, Order, Pace, Recall, Welcome
 
 log = logging.getLogger(__name__)
 
-_SOONEST_REDIAL_S, _LATEST_REDIAL_S = 0.02, 0.5
+_SOONEST_REDIAL_S = 0.02
+_LATEST_LOCAL_REDIAL_S, _LATEST_REDIAL_S = 0.5, 4.0
 _HEALTHY_AFTER_S = 5.0
+_LEAST_PATIENCE_S = 3.0
 
 
 class Link:
-    def __init__(
-        self, home: Home, node: str, hardware: Hardware, spool: Spool, pool: Pool, is_head: bool
-    ) -> None:
-        self._home = home
+    def __init__(self, dialer: Dialer, node: str, machine: Machine, work: Work) -> None:
+        self._dialer = dialer
         self._node = node
-        self._hardware = hardware
-        self._spool = spool
-        self._pool = pool
-        self._is_head = is_head
+        self._machine = machine
+        self._work = work
+        self._spool = work.spool
         self._heart: asyncio.Task[None] | None = None
         self._head: ClientConnection | None = None  # Set once it has welcomed us.
         self._leaving = False
@@ -43,58 +42,44 @@ class Link:
         with suppress(WebSocketException, TimeoutError):
             if self._head:
                 await asyncio.wait_for(self._head.send(messages.encode(messages.Leaving())), 1)
-        await self._pool.close(grace_s)
+        await self._work.close(grace_s)
         with suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
                 while self._head and self._spool.news.is_set():
                     await asyncio.sleep(0.01)
 
-    async def serve(self) -> None:
+    async def serve(self) -> bool:
+        """Returns when we are leaving, or with True when the head has revoked this node."""
         loop, delay_s, last_problem = asyncio.get_running_loop(), _SOONEST_REDIAL_S, ""
+        latest_s = _LATEST_LOCAL_REDIAL_S if self._dialer.is_local else _LATEST_REDIAL_S
         while not self._leaving:
             dialed_at = loop.time()
             try:
                 await self._converse()
-            except* (OSError, WebSocketException) as problems:
-                problem = repr(problems.exceptions[0])
+            except* (OSError, EOFError, WebSocketException, PackhorseError) as problems:
+                cause = problems.exceptions[0]
             self._head = None
+            if isinstance(cause, NotSignedIn):
+                return True
             if loop.time() - dialed_at > _HEALTHY_AFTER_S:
                 delay_s, last_problem = _SOONEST_REDIAL_S, ""
-            if problem != last_problem:
+            if (problem := str(cause) or repr(cause)) != last_problem:
                 log.info("Not connected to the head, and redialing: %s", problem)
-            await asyncio.sleep(delay_s)
-            delay_s, last_problem = min(delay_s * 1.5, _LATEST_REDIAL_S), problem
+            # At random, so that a thousand nodes do not all come at once.
+            await asyncio.sleep(delay_s * random.uniform(0.5, 1))
+            delay_s, last_problem = min(delay_s * 1.5, latest_s), problem
+        return False
 
     async def _converse(self) -> None:
-        with socket.socket(socket.AF_UNIX) as line:
-            line.setblocking(False)
-            with socket_address(self._home.socket) as address:
-                line.connect(address)
-            dialing = unix_connect(
-                sock=socket.socket(fileno=line.detach()),
-                uri=f"ws://localhost{messages.PATH}",
-                compression=None,
-                max_size=messages.MAX_MESSAGE_BYTES,
-                ping_timeout=None,  # A busy head is no reason to hang up.
-                close_timeout=1,
+        async with self._dialer.connected() as head, asyncio.TaskGroup() as tasks:
+            spool = self._spool
+            hello = messages.Hello(
+                self._node, os.getpid(), self._machine, spool.epoch, spool.leases()
             )
-        async with dialing as head, asyncio.TaskGroup() as tasks:
-            await head.send(messages.encode(self._hello()))
+            await head.send(messages.encode(hello))
             while True:
                 orders = messages.decode_orders(await head.recv(decode=False))
                 await self._obey(orders, head, tasks)
-
-    def _hello(self) -> messages.Hello:
-        return messages.Hello(
-            messages.VERSION,
-            self._node,
-            os.getpid(),
-            self._hardware.sockets,
-            self._hardware.memory_mb,
-            self._is_head,
-            self._spool.epoch,
-            self._spool.leases(),
-        )
 
     async def _obey(
         self, orders: Iterable[Order], head: ClientConnection, tasks: asyncio.TaskGroup
@@ -102,31 +87,27 @@ class Link:
         for order in orders:
             match order:
                 case Assign() if order.lease not in self._spool and not self._leaving:
-                    order.pin &= self._hardware.can_pin
-                    order.cores = self._hardware.cpus(order.cores)
-                    order.env["CCP_COREIDS"] = " ".join(map(str, order.cores))
-                    self._pool.start(order)
+                    self._work.start(order)
                 case Confirm():
-                    self._spool.discard(order.lease)
+                    self._work.forget(order.lease)
                 case Recall():
-                    self._pool.recall(order)
+                    self._work.recall(order)
+                case Ask():
+                    tasks.create_task(self._answer(head, order))
                 case Pace():
                     if self._heart:
                         self._heart.cancel()
                     self._heart = tasks.create_task(_beat(head, order.heartbeat_s))
+                    self._dialer.give_up_after(head, max(order.heartbeat_s, _LEAST_PATIENCE_S))
                 case Welcome():
-                    await self._reconcile(order.offsets)
+                    log.info(messages.CONNECTED)
+                    await self._work.keep_only(order.offsets)
                     self._head = head
                     tasks.create_task(self._report(head))
 
-    async def _reconcile(self, offsets: dict[int, int]) -> None:
-        log.info("Connected to the head.")
-        taken_back = self._spool.leases() - offsets.keys()
-        await self._pool.kill(taken_back)
-        for lease in taken_back:
-            self._spool.discard(lease)
-        for lease, offset in offsets.items():
-            self._spool.rewind(lease, offset)
+    async def _answer(self, head: ClientConnection, ask: Ask) -> None:
+        reply = await self._work.answer(ask)
+        await head.send(messages.encode(messages.Answer(ask.number, reply)))
 
     async def _report(self, head: ClientConnection) -> None:
         while True:

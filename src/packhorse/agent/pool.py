@@ -9,12 +9,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packhorse.agent import cgroup, control, linux
+from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.spool import Spool
 from packhorse.protocol.messages import Assign, Recall, encode
 
@@ -22,27 +23,42 @@ log = logging.getLogger(__name__)
 
 # A runner that has not obeyed this long after the grace period is stuck, and is killed.
 _OBEY_WITHIN_S = 5.0
-_DECLINE_AFTER_S = 1.0
+# A runner keeps the groups that its owner had when it began, so none is used for longer than this.
+_RUNNER_LIFETIME_S = 300.0
+_MOST_IDLE = 64
 _DIE_WITHIN_S = 60.0
 _POLL_S = 0.01
-_TAKE = encode(control.Take())
 
 
 @dataclass(eq=False)
 class _Runner:
     pid: int
     socket: socket.socket
+    purpose: tuple[str, int] | None = None  # Its owner and its memory limit, fixed at first use.
+    take: bytes = b""  # The packet that goes with each lease.
+    too_old: bool = False
     slot: int = 0
     cores: list[int] = field(default_factory=list)
     leases: dict[int, list[int]] = field(default_factory=dict)  # Their sub-tasks, by lease.
 
 
 class Pool:
-    def __init__(self, spool: Spool, node: str, env: dict[str, str], group: Path | None) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        node: str,
+        env: dict[str, str],
+        group: Path | None,
+        memory_group: Path | None,
+        limits: MemoryLimits,
+    ) -> None:
+        self.on_exit: Callable[[control.Exited], None] = lambda _: None
         self._spool = spool
         self._node = node
         self._env = env
         self._group = group
+        self._groups = [each for each in (group, memory_group) if each]
+        self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._runners: set[_Runner] = set()
         self._idle: list[_Runner] = []
@@ -84,29 +100,43 @@ class Pool:
         return runner
 
     def start(self, assign: Assign) -> None:
-        try:
-            self._hand_over(assign)
-        except OSError as error:
-            # Out of disk, descriptors or processes. The pause keeps the head from asking in a spin.
-            log.warning("Cannot take lease %d, and giving it back: %s", assign.lease, error)
-            self._spool.decline(assign.lease)
-            self._loop.call_later(_DECLINE_AFTER_S, self._spool.changed, assign.lease)
-
-    def _hand_over(self, assign: Assign) -> None:
-        runner = self._by_slot.get(assign.slot)
-        if runner is None:
-            if not self._idle:
-                self._idle.append(self._fork())
-            # One that is on the right cores already need not move.
-            runner = next((r for r in self._idle if r.cores == assign.cores), self._idle[0])
+        runner = self._by_slot.get(assign.slot) or self._idle_runner(assign)
         fd = self._spool.create(assign)
         if not runner.leases:
             self._idle.remove(runner)
             runner.slot, runner.cores = assign.slot, assign.cores
         runner.leases[assign.lease] = assign.instances
         self._by_slot[assign.slot] = self._by_lease[assign.lease] = runner
-        self._tell(runner, _TAKE, fd)
+        self._tell(runner, runner.take, fd)
         os.close(fd)
+
+    def _idle_runner(self, assign: Assign) -> _Runner:
+        purpose = assign.owner, assign.memory_mb
+        fitting = [runner for runner in self._idle if runner.purpose == purpose]
+        if fitting:
+            # One that is on the right cores already need not move.
+            return next((r for r in fitting if r.cores == assign.cores), fitting[0])
+        runner = next((r for r in self._idle if r.purpose is None), None)
+        if runner is None:
+            if len(self._idle) >= _MOST_IDLE:
+                self._retire(self._idle[0])
+            self._idle.append(runner := self._fork())
+        events = self._limits.impose(runner.pid, assign.memory_mb) if assign.memory_mb else ""
+        runner.purpose, runner.take = purpose, encode(control.Take(events))
+        self._loop.call_later(_RUNNER_LIFETIME_S, self._retire, runner)
+        return runner
+
+    def _retire(self, runner: _Runner) -> None:
+        runner.too_old = True
+        if runner in self._idle:
+            self._idle.remove(runner)
+            self._tell(runner, encode(control.Quit(0)))
+
+    def spawn(self, spawn: control.Spawn, fds: Sequence[int]) -> bool:
+        """Returns False if the lease has ended."""
+        if runner := self._by_lease.get(spawn.lease):
+            self._tell(runner, encode(spawn), *fds)
+        return runner is not None
 
     def recall(self, recall: Recall) -> None:
         if runner := self._by_lease.get(recall.lease):
@@ -157,19 +187,24 @@ class Pool:
         if not packet:
             self._lose(runner)
             return
-        ring = control.decode_ring(packet)
+        ring = control.decode_notice(packet)
+        if isinstance(ring, control.Exited):
+            self.on_exit(ring)
+            return
         self._spool.changed(ring.lease)
         if ring.closed:
             del runner.leases[ring.lease], self._by_lease[ring.lease]
             if not runner.leases:
                 del self._by_slot[runner.slot]
                 self._idle.append(runner)
+                if runner.too_old:
+                    self._retire(runner)
 
     def _lose(self, runner: _Runner) -> None:
         self._loop.remove_reader(runner.socket.fileno())
         runner.socket.close()
         self._runners.remove(runner)
-        if not runner.leases:
+        if runner in self._idle:
             self._idle.remove(runner)
         burial = self._loop.create_task(self._bury(runner))
         self._burials.add(burial)
@@ -182,8 +217,8 @@ class Pool:
     async def _bury(self, runner: _Runner) -> None:
         """The orphans of a dead runner become ours. Its leases end when the last one is gone."""
         self._unkillable |= await kill_all(self._strays)
-        if self._group:
-            cgroup.remove(cgroup.of_runner(self._group, runner.pid))
+        for group in self._groups:
+            cgroup.remove(cgroup.of_runner(group, runner.pid))
         if runner.leases:
             log.warning("Runner %d died with leases %s.", runner.pid, list(runner.leases))
             del self._by_slot[runner.slot]

@@ -14,10 +14,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from packhorse.agent import control, journal, linux
+from packhorse.agent import control, journal, linux, memory, owner
 from packhorse.agent.attempt import Attempt
 from packhorse.agent.capture import CHUNK_BYTES, Capture
 from packhorse.agent.launch import CouldNotStart, Launcher
+from packhorse.agent.visit import Visit
 from packhorse.model.journal import Closed, Closure, Ended, Entry, GaveBack, Outcome, Started
 from packhorse.protocol.messages import Recall, encode
 
@@ -32,6 +33,7 @@ class OpenLease:
     def __init__(self, fd: int) -> None:
         self.assign = journal.read_assign(fd)
         self.waiting = deque(self.assign.instances)
+        self.launcher: Launcher | None = None
         self._fd = fd
         self._unwritten = b""
 
@@ -49,10 +51,13 @@ class OpenLease:
 
 
 class Runner:
-    def __init__(self, agent: socket.socket, node: str, account: dict[str, str]) -> None:
+    def __init__(self, agent: socket.socket, node: str, mark: str) -> None:
         self._agent = agent
         self._node = node
-        self._account = account
+        self._mark = mark
+        self._account: dict[str, str] = {}  # Set once we have become the owner.
+        self._memory_events = ""
+        self._memory_kills = 0
         self._leases: deque[OpenLease] = deque()
         self._running: tuple[int, Attempt] | None = None  # A sub-task of the first lease.
         self._overdue = False
@@ -66,6 +71,7 @@ class Runner:
         # Every task inherits the same pipe, which is safe since none leaves a process behind.
         self._output, writing_end = os.pipe()
         os.set_blocking(self._output, False)
+        os.fchmod(writing_end, 0o666)  # Or the owner could not open /dev/stdout.
         os.dup2(writing_end, 1)
         os.dup2(writing_end, 2)
         os.close(writing_end)
@@ -88,23 +94,50 @@ class Runner:
             with suppress(OSError):  # The CPU may have been taken from our cpuset since.
                 os.sched_setaffinity(0, cpus)
                 self._cpus = cpus
-        launcher = Launcher(assign, self._account)
         self._rang_at = time.monotonic()
+        if assign.is_companion and lease.waiting:
+            self._host(lease)
         while lease.waiting:
             instance = lease.waiting.popleft()
             lease.write(Started(time.time()))
             if assign.announce or time.monotonic() > self._rang_at + REPORT_EVERY_S:
                 self._ring(lease)
-            ended = self._run(lease, launcher, instance)
+            ended = self._run(lease, instance)
             # For a task that was stopped because we are leaving, the closure is the result.
             if self._leaving is None or ended.outcome is not Outcome.STOPPED:
                 lease.note(ended)
         self._close(lease)
 
-    def _run(self, lease: OpenLease, launcher: Launcher, instance: int) -> Ended:
+    def _as_owner(self) -> dict[str, str]:
+        """The agent gives us the leases of one owner only."""
+        if not self._account:
+            self._account = {**owner.become(self._leases[0].assign.owner), control.MARK: self._mark}
+        return self._account
+
+    def _host(self, lease: OpenLease) -> None:
+        def tell(stream: str, exit_code: int) -> None:
+            with suppress(ConnectionError):
+                self._agent.send(encode(control.Exited(lease.assign.lease, stream, exit_code)))
+
+        visit, output = Visit(lease.assign.grace_s, tell), Capture(0)
+        self._running = lease.waiting.popleft(), visit
+        self._watch(lease, visit, output)
+        self._running, self._overdue = None, False
+        lease.note(visit.result(output))
+
+    def _spawn(self, spawn: control.Spawn, fds: list[int]) -> None:
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        if self._running and isinstance(visit := self._running[1], Visit):
+            visit.spawn(spawn.stream, fds, self._as_owner)
+        for fd in fds:
+            os.close(fd)
+
+    def _run(self, lease: OpenLease, instance: int) -> Ended:
         assign = lease.assign
         try:
-            pid = launcher.spawn(instance, self._opening_files)
+            lease.launcher = lease.launcher or Launcher(assign, self._as_owner())
+            pid = lease.launcher.spawn(instance, self._opening_files)
         except CouldNotStart as error:
             self._overdue = False
             message = f"It could not start on {self._node}: {error}."
@@ -121,7 +154,14 @@ class Runner:
             output.close()
             if output.unwritten:
                 lease.note(output.take())
-        return attempt.result(output)
+        ended = attempt.result(output)
+        if (
+            self._memory_events
+            and (kills := memory.kills(self._memory_events)) > self._memory_kills
+        ):
+            self._memory_kills = kills
+            ended.message = f"It went over the {assign.memory_mb:,} MiB of memory that it reserved."
+        return ended
 
     @contextmanager
     def _opening_files(self) -> Iterator[None]:
@@ -186,7 +226,8 @@ class Runner:
 
     def _hear(self) -> None:
         try:
-            packet, fds, _, _ = socket.recv_fds(self._agent, control.MAX_PACKET_BYTES, 1)
+            room = control.MAX_PACKET_BYTES, control.MOST_DESCRIPTORS
+            packet, fds, _, _ = socket.recv_fds(self._agent, *room)
         except ConnectionError:
             packet = b""
         if not packet:
@@ -196,9 +237,12 @@ class Runner:
         command = control.decode_command(packet)
         if isinstance(command, control.Take):
             os.set_inheritable(fds[0], False)
+            self._memory_events = command.memory_events
             self._leases.append(OpenLease(fds[0]))
             if self._overdue or self._leaving:
                 self._give_back(self._leases[-1])
+        elif isinstance(command, control.Spawn):
+            self._spawn(command, fds)
         elif isinstance(command, Recall):
             self._recall(command)
         else:

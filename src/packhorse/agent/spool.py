@@ -27,7 +27,8 @@ class _Journal:
 class Spool:
     def __init__(self, directory: Path) -> None:
         self._directory = directory / "journals"
-        self._directory.mkdir(parents=True, exist_ok=True)
+        self._directory.mkdir(0o700, parents=True, exist_ok=True)
+        directory.chmod(0o711)  # Tasks read their host files from beside the journals.
         identity = self._directory / "identity"
         if not identity.exists() or not identity.stat().st_size:
             identity.write_text(uuid.uuid4().hex)

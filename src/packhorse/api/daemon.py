@@ -5,31 +5,46 @@ Usage: python -m packhorse.api.daemon HOME
 
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
 
-from packhorse.model.errors import PackhorseError
+from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home, socket_address
+from packhorse.protocol.options import Options, options_of
+
+_BACKLOG = 4096
 
 
-def _listen(home: Home) -> socket.socket:
+def _listen_here(home: Home, options: Options) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     home.socket.unlink(missing_ok=True)
     with socket_address(home.socket) as address:
         listener.bind(address)
-    os.chmod(home.socket, 0o600)
-    listener.listen(4096)
+    os.chmod(home.socket, 0o666 if options.serves_everyone else 0o600)
+    listener.listen(_BACKLOG)
     return listener
 
 
-def main() -> None:
-    os.umask(0o077)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("alembic.runtime.plugins").setLevel(logging.WARNING)
-    home = Home(sys.argv[1])
+def _listen_on_network(url: str) -> socket.socket:
+    host, port = Address(url).endpoint
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
+    except OSError as error:
+        cause = f"Cannot listen on {url}: {error.strerror}."
+        raise Unavailable("cannot-listen", cause, "Give --listen another address.") from None
+
+
+def _run(home: Home) -> None:
+    options = options_of(home)
     # Before the slow imports, so that agents and clients wait in line instead of failing.
-    listener = _listen(home)
+    network = _listen_on_network(options.listen) if options.listen else None
+    local = _listen_here(home, options)
 
     import uvloop
 
@@ -37,11 +52,20 @@ def main() -> None:
 
     # uvicorn raises the signal again after its own shutdown, which would cut ours short.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    uvloop.run(serve(home, options, local, network))
+    home.socket.unlink(missing_ok=True)
+
+
+def main() -> None:
+    os.umask(0o077)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("alembic.runtime.plugins").setLevel(logging.WARNING)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each node takes one.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        uvloop.run(serve(home, listener))
+        _run(Home(sys.argv[1]))
     except PackhorseError as error:
         sys.exit(str(error))
-    home.socket.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ class Express:
             return
         match = method == "GET" and _JOB.fullmatch(target)
         if match and (wait_s := float(match[2] or 0)) <= LONGEST_WAIT_S:
-            await _answer(200, self._head.queries.job(int(match[1]), wait_s), send)
+            await _answer(200, self._head.queries.job(scope["user"], int(match[1]), wait_s), send)
         else:
             await self._app(scope, receive, send)
 

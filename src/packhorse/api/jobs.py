@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Query, Response
 
-from packhorse.api.support import LONGEST_WAIT_S, Id, answer
+from packhorse.api.gate import Who
+from packhorse.api.support import Id, Wait, answer
 from packhorse.head.head import Head
 from packhorse.model import limits
 from packhorse.model.requests import NewJob, NewJobs, Submission
@@ -18,24 +19,23 @@ def add_routes(app: FastAPI, head: Head) -> None:
     operations, queries = head.operations, head.queries
 
     @app.post("/v1/jobs", status_code=201, response_model=Receipt)
-    async def create_job(body: NewJob, request: Request) -> Response:
+    async def create_job(caller: Who, body: NewJob) -> Response:
         """Make a job and, unless `submit` is false, queue it. A refusal leaves no job behind."""
-        return answer(await operations.create(request.user, body), 201)
+        return answer(await operations.create(caller, body), 201)
 
     @app.post("/v1/job-batches", status_code=201, response_model=list[Receipt])
-    async def submit_jobs(body: NewJobs, request: Request) -> Response:
+    async def submit_jobs(caller: Who, body: NewJobs) -> Response:
         """Make and queue all of the jobs or none, in one commit."""
-        return answer(await operations.submit_all(request.user, body.jobs, body.origin), 201)
+        return answer(await operations.submit_all(caller, body.jobs, body.origin), 201)
 
     @app.get("/v1/jobs/{job_id}", response_model=JobInfo)
-    async def get_job(
-        job_id: Id, wait_s: Annotated[float, Query(ge=0, le=LONGEST_WAIT_S)] = 0
-    ) -> Response:
+    async def get_job(caller: Who, job_id: Id, wait_s: Wait = 0) -> Response:
         """With `wait_s`, answers when the job has ended or that time has passed."""
-        return answer(await queries.job(job_id, wait_s))
+        return answer(await queries.job(caller, job_id, wait_s))
 
     @app.get("/v1/jobs", response_model=list[JobInfo])
     async def list_jobs(
+        caller: Who,
         state: Annotated[list[JobState], Query(default_factory=list)],
         owner: str = "",
         name: str = "",
@@ -46,17 +46,17 @@ def add_routes(app: FastAPI, head: Head) -> None:
     ) -> Response:
         """By id. For the next page, pass the last id as `after`. `name` may end in `*`."""
         wanted = JobFilter(state, owner, name, project, submitted_since)
-        return answer(await queries.jobs(wanted, after, limit))
+        return answer(await queries.jobs(caller, wanted, after, limit))
 
     @app.patch("/v1/jobs/{job_id}", status_code=204)
-    async def modify_job(job_id: Id, changes: dict[str, Any]) -> None:
+    async def modify_job(caller: Who, job_id: Id, changes: dict[str, Any]) -> None:
         """The body holds the fields of JobSpec to change. `env` and `custom_properties` merge."""
-        await operations.modify(job_id, changes)
+        await operations.modify(caller, job_id, changes)
 
     @app.get("/v1/jobs/{job_id}/spec", response_model=JobSpec)
-    async def get_job_spec(job_id: Id) -> Response:
+    async def get_job_spec(caller: Who, job_id: Id) -> Response:
         """The job's description with its tasks, as it could be submitted again."""
-        return answer(await queries.spec(job_id))
+        return answer(await queries.spec(caller, job_id))
 
     @app.get("/v1/jobs/{job_id}/history", response_model=list[JobEvent])
     async def get_job_history(job_id: Id) -> Response:
@@ -64,31 +64,31 @@ def add_routes(app: FastAPI, head: Head) -> None:
         return answer(await queries.history(job_id))
 
     @app.post("/v1/jobs/{job_id}/submit", response_model=Receipt)
-    async def submit_job(job_id: Id, body: Submission | None = None) -> Response:
+    async def submit_job(caller: Who, job_id: Id, body: Submission | None = None) -> Response:
         """Queue a job that is Configuring. A refusal leaves it as it was."""
         body = body or Submission()
-        return answer(await operations.submit(job_id, body.changes, body.origin))
+        return answer(await operations.submit(caller, job_id, body.changes, body.origin))
 
     @app.post("/v1/jobs/{job_id}/cancel", status_code=204)
     async def cancel_job(
-        job_id: Id, request: Request, message: str = "", force: bool = False, graceful: bool = False
+        caller: Who, job_id: Id, message: str = "", force: bool = False, graceful: bool = False
     ) -> None:
         """`force` skips the grace period and NodeRelease; `graceful` lets running tasks end."""
-        await operations.cancel(request.user, job_id, message, force, graceful)
+        await operations.cancel(caller, job_id, message, force, graceful)
 
     @app.post("/v1/jobs/{job_id}/finish", status_code=204)
     async def finish_job(
-        job_id: Id, request: Request, message: str = "", graceful: bool = False
+        caller: Who, job_id: Id, message: str = "", graceful: bool = False
     ) -> None:
         """As cancel, but the job ends Finished."""
-        await operations.finish(request.user, job_id, message, graceful)
+        await operations.finish(caller, job_id, message, graceful)
 
     @app.post("/v1/jobs/{job_id}/requeue", status_code=204)
-    async def requeue_job(job_id: Id) -> None:
+    async def requeue_job(caller: Who, job_id: Id) -> None:
         """Run again what has not finished, under the same id."""
-        await operations.requeue(job_id)
+        await operations.requeue(caller, job_id)
 
     @app.post("/v1/jobs/{job_id}/clone", status_code=201, response_model=Receipt)
-    async def clone_job(job_id: Id, request: Request) -> Response:
+    async def clone_job(caller: Who, job_id: Id) -> Response:
         """The copy is Configuring."""
-        return answer(await operations.clone(request.user, job_id), 201)
+        return answer(await operations.clone(caller, job_id), 201)

@@ -1,4 +1,4 @@
-"""Serves the native REST API on the head's Unix socket."""
+"""Serves the native REST API on the head's Unix socket, and on the network if it listens."""
 
 import asyncio
 import gc
@@ -12,13 +12,18 @@ from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
-from packhorse.api import cluster, jobs, tasks
+from packhorse.api import cluster, jobs, machines, nodes, tasks, users
 from packhorse.api.express import Express
-from packhorse.api.support import Gate, Problem, on_error, refuse_unknown_parameters
+from packhorse.api.gate import Gate
+from packhorse.api.support import Problem, on_error, refuse_unknown_parameters
 from packhorse.head.head import Head
 from packhorse.model.errors import PackhorseError
 from packhorse.protocol import messages
 from packhorse.protocol.home import Home
+from packhorse.protocol.options import Options
+
+_PEER = struct.Struct("iII")  # pid, uid, gid
+_FIRST_REQUEST_WITHIN_S = 30.0
 
 
 def build_app(head: Head) -> FastAPI:
@@ -32,7 +37,7 @@ def build_app(head: Head) -> FastAPI:
         responses={"default": {"model": Problem, "description": "The request was refused."}},
         generate_unique_id_function=lambda route: route.name,
     )
-    for routes in (jobs, tasks, cluster):
+    for routes in (jobs, tasks, cluster, nodes, users, machines):
         routes.add_routes(app, head)
     for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, on_error)
@@ -40,30 +45,53 @@ def build_app(head: Head) -> FastAPI:
 
 
 class _PeerAwareProtocol(HttpToolsProtocol):
-    """Asks the kernel who is at the other end, and puts that in each request's state."""
+    """Puts in each request's state who the kernel says is calling: None on the network."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        layout = struct.Struct("iII")
-        line = transport.get_extra_info("socket")
-        _, uid, _ = layout.unpack(
-            line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
-        )
+        line, uid = transport.get_extra_info("socket"), None
+        if line.family == socket.AF_UNIX:
+            _, uid, _ = _PEER.unpack(
+                line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+            )
+        else:
+            line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            self.loop.call_later(_FIRST_REQUEST_WITHIN_S, self._close_if_unused)
         self.app_state = {**self.app_state, "peer_uid": uid}
+
+    def _close_if_unused(self) -> None:
+        """A refused request closes its connection too, so strangers can keep none open."""
+        if self.cycle is None and self in self.connections:
+            self.transport.abort()
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, head: Head) -> None:
+    def __init__(self, config: uvicorn.Config, head: Head, network: socket.socket | None) -> None:
         super().__init__(config)
         self._head = head
+        self._network = network
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self._network:
+            # uvicorn would use TLS on all its sockets or on none.
+            server = await asyncio.get_running_loop().create_server(
+                lambda: _PeerAwareProtocol(self.config, self.server_state, self.lifespan.state),
+                sock=self._network,
+                ssl=self._head.face.tls,
+                backlog=socket.SOMAXCONN,
+            )
+            self.servers.append(server)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._head.feed.reset()  # Or those who wait and follow would hold up the exit.
         await super().shutdown(sockets)
 
 
-async def serve(home: Home, listener: socket.socket) -> None:
-    head = Head(home)
+async def serve(
+    home: Home, options: Options, local: socket.socket, network: socket.socket | None
+) -> None:
+    head = Head(home, options)
     config = uvicorn.Config(
         Gate(Express(build_app(head), head), head),
         http=_PeerAwareProtocol,
@@ -84,4 +112,4 @@ async def serve(home: Home, listener: socket.socket) -> None:
     )
     gc.freeze()  # The libraries' objects stay for good, and would only make collections long.
     async with head.running():
-        await _Server(config, head).serve([listener])
+        await _Server(config, head, network).serve([local])

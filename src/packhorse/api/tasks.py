@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Query, Response
 from fastapi.responses import StreamingResponse
 
-from packhorse.api.support import LONGEST_WAIT_S, Id, answer
+from packhorse.api.gate import Who
+from packhorse.api.support import Id, Wait, answer
 from packhorse.head.head import Head
 from packhorse.model.errors import no_such_task
 from packhorse.model.requests import NewTasks
@@ -30,12 +31,13 @@ def add_routes(app: FastAPI, head: Head) -> None:
     operations, queries = head.operations, head.queries
 
     @app.post("/v1/jobs/{job_id}/tasks", status_code=201, response_model=Receipt)
-    async def add_tasks(job_id: Id, body: NewTasks) -> Response:
+    async def add_tasks(caller: Who, job_id: Id, body: NewTasks) -> Response:
         """Add all of the tasks or none, to a job that has not ended."""
-        return answer(await operations.add_tasks(job_id, body.tasks, body.origin), 201)
+        return answer(await operations.add_tasks(caller, job_id, body.tasks, body.origin), 201)
 
     @app.get("/v1/jobs/{job_id}/tasks", response_model=TaskPage)
     async def list_tasks(
+        caller: Who,
         job_id: Id,
         state: Annotated[list[TaskState], Query(default_factory=list)],
         expand: bool = False,
@@ -43,44 +45,49 @@ def add_routes(app: FastAPI, head: Head) -> None:
         limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
     ) -> Response:
         """With `expand`, each sub-task instead of their sum."""
-        return answer(await queries.tasks(job_id, expand, state, _task_of(job_id, after), limit))
+        return answer(
+            await queries.tasks(caller, job_id, expand, state, _task_of(job_id, after), limit)
+        )
 
     @app.get("/v1/jobs/{job_id}/output", response_class=_Bytes, status_code=200)
-    async def get_output(job_id: Id, task: str | None = None) -> Response:
+    async def get_output(caller: Who, job_id: Id, task: str | None = None) -> Response:
         """What the tasks, or one `task`, have printed so far: one after the other, as bytes."""
-        return _Bytes(await queries.output(job_id, _task_of(job_id, task)))
+        return _Bytes(await queries.output(caller, job_id, _task_of(job_id, task)))
 
     @app.get("/v1/jobs/{job_id}/output/chunks", response_model=OutputPage)
     async def get_new_output(
+        caller: Who,
         job_id: Id,
         task: str | None = None,
         after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
-        wait_s: Annotated[float, Query(ge=0, le=LONGEST_WAIT_S)] = 0,
+        wait_s: Wait = 0,
     ) -> Response:
         """Output in the order that it arrived, in Base64, for following it."""
-        return answer(await queries.new_output(job_id, _task_of(job_id, task), after, wait_s))
+        return answer(
+            await queries.new_output(caller, job_id, _task_of(job_id, task), after, wait_s)
+        )
 
     @app.get("/v1/tasks/{task_id}", response_model=TaskInfo)
-    async def get_task(task_id: str) -> Response:
-        return answer(await queries.task(TaskId.parse(task_id)))
+    async def get_task(caller: Who, task_id: str) -> Response:
+        return answer(await queries.task(caller, TaskId.parse(task_id)))
 
     @app.get("/v1/tasks/{task_id}/spec", response_model=TaskSpec)
-    async def get_task_spec(task_id: str) -> Response:
-        return answer(await queries.task_spec(TaskId.parse(task_id)))
+    async def get_task_spec(caller: Who, task_id: str) -> Response:
+        return answer(await queries.task_spec(caller, TaskId.parse(task_id)))
 
     @app.post("/v1/tasks/{task_id}/cancel", status_code=204)
     async def cancel_task(
-        task_id: str, request: Request, message: str = "", force: bool = False
+        caller: Who, task_id: str, message: str = "", force: bool = False
     ) -> None:
         """A task that runs ends Failed, and one that waits Canceled."""
-        await operations.cancel_task(request.user, TaskId.parse(task_id), message, force)
+        await operations.cancel_task(caller, TaskId.parse(task_id), message, force)
 
     @app.post("/v1/tasks/{task_id}/finish", status_code=204)
-    async def finish_task(task_id: str, request: Request, message: str = "") -> None:
+    async def finish_task(caller: Who, task_id: str, message: str = "") -> None:
         """As cancel, but the task ends Finished."""
-        await operations.finish_task(request.user, TaskId.parse(task_id), message)
+        await operations.finish_task(caller, TaskId.parse(task_id), message)
 
     @app.post("/v1/tasks/{task_id}/requeue", status_code=204)
-    async def requeue_task(task_id: str) -> None:
+    async def requeue_task(caller: Who, task_id: str) -> None:
         """Run it again, ahead of the job's other tasks. The job must be Running."""
-        await operations.requeue_task(TaskId.parse(task_id))
+        await operations.requeue_task(caller, TaskId.parse(task_id))

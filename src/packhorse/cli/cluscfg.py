@@ -8,6 +8,7 @@ from packhorse.cli import show
 from packhorse.cli.parsing import command, json_flag, on_cluster
 from packhorse.client.cluster import Cluster
 from packhorse.model.errors import InvalidInput
+from packhorse.model.nodes import NodeState, idle_cores
 from packhorse.model.states import JobState
 
 pairs_argument = click.argument("pairs", nargs=-1, required=True, metavar="NAME=VALUE...")
@@ -38,7 +39,10 @@ def view(cluster: Cluster, as_json: bool) -> None:
     if as_json:
         show.json(status)
         return
-    ready = [node for node in status.nodes if node.health == "OK"]
+    reachable = [node for node in status.nodes if node.pid]
+    ready = [node for node in reachable if node.state is NodeState.ONLINE]
+    busy = sum(node.cores_in_use for node in reachable)
+    idle = sum(map(idle_cores, ready))
     cores = sum(node.cores for node in status.nodes)
     states = ("Configuring", "Queued", "Running", "Finished", "Failed", "Canceled")
     counts = {
@@ -46,11 +50,13 @@ def view(cluster: Cluster, as_json: bool) -> None:
         "Version": status.head.version,
         "Total number of nodes": len(status.nodes),
         "Ready nodes": len(ready),
-        "Unreachable nodes": len(status.nodes) - len(ready),
+        "Offline nodes": sum(node.state is NodeState.OFFLINE for node in reachable),
+        "Draining nodes": sum(node.state is NodeState.DRAINING for node in reachable),
+        "Unreachable nodes": len(status.nodes) - len(reachable),
         "Total number of cores": cores,
-        "Busy cores": sum(node.cores_in_use for node in ready),
-        "Idle cores": sum(node.cores - node.cores_in_use for node in ready),
-        "Offline cores": cores - sum(node.cores for node in ready),
+        "Busy cores": busy,
+        "Idle cores": idle,
+        "Offline cores": cores - busy - idle,
         "Total number of jobs": sum(status.job_counts.values()),
         **{f"{state} jobs": status.job_counts.get(JobState(state), 0) for state in states},
         "Queued tasks": status.task_counts.queued,

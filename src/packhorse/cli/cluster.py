@@ -1,80 +1,77 @@
-"""`hpc up`, `down` and `status`."""
+"""`hpc up`, `down`, `status` and `log`."""
 
-import signal
-import sys
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Sequence
 
 import click
 
-from packhorse.cli import show
-from packhorse.cli.parsing import command, json_flag, on_cluster, option
+from packhorse.cli import machine, selecting, show
+from packhorse.cli.parsing import FormType, command, json_flag, on_cluster, option
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
-from packhorse.model.errors import Unavailable, not_built
+from packhorse.model.errors import not_built
+from packhorse.model.nodes import NodeRole
 from packhorse.model.values import plural
-from packhorse.protocol.home import Home
+from packhorse.protocol.address import DEFAULT_PORT, parse_url
 
-if TYPE_CHECKING:
-    from packhorse.client.local import LocalCluster
+_EVERYWHERE = "0.0.0.0"
 
 
-def _local() -> "LocalCluster":
-    if sys.platform != "linux":
-        raise not_built(f"A cluster on {sys.platform}", "an agent for that system")
-    from packhorse.client.local import LocalCluster
+def _parse_listen(text: str) -> str:
+    if text.lower() in ("off", "false"):
+        return ""
+    is_port = text.removeprefix(":").isdecimal()
+    return parse_url(f"{_EVERYWHERE}:{text.removeprefix(':')}" if is_port else text)
 
-    return LocalCluster()
+
+_FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 
 
 @command("up")
 @option(
-    "--nodes", forms.INTEGER, "Make N nodes on this machine, node1 to nodeN, to try things out."
+    "--nodes", forms.INTEGER, "Make node1 to nodeN here, to try things out; 0 for no compute node."
 )
-@option("--cores", forms.INTEGER, "Cores of each node, even beyond the hardware; 0 for its own.")
-@option("--sockets", forms.INTEGER, "Sockets of each node; 0 for the machine's NUMA nodes.")
-@click.option("--foreground", is_flag=True, help="Stay until interrupted, then stop the cluster.")
-@click.option("--listen", hidden=True)
+@machine.hardware_options
+@click.option(
+    "--listen",
+    type=FormType(forms.Form("HOST:PORT|off", _parse_listen), bare=_EVERYWHERE),
+    help=f"Serve the network too, over TLS; on every address and port {DEFAULT_PORT} by default.",
+)
+@option("--cert", _FILE, "The site's certificate and chain, in place of our own.", "certificate")
+@option("--key", _FILE, "Its private key, if that is not in the same file.")
+@machine.foreground_flag
 @click.option("--store", hidden=True)
 @click.option("--engine", hidden=True)
-def up(
-    nodes: int | None,
-    cores: int | None,
-    sockets: int | None,
-    foreground: bool,
-    listen: str | None,
-    store: str | None,
-    engine: str | None,
-) -> None:
+def up(foreground: bool, store: str | None, engine: str | None, **options: object) -> None:
     """Start the cluster on this machine, or the parts of it that are missing.
 
-    The options are remembered for the next time.
+    The options are remembered for the next time. On a machine that has joined a cluster, this
+    starts its agent.
     """
-    for flag, value, feature in (
-        ("--listen", listen, "access over the network"),
-        ("--store", store, "other databases"),
-        ("--engine", engine, "other engines"),
-    ):
-        if value is not None:
-            raise not_built(flag, feature)
-    local = _local()
-    local.up(nodes=nodes, cores=cores, sockets=sockets)
-    stop_signals = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-    if foreground:
-        signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
-    found = Cluster(home=Home().root).nodes()
-    size = f"{plural(len(found), 'node')}, {plural(sum(node.cores for node in found), 'core')}"
-    click.echo(f"The cluster is up: {size}.")
-    if foreground:
-        while not signal.sigtimedwait(stop_signals, 0.5):
-            if not local.is_up():
-                raise Unavailable("head-gone", "The head has stopped.", "`hpc up` restarts it.")
-        local.down()
+    if store is not None:
+        raise not_built("--store", "other databases")
+    if engine is not None:
+        raise not_built("--engine", "other engines")
+    local = machine.local_cluster()
+    local.up(**options)
+    if joined := local.membership():
+        line = f"The agent of {joined.node} is up. Its head is at {joined.head.url}."
+    else:
+        info = Cluster(home=local.home.root).status()
+        cores = sum(node.cores for node in info.nodes if NodeRole.COMPUTE in node.roles)
+        line = f"The cluster is up: {plural(len(info.nodes), 'node')}, {plural(cores, 'core')}."
+        if info.head.url != local.home.url:
+            line += f"\nIt listens at {info.head.url}. `hpc node token` tells how a machine joins."
+            machine.warn_if_closed(local)
+    machine.announce(local, line, foreground=foreground)
 
 
 @command("down")
 def down() -> None:
     """Stop the cluster on this machine. Tasks that are running start again after `hpc up`."""
-    click.echo("The cluster is down." if _local().down() else "No cluster was running.")
+    local = machine.local_cluster()
+    what = "agent" if local.membership() else "cluster"
+    click.echo(f"The {what} is down." if local.down() else f"No {what} was running.")
 
 
 @command("status")
@@ -88,6 +85,8 @@ def status(cluster: Cluster, as_json: bool) -> None:
         return
     head = info.head
     click.echo(f"Head: {head.name}, Packhorse {head.version}, pid {head.pid}, {head.url}")
+    if head.fingerprint:
+        click.echo(f"Fingerprint: {head.fingerprint}")
     jobs = ", ".join(f"{count:,} {state}" for state, count in info.job_counts.items())
     click.echo(f"Jobs: {jobs or 'none'}\n")
     show.table(
@@ -97,3 +96,21 @@ def status(cluster: Cluster, as_json: bool) -> None:
             for n in info.nodes
         ),
     )
+
+
+@command("log")
+@selecting.nodes_argument
+@selecting.group_option
+@selecting.last_days_option
+@json_flag
+@on_cluster
+def log(
+    cluster: Cluster,
+    nodes: Sequence[str],
+    groups: list[str],
+    lastdays: float | None,
+    as_json: bool,
+) -> None:
+    """Show who changed what: in the whole cluster, or on some NODES."""
+    wanted = selecting.entries(cluster, nodes, groups) if nodes or groups else []
+    selecting.show_log(cluster, wanted, lastdays, as_json)

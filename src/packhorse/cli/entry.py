@@ -8,7 +8,7 @@ def _run(name: str) -> None:
     gc.disable()
     from packhorse.cli import main
 
-    getattr(main, name)(prog_name=name)
+    main.installed(name)(prog_name=name)
 
 
 def hpc() -> None:
@@ -21,3 +21,7 @@ def job() -> None:
 
 def cluscfg() -> None:
     _run("cluscfg")
+
+
+def clusrun() -> None:
+    _run("clusrun")

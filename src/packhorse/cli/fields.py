@@ -54,7 +54,7 @@ def job(info: JobInfo) -> list[Field]:
         ("Template", spec.template),
         ("Priority", forms.PRIORITY.show(info.priority)),
         ("Resource Request", info.resources),
-        ("Type", "Batch"),
+        ("Type", info.type),
         ("Node Groups", ",".join(spec.node_groups)),
         ("Requested Nodes", ",".join(spec.requested_nodes)),
         ("Allocated Nodes", ",".join(info.nodes)),

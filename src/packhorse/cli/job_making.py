@@ -10,7 +10,17 @@ import click
 
 from packhorse.cli import flags, show
 from packhorse.cli.flags import Given, command_line, spec_flags
-from packhorse.cli.parsing import F, command, job_argument, json_flag, on_cluster, option, switch
+from packhorse.cli.parsing import (
+    account_of,
+    command,
+    job_argument,
+    json_flag,
+    on_cluster,
+    option,
+    password_option,
+    run_as_option,
+    switch,
+)
 from packhorse.cli.waiting import wait_for
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job
@@ -27,17 +37,9 @@ jobfile_option = click.option(
 )
 
 
-def account_options(function: F) -> F:
-    click.option("--password", hidden=True, expose_value=False)(function)  # None is ever needed.
-    return option("--user", forms.TEXT, "The account to run as: your own.")(function)
-
-
-def _check_account(cluster: Cluster, user: str | None) -> None:
-    if (
-        user
-        and user.rpartition("\\")[2].partition("@")[0].casefold() != cluster.whoami().casefold()
-    ):
-        cause = f"Jobs on this cluster run as {cluster.whoami()}, not as {user}."
+def _check_owner(job: Job, user: str | None) -> None:
+    if user and account_of(user).casefold() != (owner := job.info().owner).casefold():
+        cause = f"Job {job.id} runs as its owner, {owner}, and not as {user}."
         raise Forbidden("other-user", cause, "Leave out --user.")
 
 
@@ -124,7 +126,8 @@ def add(
     "--wait", is_flag=True, help="Print its output until it ends; exit 0 only if it Finished."
 )
 @spec_flags(JobSpec, TaskSpec)
-@account_options
+@run_as_option
+@password_option
 @json_flag
 @on_cluster
 @command_line
@@ -152,15 +155,15 @@ def submit(
         raise InvalidInput("bad-flag", cause, "Set it in the file, or use it with `job add`.")
     changes = flags.changes(JobSpec, given)
     spec, warnings = _from_file(jobfile)
-    _check_account(cluster, user)
     if job_id is not None:
         job = cluster.job(job_id)
+        _check_owner(job, user)
         job.submit(**changes)
     else:
         spec = spec.overridden_by(changes)
         if command:
             spec.tasks = [_only_task(command, of_task, spec)]
-        job = cluster.submit(spec)
+        job = cluster.submit(spec, owner=account_of(user or ""))
     warnings += job.warnings
     if wait and as_json:
         show.warnings(warnings)
@@ -185,7 +188,8 @@ def _only_task(command: Sequence[str], given: Given, job: JobSpec) -> TaskSpec:
 @option("--addexcludednodes", forms.NAMES, "Exclude these nodes as well.")
 @option("--removeexcludednodes", forms.NAMES, "Stop excluding these nodes.")
 @switch("--clearexcludednodes", "Exclude no node.")
-@account_options
+@run_as_option
+@password_option
 @on_cluster
 def modify(
     cluster: Cluster,
@@ -208,6 +212,6 @@ def modify(
         names = dict.fromkeys(name.lower() for name in (*before, *(addexcludednodes or ())))
         removed = {name.lower() for name in removeexcludednodes or ()}
         changes["excluded_nodes"] = [name for name in names if name not in removed]
-    _check_account(cluster, user)
+    _check_owner(job, user)
     job.modify(**changes)
     show.warnings(reader.warnings if reader else ())

@@ -1,22 +1,23 @@
 """`job view`, `list`, `listtasks`, `output` and `export`."""
 
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta
-from enum import StrEnum
-from typing import Any
+from collections.abc import Iterable
 
 import click
 
 from packhorse.cli import fields, show
 from packhorse.cli.parsing import (
-    F,
+    account_of,
     command,
     job_argument,
     json_flag,
+    layout_option,
     on_cluster,
     option,
+    states_option,
     switch,
 )
+from packhorse.cli.selecting import days_ago
+from packhorse.cli.show import Layout
 from packhorse.cli.waiting import relay
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job, Task
@@ -24,26 +25,6 @@ from packhorse.model import forms
 from packhorse.model.errors import not_built
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import ACTIVE_JOB_STATES, JobState, TaskState
-
-
-class Layout(StrEnum):
-    LIST = "list"
-    TABLE = "table"
-
-
-def _states_option(kind: type[StrEnum], help: str) -> Callable[[F], F]:
-    def parse(text: str) -> list[Any]:
-        names = forms.parse_list(text)
-        if {"all", "*"} & {name.lower() for name in names}:
-            return list(kind)
-        return [forms.one_of(kind).parse(name) for name in names]
-
-    return option("--state", forms.Form("STATE,...|All", parse), help, "--status", "states")
-
-
-def _layout_option(default: Layout) -> Callable[[F], F]:
-    form = forms.one_of(Layout)
-    return option("--format", form, f"The layout; {default} by default.", "layout", default=default)
 
 
 def _table(headings: str, rows: Iterable[list[show.Field]]) -> None:
@@ -72,15 +53,15 @@ def view(cluster: Cluster, job_id: int, detailed: bool, history: bool, as_json: 
 
 
 @command("list")
-@switch("--all", "Jobs in every state.", "everything")
-@_states_option(JobState, "Jobs in these states; those that are queued or running by default.")
+@switch("--all", "Everyone's jobs, in every state.", "everything")
+@states_option(JobState, "Jobs in these states; those that are queued or running by default.")
 @option("--jobname", forms.TEXT, "Jobs with this name, which may end in *.", default="")
 @option("--project", forms.TEXT, "Jobs of this project.", default="")
 @option("--jobtemplate", forms.TEXT, "Jobs with this template.", default="")
-@option("--user", forms.TEXT, "Jobs of this owner, or * for anyone's.", default="")
+@option("--user", forms.TEXT, "Jobs of this owner, or * for anyone's; your own by default.")
 @option("--submittime", forms.NUMBER, "Jobs queued in the last N days.")
 @click.option("--pool", hidden=True)
-@_layout_option(Layout.TABLE)
+@layout_option(Layout.TABLE)
 @json_flag
 @on_cluster
 def list_jobs(
@@ -90,7 +71,7 @@ def list_jobs(
     jobname: str,
     project: str,
     jobtemplate: str,
-    user: str,
+    user: str | None,
     submittime: float | None,
     pool: str | None,
     layout: Layout,
@@ -99,13 +80,12 @@ def list_jobs(
     """List jobs."""
     if pool:
         raise not_built("--pool", "resource pools")
-    days = None if submittime is None else timedelta(days=min(submittime, 10_000))
     found = cluster.jobs(
         states=states or (() if everything else ACTIVE_JOB_STATES),
-        owner="" if user == "*" else user.rpartition("\\")[2],
+        owner=_owner(cluster, user, everything),
         name=jobname,
         project=project,
-        submitted_since=None if days is None else datetime.now(UTC) - days,
+        submitted_since=days_ago(submittime),
     )
     jobs = (job for job in found if jobtemplate.casefold() in ("", job.spec.template.casefold()))
     if as_json:
@@ -116,11 +96,17 @@ def list_jobs(
         _table("Id,Owner,Name,State,Priority,Resource Request", map(fields.job_summary, jobs))
 
 
+def _owner(cluster: Cluster, user: str | None, everything: bool) -> str:
+    if user is None:
+        return "" if everything else cluster.whoami()
+    return "" if user == "*" else account_of(user)
+
+
 @command("listtasks")
 @job_argument
 @switch("--expand", "List each sub-task instead of their sum.")
-@_states_option(TaskState, "Tasks in these states; all by default.")
-@_layout_option(Layout.LIST)
+@states_option(TaskState, "Tasks in these states; all by default.")
+@layout_option(Layout.LIST)
 @json_flag
 @on_cluster
 def list_tasks(

@@ -24,13 +24,49 @@ cluscfg = Group(
     "Look at and change the cluster's parameters and variables.",
     {"cluscfg": "view listparams setparams listenvs setenvs"},
 )
+node = Group(
+    "node",
+    "Look at nodes, change them, and let machines join.",
+    {
+        "node_showing": "list view listcores",
+        "node_control": "online offline edit remove",
+        "node_adding": "token import export cloudinit",
+    },
+    old_names={"resume": "online", "pause": "offline"},
+)
 hpc = Group(
     "hpc",
     "Packhorse, a cluster job scheduler.\n\n"
     "Try `hpc job submit --wait echo hello`. Every flag --name VALUE may also be written as in "
     "HPC Pack, /name:VALUE, in any letter case.",
-    {"cluster": "up down status", "setup": "completion shims"},
+    {
+        "clusrun": "clusrun",
+        "cluster": "up down status log",
+        "joining": "join leave",
+        "login": "login logout clusters",
+        "setup": "completion shims",
+    },
 )
-for group in (job, task, cluscfg):
+for group in (
+    job,
+    task,
+    node,
+    Group("group", "Sort nodes into groups.", {"group": "list view create edit add remove delete"}),
+    Group(
+        "nodetemplate",
+        "Say what a node gets when it first joins.",
+        {"nodetemplate": "list view create edit delete"},
+    ),
+    Group("nodexml", "Build and check node XML files.", {"nodexml": "new add remove check"}),
+    cluscfg,
+    Group("user", "List users and give them roles.", {"user": "list add remove"}),
+    Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),
+    Group("service", "Have systemd run this machine's daemons.", {"service": "install run"}),
+):
     hpc.add_command(group)
 click.version_option(__version__, prog_name="Packhorse")(hpc)
+
+
+def installed(name: str) -> click.Command:
+    """`hpc`, or the part of it that is a command of its own too."""
+    return hpc.get_command(click.Context(hpc), name) or hpc

@@ -5,12 +5,14 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from enum import StrEnum
 from typing import Any, TypeVar
 
 import click
 
+from packhorse.cli import show
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
 from packhorse.model.errors import InvalidInput, PackhorseError, did_you_mean
@@ -24,14 +26,15 @@ COMMAND_LINE = "command"  # The name of the argument that takes all that is left
 
 
 class FormType(click.ParamType):  # type: ignore[type-arg]
-    """Reads a value in one of the model's text forms."""
+    """Reads a value in one of the model's text forms. `bare` is that of a flag given alone."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, bare: str | None = None) -> None:
         self.form = form
+        self.bare = "true" if form is forms.BOOLEAN else bare
         self.name = form.metavar
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
-        return "[BOOL]" if self.form is forms.BOOLEAN else self.name
+        return f"[{self.name}]" if self.bare else self.name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not isinstance(value, str) or (ctx and ctx.resilient_parsing):
@@ -40,19 +43,36 @@ class FormType(click.ParamType):  # type: ignore[type-arg]
         return self.form.read(value, name)
 
 
+@contextmanager
+def _errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except PackhorseError as error:
+        raise click.ClickException(show.printable(str(error))) from None
+    except BrokenPipeError:
+        raise  # click ends quietly on this one.
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # Or what could not be written is tried again at exit.
+        raise click.ClickException(f"{error}.") from None
+
+
 class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, args if ctx.resilient_parsing else self._plain(ctx, args))
+        with _errors_explained():
+            plain = args if ctx.resilient_parsing else self._plain(ctx, args)
+            return super().parse_args(ctx, plain)
 
     def invoke(self, ctx: click.Context) -> Any:
         gc.freeze()  # Start-up is over: see `entry`.
         gc.enable()
-        return super().invoke(ctx)
+        with _errors_explained():
+            return super().invoke(ctx)
 
     def _plain(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The same arguments as `--name=value ... -- word ...`."""
         options = {
-            spelling.lstrip("-"): param
+            spelling.replace("-", ""): param
             for param in self.get_params(ctx)
             if isinstance(param, click.Option)
             for spelling in param.opts
@@ -88,6 +108,9 @@ def _plain_flag(
         # `true` and `false` are commands too, so the last word stays one.
         follows = not slash and len(rest) > needs_line and rest[0].lower() in ("true", "false")
         value = rest.pop(0) if follows else "true"
+    elif value is None and isinstance(option.type, FormType) and option.type.bare:
+        follows = not slash and bool(rest) and not rest[0].startswith(("-", "/"))
+        value = rest.pop(0) if follows else option.type.bare
     elif value is None:
         if slash or not rest:
             fix = f"Write {name} VALUE or /{name[2:]}:VALUE."
@@ -107,16 +130,19 @@ def _unknown_flag(
 
 
 class Group(click.Group):
-    def __init__(self, name: str, help: str, modules: dict[str, str]) -> None:
+    def __init__(
+        self, name: str, help: str, modules: dict[str, str], old_names: Mapping[str, str] = {}
+    ) -> None:
         """`modules` lists the commands that each module of this package holds."""
         super().__init__(name, help=help, context_settings={"max_content_width": 100})
         self._modules = {verb: m for m, verbs in modules.items() for verb in verbs.split()}
+        self._old_names = old_names
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*self.commands, *self._modules]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = cmd_name.lower()
+        name = self._old_names.get(cmd_name.lower(), cmd_name.lower())
         if name not in self._modules:
             return self.commands.get(name)
         module = importlib.import_module(f"packhorse.cli.{self._modules[name]}")
@@ -134,18 +160,6 @@ class Group(click.Group):
                 )
         return super().parse_args(ctx, args)
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except PackhorseError as error:
-            raise click.ClickException(str(error)) from None
-        except BrokenPipeError:
-            raise  # click ends quietly on this one.
-        except OSError as error:
-            with suppress(OSError):
-                sys.stdout.close()  # Or what could not be written is tried again at exit.
-            raise click.ClickException(f"{error}.") from None
-
 
 def command(name: str) -> Callable[[Callable[..., Any]], Command]:
     return click.command(name, cls=Command)
@@ -160,6 +174,11 @@ def switch(name: str, help: str, *names: str) -> Callable[[F], F]:
     return option(name, forms.BOOLEAN, help, *names, default=False)
 
 
+def account_of(user: str) -> str:
+    """Without the domain of DOMAIN\\name or name@domain."""
+    return user.rpartition("\\")[2].partition("@")[0]
+
+
 def _connect(ctx: click.Context, param: click.Parameter, name: str | None) -> Cluster | None:
     return None if ctx.resilient_parsing else Cluster(name)
 
@@ -169,8 +188,28 @@ on_cluster = click.option(
     "cluster",
     metavar="HEAD",
     callback=_connect,
-    help="The cluster's head; CCP_SCHEDULER or the local one by default.",
+    help="The cluster; by default CCP_SCHEDULER, the one signed in to, or the local one.",
 )
+
+
+def states_option(kind: type[StrEnum], help: str, *names: str) -> Callable[[F], F]:
+    def parse(text: str) -> list[Any]:
+        names = forms.parse_list(text)
+        if {"all", "*"} & {name.lower() for name in names}:
+            return list(kind)
+        return [forms.one_of(kind).parse(name) for name in names]
+
+    first, *others = names or ("--state", "--status")
+    return option(first, Form("STATE,...|All", parse), help, *others, "states")
+
+
+def layout_option(default: show.Layout) -> Callable[[F], F]:
+    form = forms.one_of(show.Layout)
+    return option("--format", form, f"The layout; {default} by default.", "layout", default=default)
+
+
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 job_argument = click.argument("job_id", type=FormType(forms.JOB_ID), metavar="JOB")
 message_option = option("--message", forms.TEXT, "Why; it is kept with the result.", default="")
+password_option = click.option("--password", hidden=True, expose_value=False)  # Never needed.
+run_as_option = option("--user", forms.TEXT, "Whom to run as. Administrators may name another.")

@@ -19,25 +19,27 @@ def completion(shell: str) -> None:
     """
     completer = get_completion_class(shell)
     assert completer
-    for group in (main.hpc, main.job, main.cluscfg):
-        name = str(group.name)
-        click.echo(completer(group, {}, name, f"_{name.upper()}_COMPLETE").source())
+    for name in ("hpc", "job", "cluscfg", "clusrun"):
+        click.echo(completer(main.installed(name), {}, name, f"_{name.upper()}_COMPLETE").source())
 
 
 @command("shims")
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
 def shims(directory: Path) -> None:
-    """Write `task` into DIRECTORY, for scripts that call it by that name.
+    """Write `task` and `node` into DIRECTORY, for scripts that call them by those names.
 
-    It is not installed with the rest, since other programs have the same name.
+    They are not installed with the rest, since other programs have the same names.
     """
-    from packhorse.client.local import write_commands
+    from packhorse.client.housekeeping import write_shim
 
-    shim = directory / "task"
+    paths = [directory / "task", directory / "node"]
     try:
-        if shim.exists() and b"-m packhorse task" not in shim.read_bytes():
-            raise WrongState("exists", f"{shim} is another program.", "Choose another directory.")
-        write_commands(directory, ["task"])
+        for shim in paths:
+            if shim.exists() and f"-m packhorse {shim.name}".encode() not in shim.read_bytes():
+                cause = f"{shim} is another program."
+                raise WrongState("exists", cause, "Choose another directory.")
+        for shim in paths:
+            write_shim(directory, shim.name)
+            click.echo(f"Wrote {shim}.")
     except OSError as error:
         raise InvalidInput("no-file", f"Cannot write {shim}: {error.strerror}.") from None
-    click.echo(f"Wrote {shim}.")

@@ -1,19 +1,28 @@
 """Prints records, tables and JSON. Users' text is printed so that it cannot pass for a label."""
 
+import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from enum import StrEnum
+from typing import TypeVar
 
 import click
 import msgspec
 
 from packhorse.model.errors import InvalidInput
 
+T = TypeVar("T")
 Field = tuple[str, object]
 
 _LABEL_WIDTH = 33  # As in HPC Pack, whose users' scripts count on it.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+class Layout(StrEnum):
+    LIST = "list"
+    TABLE = "table"
 
 
 def printable(text: str) -> str:
@@ -53,6 +62,20 @@ def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     _lines(" ".join(map(str.ljust, row, widths)) for row in every)
 
 
+def listing(
+    values: Iterable[T],
+    columns: Mapping[str, Callable[[T], object]],
+    as_json: bool,
+    layout: Layout = Layout.TABLE,
+) -> None:
+    if as_json:
+        json_array(values)
+    elif layout is Layout.LIST:
+        records([(label, read(value)) for label, read in columns.items()] for value in values)
+    else:
+        table(list(columns), ([read(value) for read in columns.values()] for value in values))
+
+
 def as_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
@@ -80,12 +103,12 @@ def warnings(every: Iterable[str]) -> None:
         click.echo(f"Warning: {printable(warning)}", err=True)
 
 
-def to_file(path: str | None, data: bytes) -> None:
+def to_file(path: str | None, data: bytes, mode: int = 0o666) -> None:
     if path in (None, "-"):
         raw(data)
         return
     try:
-        with click.open_file(str(path), "wb") as file:
+        with open(str(path), "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
     except OSError as error:
         raise InvalidInput("no-file", f"Cannot write {path}: {error.strerror}.") from None

@@ -1,22 +1,29 @@
 """The way in to a cluster."""
 
 import os
-import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
-from packhorse.client.connection import Connection, NotRunning
+from packhorse.client.connection import Connection, path_to
 from packhorse.client.handles import Job, Task, as_list, current_origin, read_events
+from packhorse.client.line import NotRunning
+from packhorse.client.logins import chosen_head, local_head
 from packhorse.model.errors import InvalidInput
+from packhorse.model.nodes import CoreInfo, GroupInfo, NodeInfo
 from packhorse.model.requests import NewJob, NewJobs
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
+from packhorse.model.users import UserInfo
 from packhorse.model.values import TaskId
-from packhorse.model.views import Caller, ClusterInfo, Event, JobInfo, NodeInfo, Receipt
-from packhorse.protocol.home import Home, machine_name
+from packhorse.model.views import ClusterInfo, Event, JobInfo, Receipt
+from packhorse.protocol.address import Address
+from packhorse.protocol.home import Home
+
+if TYPE_CHECKING:
+    from packhorse.client.management import Management
 
 T = TypeVar("T")
 
@@ -26,21 +33,33 @@ _JOBS_PER_PAGE = 1000
 class Cluster:
     """A client of one cluster. Threads may share it.
 
-    The cluster is `scheduler`, else the one in CCP_SCHEDULER, else the local one, whose state is
-    in `home`. If none was named and the local one is not running, making a job starts it.
+    The cluster is `scheduler`, else the one in CCP_SCHEDULER, else the one signed in to with
+    `hpc login`, else the local one. With `home` it is the local one whose state is there. If none
+    was named and the user's own is not running, making a job starts it.
     """
 
     def __init__(
         self, scheduler: str | None = None, *, home: str | os.PathLike[str] | None = None
     ) -> None:
         self._home = Home(home)
-        named = scheduler or (None if home else os.environ.get("CCP_SCHEDULER"))
-        self._may_start = not named
-        self._connection = Connection(_locate(named, self._home) if named else self._home.socket)
+        chosen = None if home and not scheduler else chosen_head(scheduler, self._home)
+        head = chosen or (Address(self._home.url) if home else local_head(self._home))
+        self._may_start = not chosen and head.url == self._home.url
+        self._connection = Connection(head)
 
-    def submit(self, job: JobSpec | TaskSpec | str) -> Job:
-        """Queue a job, or a job of one task or command line. It is on disk when this returns."""
-        return self._post(NewJob(_as_job(job), submit=True, origin=current_origin()))
+    @cached_property
+    def manage(self) -> "Management":
+        """Nodes, groups, users and tokens. Most of it is for administrators."""
+        from packhorse.client.management import Management  # Most commands start without it.
+
+        return Management(self._connection)
+
+    def submit(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Job:
+        """Queue a job, or a job of one task or command line. It is on disk when this returns.
+
+        An administrator may name another `owner`, whom it then runs as.
+        """
+        return self._post(NewJob(_as_job(job), True, current_origin(), owner))
 
     def submit_all(self, jobs: Iterable[JobSpec | TaskSpec | str]) -> list[Job]:
         """Queue all of the jobs or none, up to 10,000. Far quicker than one call for each."""
@@ -103,12 +122,22 @@ class Cluster:
     def status(self) -> ClusterInfo:
         return self._connection.get("/v1/cluster", ClusterInfo)
 
-    def nodes(self) -> list[NodeInfo]:
-        return self._connection.get("/v1/nodes", list[NodeInfo])
+    def nodes(self, nodes: Iterable[str] = ()) -> list[NodeInfo]:
+        """Those named, as `n01`, `n[01-16]` or `@group`; all by default."""
+        return self._connection.get("/v1/nodes", list[NodeInfo], nodes=as_list(nodes))
+
+    def cores(self, nodes: Iterable[str] = ()) -> list[CoreInfo]:
+        return self._connection.get("/v1/cores", list[CoreInfo], nodes=as_list(nodes))
+
+    def groups(self) -> list[GroupInfo]:
+        return self._connection.get("/v1/groups", list[GroupInfo])
+
+    def group(self, name: str) -> GroupInfo:
+        return self._connection.get(path_to("groups", name), GroupInfo)
 
     def whoami(self) -> str:
         """The user that the cluster takes the caller for."""
-        return self._started(lambda: self._connection.get("/v1/whoami", Caller)).user
+        return self._connection.get("/v1/whoami", UserInfo).user
 
     def parameters(self) -> dict[str, str]:
         return self._connection.get("/v1/cluster/parameters", dict[str, str])
@@ -136,18 +165,3 @@ def _as_job(work: JobSpec | TaskSpec | str) -> JobSpec:
     if isinstance(work, JobSpec):
         return work
     return JobSpec(tasks=[TaskSpec(work) if isinstance(work, str) else work])
-
-
-def _locate(scheduler: str, home: Home) -> Path:
-    if scheduler.startswith("unix:"):
-        return Path(scheduler.removeprefix("unix:"))
-    name = scheduler.lower()
-    own_names = ("localhost", "127.0.0.1", machine_name(), socket.gethostname().lower())
-    if name in own_names or (name.isalnum() and home.spool(name).is_dir()):
-        return home.socket
-    raise InvalidInput(
-        "not-supported",
-        f"The scheduler '{scheduler}' is not this machine ({machine_name()}), and this version of "
-        "Packhorse reaches no other.",
-        "Leave out --scheduler, and unset CCP_SCHEDULER.",
-    )

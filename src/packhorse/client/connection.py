@@ -1,80 +1,27 @@
-"""HTTP to the head over its Unix socket. Each thread keeps one connection open."""
+"""Calls to the head's REST API. Each thread keeps one connection open."""
 
 import functools
 import http.client
 import os
-import select
-import socket
+import ssl
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
-from packhorse.model.errors import (
-    HTTP_STATUS,
-    Forbidden,
-    InvalidInput,
-    PackhorseError,
-    Unavailable,
-)
-from packhorse.protocol.home import socket_address
+from packhorse.client.line import Line
+from packhorse.model.errors import InvalidInput, Unavailable, from_http
+from packhorse.protocol.address import Address
 
 T = TypeVar("T")
 
 # How long a call that waits or follows rides out a head that has gone away.
 PATIENCE_S = 120.0
 _LATE_ANSWER_S = 5.0
-_FOR_EVER_S = 1e6
-_ERRORS = {status: kind for kind, status in HTTP_STATUS.items()} | {413: InvalidInput}
-
-
-class NotRunning(Unavailable):
-    """Nothing listens, so the request was not sent."""
-
-
-class _Http(http.client.HTTPConnection):
-    def __init__(self, path: Path) -> None:
-        super().__init__("localhost")
-        self._path = path
-        self._pid = os.getpid()
-        self._unsent = b""
-
-    def connect(self) -> None:
-        self.sock, self._pid = socket.socket(socket.AF_UNIX), os.getpid()
-        try:
-            with socket_address(self._path) as address:
-                self.sock.connect(address)
-        except PermissionError:
-            cause = f"The cluster at {self._path.parent} belongs to another user."
-            raise Forbidden("not-your-cluster", cause, "Start your own with `hpc up`.") from None
-        except OSError:
-            cause = f"No cluster is running at {self._path.parent}."
-            raise NotRunning("not-running", cause, "`hpc up` starts it.") from None
-        self._hang_up = select.poll()
-        self._hang_up.register(self.sock, select.POLLIN)
-
-    def send(self, data: Any) -> None:
-        self._unsent += data  # Headers and body go out together, to wake the head once.
-
-    def getresponse(self) -> http.client.HTTPResponse:
-        request, self._unsent = self._unsent, b""
-        # A head that refuses a request by its headers may hang up before the body is out.
-        with suppress(BrokenPipeError):
-            super().send(request)
-        return super().getresponse()
-
-    def drop_if_stale(self) -> None:
-        """The head may have restarted, or this process forked, since the last request."""
-        if self.sock and (self._pid != os.getpid() or self._hang_up.poll(0)):
-            self.close()
-
-    def __del__(self) -> None:
-        self.close()
 
 
 @functools.cache
@@ -83,8 +30,16 @@ def decoder(kind: Any) -> Callable[[bytes], Any]:
 
 
 class Connection:
-    def __init__(self, path: Path, timeout_s: float | None = None) -> None:
-        self._path = path
+    def __init__(
+        self,
+        head: Address,
+        timeout_s: float | None = None,
+        *,
+        pinned: str = "",
+        headers: Mapping[str, str] = {},
+    ) -> None:
+        self._new_line = functools.partial(Line, head, pinned)
+        self._headers = {"Content-Type": "application/json", **head.headers, **headers}
         self._timeout_s = timeout_s
         self._threads = threading.local()
         self._was_reached = False
@@ -98,7 +53,7 @@ class Connection:
 
     def send(self, method: str, path: str, body: object = None, /, **query: object) -> bytes:
         if not hasattr(self._threads, "http"):
-            self._threads.http = _Http(self._path)
+            self._threads.http = self._new_line()
         self._threads.http.drop_if_stale()
         with self._exchange(self._threads.http, method, path, body, query) as response:
             return response.read()
@@ -106,7 +61,7 @@ class Connection:
     @contextmanager
     def stream(self, path: str, **query: object) -> Iterator[http.client.HTTPResponse]:
         """A long answer gets a connection of its own, so that other calls can be made meanwhile."""
-        line = _Http(self._path)
+        line = self._new_line()
         try:
             with self._exchange(line, "GET", path, None, query) as response:
                 yield response
@@ -118,7 +73,7 @@ class Connection:
         away_since = None
         while True:
             left_s = max(0, until - time.monotonic()) + _LATE_ANSWER_S
-            self._threads.timeout_s = left_s if left_s < _FOR_EVER_S else None
+            self._threads.timeout_s = min(left_s, PATIENCE_S)
             try:
                 return self.get(path, kind, **query)
             except Unavailable:
@@ -132,7 +87,7 @@ class Connection:
 
     @contextmanager
     def _exchange(
-        self, line: _Http, method: str, path: str, body: object, query: dict[str, object]
+        self, line: Line, method: str, path: str, body: object, query: dict[str, object]
     ) -> Iterator[http.client.HTTPResponse]:
         target, data = _encode(path, body, query)
         try:
@@ -142,14 +97,14 @@ class Connection:
             timeout_s = getattr(self._threads, "timeout_s", None) or self._timeout_s
             if timeout_s != line.sock.gettimeout():
                 line.sock.settimeout(timeout_s)
-            line.request(method, target, data, {"Content-Type": "application/json"})
+            line.request(method, target, data, self._headers)
             response = line.getresponse()
             if response.status >= 400:
-                raise _error(response.status, response.read())
+                raise from_http(response.status, response.read())
             yield response
-        except (ConnectionError, http.client.HTTPException):
+        except (ConnectionError, ssl.SSLError, http.client.HTTPException):
             line.close()
-            fix = "`hpc up` restarts it."
+            fix = "`hpc up` on its machine restarts it."
             if method != "GET":
                 fix += " Check whether the request took effect before you repeat it."
             raise Unavailable("head-gone", "The head went away before it answered.", fix) from None
@@ -159,6 +114,12 @@ class Connection:
         except BaseException:
             line.close()
             raise
+
+
+def path_to(collection: str, name: str) -> str:
+    if not name:
+        raise InvalidInput("bad-value", "The name is empty.")
+    return f"/v1/{collection}/{quote(name, safe='', errors='replace')}"
 
 
 def _encode(path: str, body: object, query: dict[str, object]) -> tuple[str, bytes | None]:
@@ -176,11 +137,3 @@ def _plain(value: object) -> object:
         return os.fspath(value)
     cause = f"A {type(value).__name__} cannot be part of a job: {value!r:.80}."
     raise InvalidInput("bad-value", cause, "Use lists, strings and the classes of `packhorse`.")
-
-
-def _error(status: int, body: bytes) -> PackhorseError:
-    try:
-        problem = decoder(dict[str, str])(body)
-    except msgspec.DecodeError:
-        return PackhorseError("bad-answer", f"The head answered {status}: {body[:200]!r}.")
-    return _ERRORS.get(status, PackhorseError)(problem["code"], problem["cause"], problem["fix"])

@@ -5,40 +5,58 @@ Each holds a lock on its pid file for as long as it lives, so a stale pid is nev
 
 import fcntl
 import os
+import pwd
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from typing import Any, NoReturn
 
+from packhorse.model.errors import NotFound, Unavailable, WrongState
+from packhorse.protocol.account import login_variables
+from packhorse.protocol.address import JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE
 from packhorse.protocol.home import Home
 
+_AGENT = "agent-"
 _STOP_WITHIN_S = 15.0
 
 
 class Daemon:
-    def __init__(self, home: Home, name: str) -> None:
+    def __init__(self, home: Home, name: str, module: str, *arguments: str) -> None:
         self.name = name
         self.log = home.logs / f"{name}.log"
-        self._pid_file = home.pids / name
+        self.pid_file = home.pids / name
+        self._command = [*python(module), str(home.root), *arguments]
+
+    @property
+    def node(self) -> str:
+        return self.name.removeprefix(_AGENT)
 
     def pid(self) -> int | None:
         """None if it is not running."""
-        with suppress(FileNotFoundError), self._pid_file.open() as file:
+        with suppress(FileNotFoundError), self.pid_file.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return int(file.read() or 0) or None
         return None
 
-    def start(self, module: str, *arguments: str) -> None:
-        with self._pid_file.open("a") as file, self.log.open("ab") as log:
+    def start(self, account: str = "") -> None:
+        hidden = (JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE)
+        how: dict[str, Any] = {"env": {k: v for k, v in os.environ.items() if k not in hidden}}
+        if account and (entry := account_named(account)).pw_uid != os.getuid():
+            groups = os.getgrouplist(account, entry.pw_gid)
+            how |= {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": groups}
+            how["env"] |= login_variables(entry)
+        with self.pid_file.open("a") as file, self.log.open("ab") as log:
+            self.pid_file.chmod(0o600)  # Whoever can open it can hold its lock.
             fcntl.flock(file, fcntl.LOCK_EX)
             file.truncate(0)
             # The shell exits at once, so the daemon is no child of ours to wait for.
             subprocess.run(
-                ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *python(module), *arguments],
+                ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *self._command],
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=log,
@@ -46,17 +64,52 @@ class Daemon:
                 cwd="/",
                 start_new_session=True,
                 check=True,
+                **how,
             )
 
-    def last_words(self) -> str:
+    def become(self) -> NoReturn:
+        """Turn this process into the daemon, for a service manager to watch."""
+        if pid := self.pid():
+            cause = f"The {self.name} is running already, as process {pid}."
+            raise WrongState("running", cause, "`hpc down` stops it.")
+        file = os.open(self.pid_file, os.O_WRONLY | os.O_CREAT, 0o600)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        os.ftruncate(file, 0)
+        os.write(file, b"%d\n" % os.getpid())
+        os.set_inheritable(file, True)
+        os.execv(self._command[0], self._command)
+
+    def did_not_start(self) -> Unavailable:
         lines = self.log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines else "It logged nothing."
+        cause = f"The {self.name} did not start: {lines[-1] if lines else 'It logged nothing.'}"
+        return Unavailable("did-not-start", cause, f"Its log is {self.log}.")
 
     def signal(self, *numbers: signal.Signals) -> None:
         if pid := self.pid():
             with suppress(ProcessLookupError):
                 for number in numbers:
                     os.kill(pid, number)
+
+
+def head(home: Home) -> Daemon:
+    return Daemon(home, "head", "packhorse.api.daemon")
+
+
+def agent(home: Home, node: str, *arguments: str) -> Daemon:
+    return Daemon(home, _AGENT + node, "packhorse.agent.daemon", node, *arguments)
+
+
+def running_agents(home: Home) -> list[Daemon]:
+    every = (agent(home, path.name.removeprefix(_AGENT)) for path in home.pids.glob(f"{_AGENT}*"))
+    return [each for each in every if each.pid()]
+
+
+def account_named(name: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        cause = f"The head is to run as {name}, but there is no such account."
+        raise NotFound("no-such-user", cause, "`hpc service install` makes it.") from None
 
 
 def python(module: str) -> list[str]:

@@ -37,9 +37,9 @@ def current_origin() -> Origin:
     return Origin(directory, os.environ.get("PATH", ""), os.environ.get("LANG", ""))
 
 
-def as_list(states: Iterable[str]) -> list[str]:
-    """A lone state is a string, and so would pass for a list of letters."""
-    return [states] if isinstance(states, str) else list(states)
+def as_list(names: Iterable[str]) -> list[str]:
+    """A lone string would pass for a list of letters."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def read_events(response: http.client.HTTPResponse) -> Iterator[Event]:

@@ -1,178 +1,176 @@
-"""Starts and stops a cluster on this machine: a head, and an agent for each node."""
+"""Starts and stops this machine's daemons: a head and its agents, or the agent of a joined node."""
 
-import dataclasses
-import fcntl
 import os
-import shlex
 import shutil
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
 from packhorse.client import daemons
 from packhorse.client.connection import Connection
 from packhorse.client.daemons import Daemon
+from packhorse.client.housekeeping import furnish, holding
 from packhorse.model.errors import InvalidInput, NotFound, Unavailable, WrongState
-from packhorse.model.views import NodeInfo
+from packhorse.model.nodes import NodeInfo, NodeRole
+from packhorse.model.requests import Selection
+from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home, machine_name
+from packhorse.protocol.options import Membership, Options, load, options_of, save
 
-_AGENT = "agent-"
 _READY_WITHIN_S = 120.0
-_MOST = {"nodes": 256, "cores": 4096, "sockets": 64}
-
-
-@dataclass(frozen=True)
-class _Options:
-    nodes: int | None = None  # None for one node, named after the machine.
-    cores: int = 0  # 0 for what the machine has, as with sockets.
-    sockets: int = 0
-
-    def node_names(self) -> list[str]:
-        if self.nodes is None:
-            return [machine_name()]
-        return [f"node{number}" for number in range(1, self.nodes + 1)]
+_MOST = {"nodes": 256, "cores": 4096, "sockets": 64, "gpus": 64}
 
 
 class LocalCluster:
-    """The processes of the cluster whose state is in `home`: PACKHORSE_HOME by default."""
+    """The processes whose state is in `home`: PACKHORSE_HOME by default."""
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        self._home = Home(home)
-        self._head = Daemon(self._home, "head")
+        self.home = Home(home)
+        self.head = daemons.head(self.home)
 
-    def up(
-        self, *, nodes: int | None = None, cores: int | None = None, sockets: int | None = None
-    ) -> None:
+    def membership(self) -> Membership | None:
+        """Set if this machine has joined a cluster elsewhere."""
+        return load(self.home.membership, Membership)
+
+    def up(self, **given: Any) -> None:
         """Start whichever processes are missing, and return when the cluster takes jobs.
 
-        The options are remembered. `nodes` makes that many agents, to try a cluster out, each
-        with `cores` and `sockets`; 0 for those stands for what the machine has.
+        What is given are fields of Options, and is remembered.
         """
-        given = {"nodes": nodes, "cores": cores, "sockets": sockets}
-        with self._alone():
-            options = self._settle({name: n for name, n in given.items() if n is not None})
-            write_commands(self._home.commands, ("hpc", "job", "cluscfg"))
-            if not self._head.pid():
-                self._head.start("packhorse.api.daemon", str(self._home.root))
-            names = options.node_names()
-            before = {agent.name for agent in self._running_agents()}
-            agents = {name: self._start_agent(name, names, options) for name in names}
-        try:
-            self._await_ready(agents)
-        except Unavailable:
-            if not self._head.pid():
-                # Those that were there before may have tasks to keep alive.
-                daemons.stop([agent for agent in agents.values() if agent.name not in before])
-            raise
+        with holding(self.home):
+            saved = options_of(self.home)
+            options = self._changed(saved, given)
+            furnish(self.home)
+            self._remember(options)
+            if self.membership():
+                self._start_missing(self.agents(options))
+                return
+            was_up = self.is_up()
+            if _of_the_head(options) != _of_the_head(saved) or given.get("certificate"):
+                daemons.stop([self.head])  # Tasks go on meanwhile.
+            try:
+                self._start(options)
+            except Unavailable:
+                if options != saved and not self.is_up():
+                    self._remember(saved)
+                    if was_up:
+                        self.head.start(saved.account)
+                raise
 
     def down(self) -> bool:
         """Stop all of it. Running tasks are stopped, and run again after the next `up`.
 
         Returns whether anything was running.
         """
-        if not self._home.pids.is_dir():
+        if not self.home.pids.is_dir():
             return False
-        with self._alone():
-            agents = self._running_agents()
-            was_running = bool(agents or self._head.pid())
+        with holding(self.home):
+            agents = daemons.running_agents(self.home)
+            was_running = bool(agents or self.head.pid())
             daemons.stop(agents)
-            daemons.stop([self._head])
+            daemons.stop([self.head])
             return was_running
 
     def is_up(self) -> bool:
-        """Whether the head is running."""
-        return self._head.pid() is not None
+        """Whether the head is running, or on a joined machine the agent."""
+        return bool(daemons.running_agents(self.home) if self.membership() else self.head.pid())
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        home = self._home
-        try:
-            for directory in (home.root, home.pids, home.logs, home.root / "nodes"):
-                directory.mkdir(0o700, parents=True, exist_ok=True)
-            lock = (home.root / "up.lock").open("w")
-        except OSError as error:
-            cause = f"Cannot keep the cluster's state in {home.root}: {error.strerror}."
-            raise Unavailable("bad-home", cause, "Point PACKHORSE_HOME elsewhere.") from None
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def agents(self, options: Options) -> list[Daemon]:
+        if membership := self.membership():
+            return [daemons.agent(self.home, membership.node)]
+        if options.nodes == 0:
+            return [daemons.agent(self.home, machine_name(), NodeRole.HEAD, NodeRole.BROKER)]
+        first, *others = [f"node{n + 1}" for n in range(options.nodes or 0)] or [machine_name()]
+        shared = ["--shared"] if others else []
+        return [
+            daemons.agent(self.home, first, *NodeRole, *shared),
+            *(daemons.agent(self.home, name, NodeRole.COMPUTE, *shared) for name in others),
+        ]
 
-    def _running_agents(self) -> list[Daemon]:
-        every = (Daemon(self._home, path.name) for path in self._home.pids.glob(f"{_AGENT}*"))
-        return [agent for agent in every if agent.pid()]
-
-    def _settle(self, given: dict[str, int]) -> _Options:
-        for name, count in given.items():
-            if not 0 <= count <= _MOST[name]:
-                cause = f"The number of {name} is {count}, but must be from 0 to {_MOST[name]}."
-                raise InvalidInput("bad-value", cause)
-        path, saved = self._home.options, _Options()
-        if path.exists():
-            saved = msgspec.json.decode(path.read_bytes(), type=_Options)
-        options = dataclasses.replace(saved, **given)
-        if options != saved:
-            running = {agent.name.removeprefix(_AGENT) for agent in self._running_agents()}
-            reshaped = (options.cores, options.sockets) != (saved.cores, saved.sockets)
-            if running and (reshaped or not running <= set(options.node_names())):
-                raise WrongState(
-                    "running-otherwise",
-                    "The cluster is running with other nodes, and changing them stops their tasks.",
-                    "Run `hpc down` first.",
-                )
-            _write_atomically(path, msgspec.json.encode(options), 0o600)
+    def _changed(self, saved: Options, given: dict[str, Any]) -> Options:
+        options = msgspec.structs.replace(
+            saved, **{k: v for k, v in given.items() if v is not None}
+        )
+        check_counts(options)
+        if self.membership() and (options.nodes, options.listen) != (saved.nodes, saved.listen):
+            cause = "This machine is a node of a cluster elsewhere, so it runs no head."
+            raise WrongState("joined", cause, "`hpc leave` ends that.")
+        if (given.get("certificate") or given.get("key")) and not (
+            options.certificate and Address(options.listen).uses_tls
+        ):
+            raise InvalidInput("bad-flag", "--cert goes with --listen over TLS, and --key with it.")
+        running = {agent.name for agent in daemons.running_agents(self.home)}
+        kept = running <= {agent.name for agent in self.agents(options)}
+        if options != saved and running and (_of_agents(options) != _of_agents(saved) or not kept):
+            raise WrongState(
+                "running-otherwise",
+                "The cluster is running with other nodes, and changing them stops their tasks.",
+                "Run `hpc down` first.",
+            )
         return options
 
-    def _start_agent(self, name: str, names: list[str], options: _Options) -> Daemon:
-        agent = Daemon(self._home, _AGENT + name)
-        if not agent.pid():
-            arguments = [str(self._home.root), name]
-            arguments += [f"--cores={options.cores}"] if options.cores else []
-            arguments += [f"--sockets={options.sockets}"] if options.sockets else []
-            arguments += ["--head"] if name == names[0] else []
-            arguments += ["--shared"] if len(names) > 1 else []
-            agent.start("packhorse.agent.daemon", *arguments)
-        return agent
+    def _remember(self, options: Options) -> None:
+        if options != options_of(self.home):
+            save(self.home.options, options, 0o644)
 
-    def _await_ready(self, agents: dict[str, Daemon]) -> None:
-        head = Connection(self._home.socket, _READY_WITHIN_S)
+    def _start(self, options: Options) -> None:
+        if not self.head.pid():
+            self.head.start(options.account)
+        agents = self.agents(options)
+        started = self._start_missing(agents)
+        try:
+            self._remove_former(self._await_ready(agents), agents)
+        except Unavailable:
+            if not self.head.pid():
+                daemons.stop(started)  # Those that were there before may have tasks to keep alive.
+            raise
+
+    def _start_missing(self, agents: list[Daemon]) -> list[Daemon]:
+        missing = [agent for agent in agents if not agent.pid()]
+        for agent in missing:
+            agent.start()
+        return missing
+
+    def _await_ready(self, agents: list[Daemon]) -> list[NodeInfo]:
+        head = Connection(Address(self.home.url), _READY_WITHIN_S)
         give_up_at = time.monotonic() + _READY_WITHIN_S
         while True:
-            waiting_for = [self._head]
+            waiting_for = [self.head]
             with suppress(Unavailable):
-                nodes = {node.name: node.pid for node in head.get("/v1/nodes", list[NodeInfo])}
-                waiting_for = [
-                    a for name, a in agents.items() if nodes.get(name, 0) != (a.pid() or -1)
-                ]
+                nodes = head.get("/v1/nodes", list[NodeInfo])
+                pids = {node.name.lower(): node.pid for node in nodes}
+                waiting_for = [a for a in agents if pids.get(a.node) != (a.pid() or -1)]
             if not waiting_for:
-                break
+                return nodes
             for daemon in waiting_for:
                 if not daemon.pid() or time.monotonic() > give_up_at:
-                    cause = f"The {daemon.name} did not start: {daemon.last_words()}"
-                    raise Unavailable("did-not-start", cause, f"Its log is {daemon.log}.")
+                    raise daemon.did_not_start()
             time.sleep(0.02)
-        # A node of earlier options would count as capacity that never comes.
-        for name in nodes.keys() - agents.keys():
-            if not nodes[name] and self._home.spool(name).is_dir():
-                with suppress(NotFound):  # Another `up` was quicker.
-                    head.send("DELETE", f"/v1/nodes/{name}")
-                    shutil.rmtree(self._home.spool(name))
+
+    def _remove_former(self, nodes: list[NodeInfo], agents: Collection[Daemon]) -> None:
+        """A node of earlier options would count as capacity that never comes."""
+        current = {agent.node for agent in agents}
+        for name in (node.name.lower() for node in nodes if not node.pid):
+            if name not in current and self.home.spool(name).is_dir():
+                with suppress(NotFound):
+                    head = Connection(Address(self.home.url))
+                    head.send("POST", "/v1/nodes/remove", Selection([name]), force=True)
+                shutil.rmtree(self.home.spool(name))
 
 
-def write_commands(directory: Path, names: Iterable[str]) -> None:
-    """Write scripts that run `hpc`, or `hpc NAME`, with this interpreter."""
-    directory.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        words = [*daemons.python("packhorse"), *([] if name == "hpc" else [name])]
-        script = f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'
-        _write_atomically(directory / name, os.fsencode(script), 0o755)
+def check_counts(options: Options) -> None:
+    for name, most in _MOST.items():
+        if not 0 <= (count := getattr(options, name) or 0) <= most:
+            cause = f"The number of {name} is {count}, but must be from 0 to {most}."
+            raise InvalidInput("bad-value", cause)
 
 
-def _write_atomically(path: Path, data: bytes, mode: int) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_bytes(data)
-    draft.chmod(mode)
-    draft.replace(path)
+def _of_the_head(options: Options) -> tuple[object, ...]:
+    return options.listen, options.certificate, options.key
+
+
+def _of_agents(options: Options) -> tuple[object, ...]:
+    return options.cores, options.sockets, options.gpus, options.nodes == 0

@@ -2,18 +2,35 @@
 
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job, Task
-from packhorse.formats.files import load_job, load_task
+from packhorse.client.management import Management
+from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
+from packhorse.formats.files import load_job, load_nodes, load_task
 from packhorse.formats.job_writer import to_xml
 from packhorse.model.errors import (
     Forbidden,
     InvalidInput,
     NotFound,
+    NotSignedIn,
     PackhorseError,
     Unavailable,
     WrongState,
 )
+from packhorse.model.nodes import (
+    CoreInfo,
+    CoreState,
+    GroupInfo,
+    ImportResult,
+    LogEntry,
+    NodeHealth,
+    NodeInfo,
+    NodeRole,
+    NodeSpec,
+    NodeState,
+    NodeTemplate,
+)
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import GroupOp, JobState, TaskState, TaskType, Unit
+from packhorse.model.states import GroupOp, JobState, JobType, TaskState, TaskType, Unit
+from packhorse.model.users import NewToken, TokenInfo, TokenKind, UserInfo, UserRole
 from packhorse.model.values import Resources, Sweep
 from packhorse.model.views import (
     ClusterInfo,
@@ -21,7 +38,6 @@ from packhorse.model.views import (
     HeadInfo,
     JobEvent,
     JobInfo,
-    NodeInfo,
     OutputChunk,
     TaskChange,
     TaskCounts,
@@ -31,18 +47,35 @@ from packhorse.model.views import (
 __all__ = [
     "Cluster",
     "ClusterInfo",
+    "CoreInfo",
+    "CoreState",
     "Event",
     "Forbidden",
+    "GroupInfo",
     "GroupOp",
     "HeadInfo",
+    "ImportResult",
     "InvalidInput",
     "Job",
     "JobEvent",
     "JobInfo",
     "JobSpec",
     "JobState",
+    "JobType",
+    "LogEntry",
+    "Management",
+    "NewToken",
+    "NodeCommand",
+    "NodeHealth",
     "NodeInfo",
+    "NodeOutput",
+    "NodeResult",
+    "NodeRole",
+    "NodeSpec",
+    "NodeState",
+    "NodeTemplate",
     "NotFound",
+    "NotSignedIn",
     "OutputChunk",
     "PackhorseError",
     "Resources",
@@ -54,10 +87,15 @@ __all__ = [
     "TaskSpec",
     "TaskState",
     "TaskType",
+    "TokenInfo",
+    "TokenKind",
     "Unavailable",
     "Unit",
+    "UserInfo",
+    "UserRole",
     "WrongState",
     "load_job",
+    "load_nodes",
     "load_task",
     "to_xml",
 ]

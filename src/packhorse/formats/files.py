@@ -1,27 +1,55 @@
-"""Job and task description files on disk."""
+"""Job, task and node files on disk."""
 
 import os
 import warnings
 
 from packhorse.formats.job_reader import Reader
+from packhorse.formats.node_list import NodeList
+from packhorse.formats.node_table import read_table
+from packhorse.formats.node_xml import NodeFile
 from packhorse.model import limits
 from packhorse.model.errors import InvalidInput
+from packhorse.model.nodes import NodeSpec
 from packhorse.model.specs import JobSpec, TaskSpec
+
+_TABLE_ENDINGS = (".csv", ".tsv", ".txt")
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limits.DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput("no-file", f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > limits.DOCUMENT_BYTES:
+        raise InvalidInput("too-large", f"{path} is over {limits.DOCUMENT_BYTES:,} bytes.")
+    return data
 
 
 def open_reader(path: str | os.PathLike[str]) -> Reader:
-    try:
-        with open(path, "rb") as file:
-            return Reader(file.read(limits.DOCUMENT_BYTES + 1), os.fspath(path))
-    except OSError as error:
-        raise InvalidInput("no-file", f"Cannot read {path}: {error.strerror}.") from None
+    return Reader(read(path), os.fspath(path))
+
+
+def list_nodes(path: str | os.PathLike[str]) -> NodeList:
+    source = os.fspath(path)
+    if source.lower().endswith(_TABLE_ENDINGS):
+        return read_table(read(path), source)
+    return NodeFile(read(path), source).nodes()
+
+
+def load_nodes(path: str | os.PathLike[str]) -> list[NodeSpec]:
+    """Read a node XML file, or a spreadsheet's .csv."""
+    listed = list_nodes(path)
+    nodes = listed.checked()
+    _pass_on(listed.warnings)
+    return nodes
 
 
 def load_job(path: str | os.PathLike[str]) -> JobSpec:
     """Read a job file. What is ignored in it is reported through `warnings`."""
     reader = open_reader(path)
     job = reader.job()
-    _pass_on(reader)
+    _pass_on(reader.warnings)
     return job
 
 
@@ -29,10 +57,10 @@ def load_task(path: str | os.PathLike[str]) -> TaskSpec:
     """Read a task file, or the first task of a job file."""
     reader = open_reader(path)
     task = reader.task()
-    _pass_on(reader)
+    _pass_on(reader.warnings)
     return task
 
 
-def _pass_on(reader: Reader) -> None:
-    for warning in reader.warnings:
+def _pass_on(every: list[str]) -> None:
+    for warning in every:
         warnings.warn(warning, stacklevel=3)

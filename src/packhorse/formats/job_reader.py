@@ -141,8 +141,6 @@ class Reader:
             folded = name.casefold()
             if name.startswith("{") or folded in STATUS_ATTRIBUTES or not text:
                 continue
-            if folded == "unittype" and text.strip().casefold() == "gpu":
-                raise not_built(f"{self._at(element)}: UnitType Gpu", "GPU units")
             if folded in known:
                 _, key, form = known[folded]
                 values[key] = form.read(text, f"{self._at(element)}: {name}")
@@ -162,7 +160,8 @@ class Reader:
         unit = values.get("UnitType", Unit.CORE)
         bounds: list[int | None] = []
         for end in ("Min", "Max"):
-            given = any(f"{end}{other}s" in values for other in Unit)
+            # Exports carry GPU bounds even where they mean nothing.
+            given = any(f"{end}{other}s" in values for other in {*Unit} - {Unit.GPU} | {unit})
             automatic = values.get(f"AutoCalculate{end}", not given)
             fallback = (bounds and bounds[0]) or 1
             bounds.append(None if automatic else values.get(f"{end}{unit}s", fallback))
@@ -185,7 +184,7 @@ class Reader:
     def _warn_unused_bounds(self, element: Element, values: dict[str, Any], used: Unit) -> None:
         for unit in Unit:
             for name in (f"Min{unit}s", f"Max{unit}s"):
-                if unit is not used and values.get(name, 1) != 1:
+                if unit is not used and values.get(name, 1) not in (0, 1):
                     advice = f'Set UnitType="{unit}" on the job.'
                     self._warn(element, f"{name} is ignored: the job counts {used}s. {advice}")
 

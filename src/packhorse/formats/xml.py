@@ -12,7 +12,7 @@ Element = etree._Element
 _ESCAPE_AMPERSAND = "Write & as &amp; in XML."
 _ENCODING = "Save the file as UTF-8, or name its encoding in the <?xml ...?> line."
 _FIXES = {
-    "start tag expected": "A job file is XML, and starts with <Job or <?xml.",
+    "start tag expected": "The file is to be XML, which starts with <.",
     "entity": _ESCAPE_AMPERSAND,
     "'<'": "Write < as &lt; inside an attribute.",
     "attributes construct": 'Write " as &quot; inside an attribute.',
@@ -21,12 +21,12 @@ _FIXES = {
 }
 
 
-def parse(data: bytes, source: str) -> Element:
+def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
     """`source` names the file in messages."""
     if len(data) > limits.DOCUMENT_BYTES:
         raise InvalidInput("too-large", f"{source} is over {limits.DOCUMENT_BYTES:,} bytes.")
     parser = etree.XMLParser(
-        resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
+        resolve_entities=False, no_network=True, remove_comments=not keep_comments, remove_pis=True
     )
     try:
         root = etree.fromstring(data, parser)
@@ -49,4 +49,4 @@ def name_of(element: Element) -> str:
 
 def children(element: Element, *names: str) -> Iterator[Element]:
     wanted = [name.casefold() for name in names]
-    return (child for child in element if name_of(child).casefold() in wanted)
+    return (child for child in element.iterchildren("*") if name_of(child).casefold() in wanted)

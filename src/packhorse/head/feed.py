@@ -3,21 +3,34 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
+from packhorse.head.access import Caller
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
-from packhorse.head.views import job_info, node_info
+from packhorse.head.views import job_info
+from packhorse.model.nodes import NodeInfo
 from packhorse.model.records import Changes, JobRecord, Run
+from packhorse.model.states import ENDED_TASK_STATES
 from packhorse.model.values import TaskId
-from packhorse.model.views import Event, NodeInfo, TaskChange
+from packhorse.model.views import Event, TaskChange
 from packhorse.scheduler.state import Action
 
 # A subscriber that falls this many events behind is dropped, rather than fill the head's memory.
 _MOST_UNREAD = 100_000
 
 
+class Interest(IntEnum):
+    """What wakes a waiter. Each includes those before it."""
+
+    END = 0
+    OUTPUT = 1
+    RESULTS = 2
+
+
 class Subscription:
-    def __init__(self, job_id: int | None, tasks: bool) -> None:
+    def __init__(self, caller: Caller, job_id: int | None, tasks: bool) -> None:
+        self.caller = caller
         self.job_id = job_id
         self.tasks = tasks
         self._unread: list[Event] = []
@@ -49,15 +62,11 @@ class Feed:
         self._loop = loop
         self._links = links
         self._subscriptions: set[Subscription] = set()
-        # By job: each future, and whether new output wakes it as well as the job's end.
-        self._waiters: dict[int, dict[asyncio.Future[JobRecord | None], bool]] = {}
-        self._connected: dict[str, bool] = {}
+        self._waiters: dict[int, dict[asyncio.Future[JobRecord | None], Interest]] = {}
 
     @contextmanager
-    def subscribe(self, job_id: int | None, tasks: bool) -> Iterator[Subscription]:
-        if not self._subscriptions:
-            self._connected = {n.name: n.connected for n in self._loop.state.nodes.values()}
-        subscription = Subscription(job_id, tasks)
+    def subscribe(self, caller: Caller, job_id: int | None, tasks: bool) -> Iterator[Subscription]:
+        subscription = Subscription(caller, job_id, tasks)
         self._subscriptions.add(subscription)
         try:
             yield subscription
@@ -66,14 +75,14 @@ class Feed:
 
     @contextmanager
     def expect(
-        self, job_id: int, timeout_s: float, *, output: bool = False
+        self, job_id: int, timeout_s: float, interest: Interest = Interest.END
     ) -> Iterator[asyncio.Future[JobRecord | None]]:
-        """A future for the job's record when it ends; None on a timeout or on new `output`."""
+        """A future for the job's record when it ends; None on a timeout or on other news."""
         self._loop.hurry()
         loop = asyncio.get_running_loop()
         future: asyncio.Future[JobRecord | None] = loop.create_future()
         timer = loop.call_later(timeout_s, _resolve, future, None)
-        self._waiters.setdefault(job_id, {})[future] = output
+        self._waiters.setdefault(job_id, {})[future] = interest
         try:
             yield future
         finally:
@@ -84,8 +93,11 @@ class Feed:
 
     def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
         ended = [record for record in changes.jobs.values() if record.state.ended]
-        printed = {chunk.job_id for chunk in changes.chunks}
-        nodes = self._changed_nodes() if self._subscriptions else []
+        news = {
+            run.job_id: Interest.RESULTS for run in changes.runs if run.state in ENDED_TASK_STATES
+        }
+        news |= {chunk.job_id: Interest.OUTPUT for chunk in changes.chunks}
+        nodes = self._changed_nodes()
         mail = [(each, self._events(each, changes, nodes)) for each in self._subscriptions]
 
         def post() -> None:
@@ -94,18 +106,19 @@ class Feed:
             for record in ended:
                 for future in self._waiters.get(record.id, ()):
                     _resolve(future, record)
-            for job_id in printed:
-                for future, wants_output in self._waiters.get(job_id, {}).items():
-                    if wants_output:
+            for job_id, kind in news.items():
+                for future, interest in self._waiters.get(job_id, {}).items():
+                    if interest >= kind:
                         _resolve(future, None)
 
         return post
 
     def _changed_nodes(self) -> list[NodeInfo]:
-        nodes = self._loop.state.nodes.values()
-        changed = [node for node in nodes if self._connected.get(node.name) != node.connected]
-        self._connected.update((node.name, node.connected) for node in changed)
-        return [node_info(node, self._links.pid(node.name)) for node in changed]
+        state = self._loop.state
+        names, state.restated = state.restated, set()
+        if not self._subscriptions:
+            return []
+        return [self._links.info(state.nodes[name]) for name in sorted(names & state.nodes.keys())]
 
     def _events(self, wanted: Subscription, changes: Changes, nodes: list[NodeInfo]) -> list[Event]:
         state = self._loop.state
@@ -119,7 +132,7 @@ class Feed:
         for job_id in sorted(job_ids):
             if wanted.job_id in (None, job_id):
                 record = changes.jobs.get(job_id) or state.jobs[job_id].record
-                events.append(Event(job=job_info(state, record)))
+                events.append(Event(job=job_info(state, wanted.caller, record)))
         return events
 
     def reset(self) -> None:

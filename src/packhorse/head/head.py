@@ -6,44 +6,45 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from packhorse import __version__
+from packhorse.head import certificates
+from packhorse.head.access import Access
+from packhorse.head.accounts import Accounts
+from packhorse.head.commands import Commands
 from packhorse.head.feed import Feed
+from packhorse.head.fleet import Fleet
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
 from packhorse.head.operations import Operations
 from packhorse.head.orders import Orders
 from packhorse.head.queries import Queries
-from packhorse.model.errors import Forbidden, Unavailable
+from packhorse.head.streams import Streams
+from packhorse.model.errors import Unavailable
 from packhorse.model.views import HeadInfo
-from packhorse.protocol.account import own_account
 from packhorse.protocol.home import Home, machine_name
+from packhorse.protocol.options import Options
 from packhorse.store.database import open_database
 
 
 class Head:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, options: Options) -> None:
         name = machine_name()
-        about = HeadInfo(name, os.getpid(), f"unix:{home.socket}", __version__)
+        self.face = certificates.face_of(home, options)
+        about = HeadInfo(name, os.getpid(), self.face.url, self.face.fingerprint, __version__)
         self.default_env = {"CCP_CLUSTER_NAME": name}
         names = dict.fromkeys(("CCP_SCHEDULER", "CCP_CONNECTIONSTRING"), name)
-        cluster_env = {**self.default_env, **names, "PACKHORSE_HOME": str(home.root)}
 
-        self._uid, self._user = os.getuid(), own_account()["USER"]
-        self._loop = Loop(open_database(home.store))
-        self.links = Links(self._loop, Orders(cluster_env, str(home.commands)))
-        self.feed = Feed(self._loop, self.links)
-        self._loop.listeners += (self.links, self.feed)
-        self.queries = Queries(self._loop, self.links, self.feed, about)
-        self.operations = Operations(self._loop, self.queries)
-
-    def authenticate(self, uid: int) -> str:
-        """The name of the user that the kernel says is calling, if this cluster serves them."""
-        if uid != self._uid:
-            raise Forbidden(
-                "not-your-cluster",
-                f"This cluster serves only {self._user}, who started it.",
-                "Start your own with `hpc up`.",
-            )
-        return self._user
+        loop = self._loop = Loop(open_database(home.store))
+        key = certificates.task_key(home)
+        self.access = Access(loop, key, serves_everyone=options.serves_everyone)
+        self.links = Links(loop, Orders(self.default_env | names, self.access.task_token))
+        self.feed = Feed(loop, self.links)
+        loop.listeners += (self.links, self.feed)
+        self.accounts = Accounts(loop, self.access, about)
+        self.fleet = Fleet(loop, self.links, self.access)
+        self.queries = Queries(loop, self.fleet, self.feed, about)
+        self.operations = Operations(loop, self.queries, self.accounts)
+        self.commands = Commands(loop, self.feed, self.accounts)
+        self.streams = Streams(loop, self.links)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -1,20 +1,27 @@
 """The head's side of the agent links, and the watch for nodes that fall silent."""
 
 import asyncio
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from packhorse.head.loop import Loop
+from packhorse.head.node_views import node_info
 from packhorse.head.orders import Orders
-from packhorse.model.errors import InvalidInput, Unavailable
-from packhorse.model.records import Changes, NodeRecord
-from packhorse.model.states import COMPUTE_NODES, HEAD_NODES
+from packhorse.model import node_checks
+from packhorse.model.errors import Forbidden, NotSignedIn, Unavailable
+from packhorse.model.nodes import NodeInfo
+from packhorse.model.records import Changes, Token
 from packhorse.protocol import messages
+from packhorse.protocol.streams import Call, Reply
 from packhorse.scheduler import events
-from packhorse.scheduler.state import Action
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.state import Action, State
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +37,11 @@ _TICK_S = 0.5
 class _Link:
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.outbox: asyncio.Queue[list[messages.Order] | None] = asyncio.Queue()  # None hangs up.
+        self.outbox: asyncio.Queue[list[messages.Order]] = asyncio.Queue()
         # Confirmations are in no hurry: they go with the next orders, or at the next tick.
         self.unsent: list[messages.Order] = []
+        self.asked: dict[int, asyncio.Future[Reply]] = {}
+        self.over = asyncio.Event()
 
     def post(self, orders: list[messages.Order]) -> None:
         self.unsent += orders
@@ -44,6 +53,14 @@ class _Link:
             self.outbox.put_nowait(self.unsent[start : start + _ORDERS_PER_MESSAGE])
         self.unsent = []
 
+    async def speak(self, send: Send) -> None:
+        try:
+            with suppress(ConnectionError):
+                while True:
+                    await send(messages.encode(await self.outbox.get()))
+        finally:
+            self.over.set()
+
 
 class Links:
     def __init__(self, loop: Loop, orders: Orders) -> None:
@@ -52,33 +69,44 @@ class Links:
         self._links: dict[str, _Link] = {}
         self._silent_ticks: Counter[str] = Counter()
         self._lost: set[str] = set()
+        self._numbers = itertools.count()
+        self.refusals: dict[str, str] = {}  # Why a node's agent was last turned away.
 
-    def pid(self, name: str) -> int | None:
-        link = self._links.get(name)
-        return link.pid if link else None
+    def info(self, node: Node) -> NodeInfo:
+        link = self._links.get(node.name)
+        return node_info(node, link.pid if link else None, self.refusals.get(node.name, ""))
 
-    async def serve(self, receive: Receive, send: Send) -> None:
-        """Converse with one agent. `receive` and `send` raise ConnectionError when it has gone."""
+    async def serve(
+        self, credential: Token | None, peer: str, receive: Receive, send: Send
+    ) -> None:
+        """Converse with one agent. `receive` and `send` raise ConnectionError when it has gone.
+
+        One of the head's own machine has no `credential`, and no `peer` address.
+        """
         hello = messages.decode_hello(await receive())
-        if hello.version != messages.VERSION:
-            cause = f"The agent speaks protocol {hello.version}, the head {messages.VERSION}."
-            raise InvalidInput("wrong-version", cause, "Restart both.")
-        name, link = hello.node.lower(), _Link(hello.pid)
-        groups = [HEAD_NODES, COMPUTE_NODES] if hello.is_head else [COMPUTE_NODES]
-        record = NodeRecord(name, hello.sockets, hello.memory_mb, groups, hello.epoch)
         with self._loop.changing() as state:
+            name = _name_for(state, credential, hello.node)
+            machine = replace(hello.machine, roles=[]) if credential else hello.machine
             self._hang_up(name)
-            events.node_connected(state, record, hello.leases)
-        self._links[name], self._silent_ticks[name] = link, 0
+            name = events.node_connected(state, name, machine, hello.epoch, hello.leases).name
+            if name in self._lost:
+                state.note("", "It is reachable again.", name)
+        link = self._links[name] = _Link(hello.pid)
+        self._orders.addresses[name], self._silent_ticks[name] = peer, 0
         self._lost.discard(name)
+        self.refusals.pop(name, None)
         log.info("Node %s connected.", name)
 
-        listening = asyncio.create_task(self._listen(name, link, receive))
+        halves = link.speak(send), self._listen(name, link, receive)
+        tasks = list(map(asyncio.create_task, halves))
         try:
-            while orders := await link.outbox.get():
-                await send(messages.encode(orders))
+            await link.over.wait()
         finally:
-            listening.cancel()
+            for task in tasks:
+                task.cancel()
+            for future in link.asked.values():
+                if not future.done():
+                    future.set_exception(_unreachable(name))
             if self._links.get(name) is link:
                 del self._links[name]
                 log.info("Node %s disconnected.", name)
@@ -91,6 +119,10 @@ class Links:
             while (message := await receive()) and self._links.get(name) is link:
                 self._silent_ticks[name] = 0
                 news = messages.decode_news(message)
+                if isinstance(news, messages.Answer):
+                    if (future := link.asked.get(news.number)) and not future.done():
+                        future.set_result(news.reply)
+                    continue
                 if isinstance(news, messages.Leaving):
                     with self._loop.changing() as state:
                         events.node_disconnected(state, name)
@@ -107,11 +139,34 @@ class Links:
         except Exception:
             log.exception("Could not apply a message from node %s.", name)
         finally:
-            link.outbox.put_nowait(None)
+            link.over.set()
+
+    async def ask(self, name: str, lease: int, stream: str, call: Call) -> Reply:
+        await self._loop.committed()  # So that it follows the lease, and the Welcome.
+        link = self._links.get(name)
+        if link is None:
+            raise _unreachable(name)
+        number = next(self._numbers)
+        link.asked[number] = asyncio.get_running_loop().create_future()
+        link.post([messages.Ask(number, lease, stream, call)])
+        try:
+            return await link.asked[number]
+        finally:
+            del link.asked[number]
 
     def _hang_up(self, name: str) -> None:
         if link := self._links.pop(name, None):
-            link.outbox.put_nowait(None)
+            link.over.set()
+
+    def drop_removed(self) -> None:
+        """Forget the nodes that were removed."""
+        for name in (
+            self._links.keys() | self._silent_ticks.keys()
+        ) - self._loop.state.nodes.keys():
+            self._hang_up(name)
+            del self._silent_ticks[name]
+            self._lost.discard(name)
+            self.refusals.pop(name, None)
 
     def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
         state = self._loop.state
@@ -150,13 +205,33 @@ class Links:
 
     def _tick(self) -> None:
         for link in self._links.values():
-            link.flush()
-        timeout_s = self._loop.state.settings.node_timeout_s
-        for name in self._loop.state.nodes.keys() - self._lost:
+            if link.unsent:
+                link.flush()
+        nodes, timeout_s = self._loop.state.nodes, self._loop.state.settings.node_timeout_s
+        for name in nodes.keys() - self._lost:
             if self._silent_ticks[name] * _TICK_S >= timeout_s:
                 log.warning("Node %s was silent for %g s and is lost.", name, timeout_s)
                 self._lost.add(name)
                 self._hang_up(name)
                 with self._loop.changing() as state:
                     events.node_lost(state, name)
-            self._silent_ticks[name] += 1
+                    state.note("", f"It was silent for {timeout_s:g} s, and is lost.", name)
+            elif nodes[name].record.has_joined:
+                self._silent_ticks[name] += 1
+
+
+def _name_for(state: State, credential: Token | None, claimed: str) -> str:
+    """An agent can be no node but its own."""
+    if credential:
+        if not state.tokens.get(credential.id):
+            raise NotSignedIn("bad-token", "The node was removed.")
+        return credential.subject
+    node_checks.check_node_name(claimed)
+    node = state.find_node(claimed)
+    if node and node.record.token_id:
+        raise Forbidden("name-taken", f"A machine has joined as {node.name}.", "Remove that node.")
+    return node.name if node else claimed
+
+
+def _unreachable(name: str) -> Unavailable:
+    return Unavailable("node-unreachable", f"Node {name} is unreachable.")

@@ -117,6 +117,9 @@ class Loop:
     async def delete_jobs(self, job_ids: list[int]) -> None:
         await self._on_writer(self._writer.commit, self._writer.deletion(job_ids))
 
+    async def delete_notes(self, before: float) -> None:
+        await self._on_writer(self._writer.commit, self._writer.deletion_of_notes(before))
+
     async def _on_writer(self, work: Callable[[A], T], argument: A) -> T:
         self._last_writing = future = self._writing.submit(work, argument)
         return await asyncio.wrap_future(future)

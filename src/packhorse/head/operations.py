@@ -2,14 +2,17 @@
 
 import asyncio
 import dataclasses
+import itertools
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from packhorse.head.access import Caller
+from packhorse.head.accounts import Accounts
 from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
 from packhorse.model import checks, limits
@@ -21,7 +24,7 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import Origin, TaskId
 from packhorse.model.views import Receipt
-from packhorse.scheduler import control, events, submission
+from packhorse.scheduler import control, submission
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
 from packhorse.store.reader import Reader
@@ -30,63 +33,76 @@ log = logging.getLogger(__name__)
 
 _JOB_SPEC = TypeAdapter(JobSpec)
 _TASKS_CHECKED_ON_LOOP = 100
+_DAY_S = 86_400
+_LOG_KEPT_DAYS = 365
 _PURGE_JOBS, _PURGE_TASKS = 200, 20_000  # In one transaction; a larger job goes alone.
 
 
 class Operations:
-    def __init__(self, loop: Loop, queries: Queries) -> None:
+    def __init__(self, loop: Loop, queries: Queries, accounts: Accounts) -> None:
         self._loop = loop
         self._queries = queries
+        self._accounts = accounts
         # Held while a decision rests on ended jobs, so that none is requeued or purged meanwhile.
         self._history = asyncio.Lock()
 
-    async def create(self, user: str, request: NewJob) -> Receipt:
+    async def create(self, caller: Caller, request: NewJob) -> Receipt:
         """A job that is to be submitted, and cannot be, is not made at all."""
+        owner = await self._accounts.acting_as(caller, request.owner)
         if request.submit:
-            return (await self.submit_all(user, [request.job], request.origin))[0]
+            return (await self._submit_all(owner, [request.job], request.origin))[0]
         await _check_descriptions([request.job])
         with self._loop.changing() as state:
-            receipt = _receipt(submission.create(state, user, request.job))
+            receipt = _receipt(submission.create(state, owner, request.job))
         await self._loop.committed()
         return receipt
 
-    async def submit_all(self, user: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
+    async def submit_all(
+        self, caller: Caller, specs: list[JobSpec], origin: Origin
+    ) -> list[Receipt]:
+        return await self._submit_all(caller.user, specs, origin)
+
+    async def _submit_all(self, owner: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
         checks.check_origin(origin)
         await _check_descriptions(specs)
         ended = await self._ended_jobs({i for spec in specs for i in spec.parent_job_ids})
         with self._loop.changing() as state:
-            jobs = submission.create_and_submit(state, user, specs, origin, ended)
+            jobs = submission.create_and_submit(state, owner, specs, origin, ended)
         receipts = list(map(_receipt, jobs))
         await self._loop.committed()
         return receipts
 
-    async def submit(self, job_id: int, changes: Mapping[str, Any], origin: Origin) -> Receipt:
+    async def submit(
+        self, caller: Caller, job_id: int, changes: Mapping[str, Any], origin: Origin
+    ) -> Receipt:
         checks.check_origin(origin)
-        job, spec, ended = await self._changed(job_id, changes, "go into the queue again")
+        job, spec, ended = await self._changed(caller, job_id, changes, "go into the queue again")
         with self._loop.changing() as state:
             submission.submit(state, job, spec, origin, ended)
         receipt = _receipt(job)
         await self._loop.committed()
         return receipt
 
-    async def add_tasks(self, job_id: int, tasks: list[TaskSpec], origin: Origin) -> Receipt:
+    async def add_tasks(
+        self, caller: Caller, job_id: int, tasks: list[TaskSpec], origin: Origin
+    ) -> Receipt:
         checks.check_origin(origin)
-        job = await self._live(job_id, "take more tasks")
+        job = await self._live(caller, job_id, "take more tasks")
         with self._loop.changing() as state:
             receipt = _receipt(job, submission.add_tasks(state, job, tasks, origin))
         await self._loop.committed()
         return receipt
 
-    async def modify(self, job_id: int, changes: Mapping[str, Any]) -> None:
-        job, spec, ended = await self._changed(job_id, changes, "be changed")
+    async def modify(self, caller: Caller, job_id: int, changes: Mapping[str, Any]) -> None:
+        job, spec, ended = await self._changed(caller, job_id, changes, "be changed")
         await self._apply(lambda state: submission.modify(state, job, spec, ended))
 
     async def _changed(
-        self, job_id: int, changes: Mapping[str, Any], action: str
+        self, caller: Caller, job_id: int, changes: Mapping[str, Any], action: str
     ) -> tuple[Job, JobSpec, dict[int, JobState]]:
         """The job, its properties with the changes, and the states of its ended parents."""
         while True:
-            job = await self._live(job_id, action)
+            job = await self._live(caller, job_id, action)
             before = job.record.spec
             spec = _with_changes(before, changes)
             checks.check_job(spec)
@@ -94,52 +110,58 @@ class Operations:
             if self._loop.state.jobs.get(job_id) is job and job.record.spec is before:
                 return job, spec, ended
 
-    async def clone(self, user: str, job_id: int) -> Receipt:
-        spec = await self._queries.spec(job_id)
+    async def clone(self, caller: Caller, job_id: int) -> Receipt:
+        spec = await self._queries.spec(caller, job_id)
         spec = dataclasses.replace(spec, progress=None, progress_message="")
-        return await self.create(user, NewJob(spec, submit=False))
+        return await self.create(caller, NewJob(spec, submit=False))
 
-    async def cancel(self, user: str, job_id: int, note: str, force: bool, graceful: bool) -> None:
-        message = _signed("Canceled", user, note)
-        job = await self._live(job_id, "be canceled")
+    async def cancel(
+        self, caller: Caller, job_id: int, note: str, force: bool, graceful: bool
+    ) -> None:
+        message = _signed("Canceled", caller.user, note)
+        job = await self._live(caller, job_id, "be canceled")
         await self._apply(
             lambda state: control.cancel_job(state, job, message, force=force, graceful=graceful)
         )
 
-    async def finish(self, user: str, job_id: int, note: str, graceful: bool) -> None:
-        message = _signed("Finished", user, note)
-        job = await self._live(job_id, "be finished")
+    async def finish(self, caller: Caller, job_id: int, note: str, graceful: bool) -> None:
+        message = _signed("Finished", caller.user, note)
+        job = await self._live(caller, job_id, "be finished")
         await self._apply(lambda state: control.finish_job(state, job, message, graceful=graceful))
 
-    async def requeue(self, job_id: int) -> None:
+    async def requeue(self, caller: Caller, job_id: int) -> None:
         async with self._history:
             if job := self._loop.state.jobs.get(job_id):
+                caller.require_owner(job.record)
                 await self._apply(lambda state: control.requeue_job(state, job))
                 return
+            caller.require_owner(await self._loop.read_in_turn(lambda reader: reader.job(job_id)))
             stored = await self._loop.read_in_turn(lambda reader: reader.stored_job(job_id))
             ended = await self._read_ended(stored.record.unfinished_parents)
             await self._apply(lambda state: control.requeue_ended_job(state, stored, ended))
 
-    async def cancel_task(self, user: str, task: TaskId, note: str, force: bool) -> None:
-        message = _signed("Canceled", user, note)
-        job = await self._live(task.job, "have a task canceled")
+    async def cancel_task(self, caller: Caller, task: TaskId, note: str, force: bool) -> None:
+        message = _signed("Canceled", caller.user, note)
+        job = await self._live(caller, task.job, "have a task canceled")
         await self._apply(lambda state: control.cancel_task(state, job, task, message, force=force))
 
-    async def finish_task(self, user: str, task: TaskId, note: str) -> None:
-        message = _signed("Finished", user, note)
-        job = await self._live(task.job, "have a task finished")
+    async def finish_task(self, caller: Caller, task: TaskId, note: str) -> None:
+        message = _signed("Finished", caller.user, note)
+        job = await self._live(caller, task.job, "have a task finished")
         await self._apply(lambda state: control.finish_task(state, job, task, message))
 
-    async def requeue_task(self, task: TaskId) -> None:
-        job = await self._live(task.job, "requeue a single task")
+    async def requeue_task(self, caller: Caller, task: TaskId) -> None:
+        job = await self._live(caller, task.job, "requeue a single task")
         await self._apply(lambda state: control.requeue_task(state, job, task))
 
-    async def remove_node(self, name: str) -> None:
-        await self._apply(lambda state: events.remove_node(state, name.lower()))
-
-    async def configure(self, change: Callable[[Settings], Settings]) -> None:
+    async def configure(
+        self, caller: Caller, change: Callable[[Settings], Settings], what: str
+    ) -> None:
+        """`what` goes into the log."""
+        caller.require_administrator("change the cluster's settings")
         with self._loop.changing() as state:
             state.settings = state.changes.settings = change(state.settings)
+            state.note(caller.user, f"Set {what[:500]}.")
         await self._loop.committed()
 
     async def _apply(self, change: Callable[[State], None]) -> None:
@@ -147,13 +169,16 @@ class Operations:
             change(state)
         await self._loop.committed()
 
-    async def _live(self, job_id: int, action: str) -> Job:
-        """A job that has not ended. Act on it before the next await."""
+    async def _live(self, caller: Caller, job_id: int, action: str) -> Job:
+        """An active job that the caller may change. Act on it before the next await."""
         while job_id not in self._loop.state.jobs:
             record = await self._loop.read_in_turn(lambda reader: reader.job(job_id))
+            caller.require_owner(record)
             if record.state.ended:
                 raise submission.wrong_state(record, action)
-        return self._loop.state.jobs[job_id]
+        job = self._loop.state.jobs[job_id]
+        caller.require_owner(job.record)
+        return job
 
     async def _ended_jobs(self, job_ids: Collection[int]) -> dict[int, JobState]:
         if all(job_id in self._loop.state.jobs for job_id in job_ids):
@@ -169,17 +194,19 @@ class Operations:
             if absent == set(job_ids) - self._loop.state.jobs.keys():
                 return found
 
-    async def purge_forever(self) -> NoReturn:
-        while True:
+    async def purge_forever(self) -> None:
+        for seconds in itertools.count():
             await asyncio.sleep(1)
             try:
+                if seconds % _DAY_S == 0:
+                    await self._loop.delete_notes(before=time.time() - _LOG_KEPT_DAYS * _DAY_S)
                 while await self._purge_some():
                     pass
             except Exception as fault:
                 log.warning("Could not purge ended jobs: %s", fault)
 
     async def _purge_some(self) -> bool:
-        cutoff = time.time() - self._loop.state.settings.keep_ended_days * 86_400
+        cutoff = time.time() - self._loop.state.settings.keep_ended_days * _DAY_S
         async with self._history:
             old = await self._loop.read(lambda reader: reader.ended_before(cutoff, _PURGE_JOBS))
             job_ids, tasks = [], 0

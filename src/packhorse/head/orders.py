@@ -1,13 +1,14 @@
 """Turns the scheduler's actions into messages for an agent, with each task's variables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from packhorse.model import limits
-from packhorse.model.records import Lease
+from packhorse.model.records import JobRecord, Lease
 from packhorse.model.states import Affinity, TaskType
 from packhorse.protocol import messages
+from packhorse.protocol.address import TOKEN_VARIABLE
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.node import core_ids
+from packhorse.scheduler.node import Node, bit_numbers
 from packhorse.scheduler.state import Action, Assign, Confirm, Recall, State, Welcome
 from packhorse.scheduler.task import Task
 
@@ -15,10 +16,11 @@ _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class Orders:
-    def __init__(self, cluster_env: dict[str, str], commands_dir: str) -> None:
-        """`cluster_env` lets tasks find the cluster, and `commands_dir` its commands."""
+    def __init__(self, cluster_env: dict[str, str], token_for: Callable[[JobRecord], str]) -> None:
+        """`cluster_env` names the cluster, and `token_for` lets a job's tasks act as its owner."""
+        self.addresses: dict[str, str] = {}  # Of the nodes, as the head sees them.
         self._cluster_env = cluster_env
-        self._commands_dir = commands_dir
+        self._token_for = token_for
 
     def of(self, state: State, actions: list[Action]) -> Iterator[messages.Order]:
         for action in actions:
@@ -44,31 +46,45 @@ class Orders:
         pin = settings.affinity is Affinity.ALL_JOBS or (
             settings.affinity is Affinity.NON_EXCLUSIVE_JOBS and not job.record.spec.exclusive
         )
+        node, nodes = (
+            state.nodes[lease.node],
+            {n: c.bit_count() for n, c in lease.placement.items()},
+        )
+        others = (self.addresses.get(name, "") for name in nodes if name != node.name)
         return messages.Assign(
             lease=lease.id,
             slot=lease.slot,
-            instances=list(lease.instances),
-            cores=core_ids(lease.placement[lease.node]),
-            pin=pin,
+            owner=job.record.owner,
+            instances=[0] if lease.is_companion else list(lease.instances),
+            cores=bit_numbers(lease.placement[lease.node]),
+            # The one core that goes with a GPU would be too few to keep it fed.
+            pin=pin and not lease.gpus and not job.is_admin,
             command=spec.command,
             directory=(task.record.origin or job.record.origin).directory,
             work_dir=spec.work_dir,
             stdin=spec.stdin,
             stdout=spec.stdout,
             stderr=spec.stderr,
-            env=self._environment(state, job, task, lease),
+            env=self._environment(state, job, task, lease, nodes),
             first_index=spec.sweep.start if spec.sweep else 1,
             index_step=spec.sweep.step if spec.sweep else int(spec.type is not TaskType.BASIC),
             runtime_s=runtime_s,
             grace_s=grace_s,
             output_limit_bytes=int(settings.output_limit_mb * 2**20),
             announce=lease.setbacks is not None or not spec.rerunnable,
+            nodes=nodes,
+            gpus=_gpus(job, node, lease),
+            memory_mb=spec.memory_mb or 0,
+            is_companion=lease.is_companion,
+            peer=next(filter(None, others), ""),
+            shares_hosts=len({state.nodes[n].machine.hostname for n in nodes}) < len(nodes),
         )
 
-    def _environment(self, state: State, job: Job, task: Task, lease: Lease) -> dict[str, str]:
+    def _environment(
+        self, state: State, job: Job, task: Task, lease: Lease, cores: dict[str, int]
+    ) -> dict[str, str]:
         job_spec, spec = job.record.spec, task.spec
         origin = task.record.origin or job.record.origin
-        cores = {name: mask.bit_count() for name, mask in lease.placement.items()}
         nodes = " ".join([str(len(cores)), *(f"{name} {n}" for name, n in cores.items())])
         env = {"PATH": origin.path or _DEFAULT_PATH, "LANG": origin.lang, **self._cluster_env}
         chosen = [*state.settings.env.items(), *job_spec.env.items(), *spec.env.items()]
@@ -79,7 +95,7 @@ class Orders:
             "CCP_JOBID": str(job.id),
             "CCP_JOBNAME": job_spec.name,
             "CCP_JOBTEMPLATE": job_spec.template,
-            "CCP_JOBTYPE": "Batch",
+            "CCP_JOBTYPE": job.record.type.value,
             "CCP_TASKID": str(task.id),
             "CCP_TASKSYSTEMID": str(task.record.system_id),
             "CCP_TASKCONTEXT": f"{job.id}.{task.record.system_id}",
@@ -93,11 +109,22 @@ class Orders:
             "CCP_RUNTIME": str(spec.runtime_s or job_spec.runtime_s or limits.INTEGER),
             "CCP_ENVLIST": ",".join(name for name in dict(chosen) if env[name]),
         }
-        env["PATH"] = f"{env['PATH']}:{self._commands_dir}".lstrip(":")
+        if state.nodes[lease.node].record.token_id:  # On the head's machine, the kernel vouches.
+            env[TOKEN_VARIABLE] = self._token_for(job.record)
         return env
 
 
+def _gpus(job: Job, node: Node, lease: Lease) -> list[int] | None:
+    """A task that asked for none sees none, unless no other job's task could be using them."""
+    if lease.gpus:
+        return bit_numbers(lease.gpus[node.name])
+    has_node = job.record.spec.exclusive or lease.placement[node.name] == node.cores
+    return None if has_node or job.is_admin or not node.gpus else []
+
+
 def recall(lease: Lease) -> messages.Recall:
+    if lease.is_companion:
+        return messages.Recall(lease.id, {0: lease.stop_all.grace_s if lease.stop_all else 0}, True)
     stops = {}
     for instance in lease.instances:
         verdicts = (lease.stop_one.get(instance), lease.stop_all)

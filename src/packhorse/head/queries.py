@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import AsyncIterator, Collection
 from functools import partial
 
-from packhorse.head.feed import Feed
-from packhorse.head.links import Links
+from packhorse.head.access import Caller
+from packhorse.head.feed import Feed, Interest
+from packhorse.head.fleet import Fleet
 from packhorse.head.loop import Loop
 from packhorse.head.task_views import TaskViews
-from packhorse.head.views import job_info, moment, node_info
+from packhorse.head.views import job_info, moment
 from packhorse.model import limits
+from packhorse.model.nodes import EVERY_NODE
 from packhorse.model.records import Chunk
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -22,7 +24,6 @@ from packhorse.model.views import (
     JobEvent,
     JobFilter,
     JobInfo,
-    NodeInfo,
     OutputChunk,
     OutputPage,
     TaskCounts,
@@ -35,10 +36,10 @@ _OUTPUT_PAGE_BYTES = 2**19
 
 
 class Queries:
-    def __init__(self, loop: Loop, links: Links, feed: Feed, about: HeadInfo) -> None:
+    def __init__(self, loop: Loop, fleet: Fleet, feed: Feed, about: HeadInfo) -> None:
         self.about = about
         self._loop = loop
-        self._links = links
+        self._fleet = fleet
         self._feed = feed
 
     async def cluster(self) -> ClusterInfo:
@@ -46,39 +47,35 @@ class Queries:
         tasks = TaskCounts()
         for job in self._loop.state.jobs.values():
             tasks.include(job.counts())
-        return ClusterInfo(self.about, await self.nodes(), job_counts, tasks)
-
-    async def nodes(self) -> list[NodeInfo]:
-        nodes = sorted(self._loop.state.nodes.items(), key=lambda item: (len(item[0]), item[0]))
-        found = [node_info(node, self._links.pid(name)) for name, node in nodes]
-        await self._loop.committed()
-        return found
+        return ClusterInfo(self.about, await self._fleet.nodes([EVERY_NODE]), job_counts, tasks)
 
     async def settings(self) -> Settings:
         settings = self._loop.state.settings
         await self._loop.committed()
         return settings
 
-    async def job(self, job_id: int, wait_s: float = 0) -> JobInfo:
+    async def job(self, caller: Caller, job_id: int, wait_s: float = 0) -> JobInfo:
         """Waits up to `wait_s` for the job to end."""
         if wait_s and job_id in self._loop.state.jobs:
             with self._feed.expect(job_id, wait_s) as end:
                 if record := await end:
-                    return job_info(self._loop.state, record)
+                    return job_info(self._loop.state, caller, record)
         while job_id not in self._loop.state.jobs:
             await self._loop.committed()
             record = await self._loop.read(lambda reader: reader.job(job_id))
             if record.state.ended and job_id not in self._loop.state.jobs:
-                return job_info(self._loop.state, record)
+                return job_info(self._loop.state, caller, record)
         state = self._loop.state
-        info = job_info(state, state.jobs[job_id].record)
+        info = job_info(state, caller, state.jobs[job_id].record)
         await self._loop.committed()
         return info
 
-    async def jobs(self, wanted: JobFilter, after: int, limit: int) -> list[JobInfo]:
+    async def jobs(
+        self, caller: Caller, wanted: JobFilter, after: int, limit: int
+    ) -> list[JobInfo]:
         records = await self._loop.read(lambda reader: reader.jobs(wanted, after, limit))
         state = self._loop.state
-        found = [job_info(state, record) for record in records]
+        found = [job_info(state, caller, record) for record in records]
         await self._loop.committed()
         return found
 
@@ -86,21 +83,24 @@ class Queries:
         record = await self._loop.read(lambda reader: reader.job(job_id))
         return [JobEvent(moment(time), state, message) for time, state, message in record.history]
 
-    async def spec(self, job_id: int) -> JobSpec:
+    async def spec(self, caller: Caller, job_id: int) -> JobSpec:
         def read(reader: Reader) -> JobSpec:
-            spec = reader.job(job_id).spec
-            return dataclasses.replace(spec, tasks=[task.spec for task in reader.tasks(job_id)])
+            caller.require_owner(job := reader.job(job_id))
+            return dataclasses.replace(job.spec, tasks=[task.spec for task in reader.tasks(job_id)])
 
         return await self._loop.read(read)
 
-    async def task(self, task: TaskId) -> TaskInfo:
-        return await self._loop.read(lambda reader: TaskViews(reader, task.job).one(task))
+    async def task(self, caller: Caller, task: TaskId) -> TaskInfo:
+        return await self._loop.read(lambda reader: TaskViews(reader, caller, task.job).one(task))
 
-    async def task_spec(self, task: TaskId) -> TaskSpec:
-        return await self._loop.read(lambda reader: TaskViews(reader, task.job).record(task).spec)
+    async def task_spec(self, caller: Caller, task: TaskId) -> TaskSpec:
+        return await self._loop.read(
+            lambda reader: TaskViews(reader, caller, task.job).require_owner().record(task).spec
+        )
 
     async def tasks(
         self,
+        caller: Caller,
         job_id: int,
         expand: bool,
         states: Collection[TaskState],
@@ -108,12 +108,14 @@ class Queries:
         limit: int,
     ) -> TaskPage:
         return await self._loop.read(
-            lambda reader: TaskViews(reader, job_id).page(expand, states, after, limit)
+            lambda reader: TaskViews(reader, caller, job_id).page(expand, states, after, limit)
         )
 
-    async def output(self, job_id: int, task: TaskId | None) -> AsyncIterator[bytes]:
+    async def output(
+        self, caller: Caller, job_id: int, task: TaskId | None
+    ) -> AsyncIterator[bytes]:
         """What has been printed so far, task by task. Raises before the first byte, or not."""
-        first, last = await self._loop.read(lambda reader: _stretch(reader, job_id, task))
+        first, last = await self._loop.read(lambda reader: _stretch(reader, caller, job_id, task))
 
         def read(after: Chunk | None, reader: Reader) -> list[Chunk]:
             return reader.output_in_task_order(job_id, first, last, after, _OUTPUT_PAGE_BYTES)
@@ -127,16 +129,16 @@ class Queries:
         return pages()
 
     async def new_output(
-        self, job_id: int, task: TaskId | None, after: int, wait_s: float
+        self, caller: Caller, job_id: int, task: TaskId | None, after: int, wait_s: float
     ) -> OutputPage:
         """Output in the order that it arrived. Waits up to `wait_s` for some."""
 
         def read(reader: Reader) -> OutputPage:
-            first, last = _stretch(reader, job_id, task)
+            first, last = _stretch(reader, caller, job_id, task)
             chunks = reader.output_as_it_came(job_id, first, last, after, _OUTPUT_PAGE_BYTES)
             ended = not chunks and (
                 reader.job(job_id).state.ended
-                or (task is not None and TaskViews(reader, job_id).has_ended(task))
+                or (task is not None and TaskViews(reader, caller, job_id).has_ended(task))
             )
             pieces = [
                 OutputChunk(str(TaskId(job_id, c.task_id, c.instance or None)), c.data)
@@ -146,17 +148,19 @@ class Queries:
                 pieces, chunks[-1].serial if chunks else reader.last_serial(job_id), ended
             )
 
-        with self._feed.expect(job_id, wait_s, output=True) as news:
+        with self._feed.expect(job_id, wait_s, Interest.OUTPUT) as news:
             page = await self._loop.read(read)
             if page.chunks or page.ended or not wait_s:
                 return page
             await news
         return await self._loop.read(read)
 
-    async def events(self, job_id: int | None, tasks: bool) -> AsyncIterator[list[Event]]:
+    async def events(
+        self, caller: Caller, job_id: int | None, tasks: bool
+    ) -> AsyncIterator[list[Event]]:
         """For one job: how it stands now, then its changes until it ends. Else all changes."""
-        with self._feed.subscribe(job_id, tasks) as subscription:
-            first = [] if job_id is None else [Event(job=await self.job(job_id))]
+        with self._feed.subscribe(caller, job_id, tasks) as subscription:
+            first = [] if job_id is None else [Event(job=await self.job(caller, job_id))]
             yield first
             if _ends(first, job_id):
                 return
@@ -170,9 +174,11 @@ def _ends(events: list[Event], job_id: int | None) -> bool:
     return any(e.job and e.job.id == job_id and e.job.state.ended for e in events)
 
 
-def _stretch(reader: Reader, job_id: int, task: TaskId | None) -> tuple[Position, Position]:
-    """The first and last sub-task that are meant."""
-    views = TaskViews(reader, job_id)
+def _stretch(
+    reader: Reader, caller: Caller, job_id: int, task: TaskId | None
+) -> tuple[Position, Position]:
+    """The first and last sub-task whose output is meant."""
+    views = TaskViews(reader, caller, job_id).require_owner()
     if task is None:
         return (0, 0), (limits.INTEGER, 0)
     views.record(task)

@@ -3,23 +3,29 @@
 from collections.abc import Collection, Iterator
 from itertools import groupby, islice
 
+from packhorse.head.access import Caller
 from packhorse.head.views import moment
 from packhorse.model.errors import no_such_task
 from packhorse.model.records import JobRecord, Run, TaskRecord
-from packhorse.model.states import OPEN_ENDED_TYPES, TaskState, TaskType
+from packhorse.model.states import ENDED_TASK_STATES, OPEN_ENDED_TYPES, JobType, TaskState, TaskType
 from packhorse.model.values import Resources, TaskId, index_template
 from packhorse.model.views import TaskCounts, TaskInfo, TaskPage
 from packhorse.store.reader import Reader
 
 _BATCH = 1000
 _QUEUED = TaskState.QUEUED
-_ENDED = (TaskState.FINISHED, TaskState.FAILED, TaskState.CANCELED)
 
 
 class TaskViews:
-    def __init__(self, reader: Reader, job_id: int) -> None:
+    def __init__(self, reader: Reader, caller: Caller, job_id: int) -> None:
         self._reader = reader
         self._job: JobRecord = reader.job(job_id)
+        self._caller = caller
+        self._is_own = caller.may_act_for(self._job.owner)
+
+    def require_owner(self) -> "TaskViews":
+        self._caller.require_owner(self._job)
+        return self
 
     def record(self, address: TaskId) -> TaskRecord:
         for task in self._reader.tasks(self._job.id, address.task, 1):
@@ -42,7 +48,7 @@ class TaskViews:
         # More may follow for as long as the job lasts.
         if task.spec.type in OPEN_ENDED_TYPES and address.instance is None:
             return False
-        return self.one(address).state in _ENDED
+        return self.one(address).state in ENDED_TASK_STATES
 
     def page(
         self, expand: bool, states: Collection[TaskState], after: TaskId | None, limit: int
@@ -97,7 +103,9 @@ class TaskViews:
 
     def _blank(self, task: TaskRecord, instance: int) -> TaskInfo:
         spec = task.spec
-        name, command = spec.name, spec.command
+        # An administrator's command may hold a secret, where a user's is on show in `ps` anyway.
+        hidden = self._job.type is JobType.ADMIN and not self._is_own
+        name, command = spec.name, "" if hidden else spec.command
         if instance:
             index = spec.sweep.index(instance) if spec.sweep else instance
             name, command = (index_template(text).format(index) for text in (name, command))
@@ -138,7 +146,7 @@ class TaskViews:
         if not task.halt and info.state is not TaskState.CANCELED:
             info.error = f"{counts.failed:,} of its sub-tasks failed." if counts.failed else ""
         info.start_time = moment(min((t.start_time for t in totals if t.start_time), default=None))
-        if info.state in _ENDED:
+        if info.state in ENDED_TASK_STATES:
             info.end_time = moment(max((t.end_time for t in totals if t.end_time), default=None))
         if begun:
             info.user_cpu_s = sum(t.user_cpu_s or 0 for t in totals)
@@ -163,6 +171,8 @@ class TaskViews:
         return TaskState.FINISHED if counts.finished else TaskState.CANCELED
 
     def _with_output(self, infos: list[TaskInfo]) -> list[TaskInfo]:
+        if not self._is_own:
+            return infos
         # Asked for in unbroken stretches, so that a filtered page reads no output but its own.
         wanted = [i for i in infos if i.allocation and (i.output_bytes or i.exit_code is None)]
         stretches = groupby(

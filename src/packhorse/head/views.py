@@ -1,13 +1,14 @@
-"""Jobs and nodes as clients see them."""
+"""Jobs as clients see them."""
 
+import dataclasses
 from datetime import UTC, datetime
 from typing import overload
 
+from packhorse.head.access import Caller
 from packhorse.model.records import JobRecord
 from packhorse.model.states import JobState
 from packhorse.model.values import Resources
-from packhorse.model.views import JobInfo, NodeInfo, TaskCounts
-from packhorse.scheduler.node import Node
+from packhorse.model.views import JobInfo, TaskCounts
 from packhorse.scheduler.reasons import pending_reason
 from packhorse.scheduler.state import State
 
@@ -20,7 +21,7 @@ def moment(time: float | None) -> datetime | None:
     return None if time is None else datetime.fromtimestamp(time, UTC)
 
 
-def job_info(state: State, stored: JobRecord) -> JobInfo:
+def job_info(state: State, caller: Caller, stored: JobRecord) -> JobInfo:
     """What memory has on the job goes before `stored`."""
     job = state.jobs.get(stored.id)
     record, spec = (job.record, job.record.spec) if job else (stored, stored.spec)
@@ -32,6 +33,7 @@ def job_info(state: State, stored: JobRecord) -> JobInfo:
     return JobInfo(
         id=record.id,
         state=record.state,
+        type=record.type,
         name=spec.name,
         owner=record.owner,
         project=spec.project,
@@ -48,19 +50,6 @@ def job_info(state: State, stored: JobRecord) -> JobInfo:
         start_time=moment(record.start_time),
         end_time=moment(record.end_time),
         requeue_count=record.requeue_count,
-        spec=spec,
-    )
-
-
-def node_info(node: Node, pid: int | None) -> NodeInfo:
-    return NodeInfo(
-        name=node.name,
-        state="Online",
-        health="OK" if node.connected else "Error",
-        groups=node.record.groups,
-        cores=node.cores.bit_count(),
-        sockets=len(node.record.sockets),
-        memory_mb=node.record.memory_mb,
-        cores_in_use=(node.cores & ~node.free).bit_count(),
-        pid=pid,
+        # Another user's variables are not shown.
+        spec=spec if caller.may_act_for(record.owner) else dataclasses.replace(spec, env={}),
     )

@@ -44,12 +44,19 @@ def check_text(text: str, what: str, most_bytes: float = limits.TEXT_BYTES) -> N
         raise invalid(f"{what} has {size:,} bytes; the limit is {most_bytes:,}.", "Shorten it.")
 
 
+def check_line(text: str, what: str) -> None:
+    check_text(text, what)
+    if _CONTROL.search(text):
+        raise invalid(f"{what} holds a line break or control character.", "Remove it.")
+
+
 def _check_value(declared: Property, value: Any, what: str) -> None:
     low, high = declared.valid
     if isinstance(value, str):
-        check_text(value, what, high)
-        if declared.field != "command" and _CONTROL.search(value):
-            raise invalid(f"{what} holds a line break or control character.", "Remove it.")
+        if declared.field == "command":
+            check_text(value, what, high)
+        else:
+            check_line(value, what)
         if declared.form is forms.EXIT_CODES:
             declared.form.read(value, what)
     elif isinstance(value, list):
@@ -143,6 +150,8 @@ def check_task(task: TaskSpec, number: int) -> None:
     _check_sweep(task, who)
     if task.type in OPEN_ENDED_TYPES and (task.depends_on or task.required_nodes):
         raise invalid(f"{who} is a {task.type} task, which takes no DependsOn or RequiredNodes.")
+    if task.memory_mb and task.type in NODE_TASK_TYPES:
+        raise invalid(f"{who} is a {task.type} task, which reserves no memory.")
     if task.max_concurrent and task.type not in (TaskType.SWEEP, TaskType.SERVICE):
         raise invalid(f"{who} is a {task.type} task; MaxConcurrent is for sweeps and services.")
 

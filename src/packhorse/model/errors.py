@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+import msgspec
+
 
 class PackhorseError(Exception):
     """Base of every error that Packhorse raises on purpose.
@@ -28,8 +30,12 @@ class Forbidden(PackhorseError):
     """The caller may not do this."""
 
 
+class NotSignedIn(Forbidden):
+    """The request came with no token, or with one that the head does not take."""
+
+
 class NotFound(PackhorseError):
-    """No such job, task or node."""
+    """No such job, task, node, group, user or token."""
 
 
 class WrongState(PackhorseError):
@@ -42,11 +48,22 @@ class Unavailable(PackhorseError):
 
 HTTP_STATUS: dict[type[PackhorseError], int] = {
     InvalidInput: 400,
+    NotSignedIn: 401,
     Forbidden: 403,
     NotFound: 404,
     WrongState: 409,
     Unavailable: 503,
 }
+
+
+def from_http(status: int, body: bytes) -> PackhorseError:
+    """The error that the head's answer stands for."""
+    kinds = {number: kind for kind, number in HTTP_STATUS.items()} | {413: InvalidInput}
+    try:
+        problem = msgspec.json.decode(body, type=dict[str, str])
+        return kinds.get(status, PackhorseError)(problem["code"], problem["cause"], problem["fix"])
+    except (msgspec.DecodeError, KeyError):
+        return PackhorseError("bad-answer", f"The head answered {status}: {body[:200]!r}.")
 
 
 def not_built(option: str, feature: str) -> InvalidInput:

@@ -5,6 +5,7 @@ A parser raises ValueError with the rest of the sentence "... must be".
 
 import contextlib
 import functools
+import math
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -58,7 +59,9 @@ def _parse_boolean(text: str) -> bool:
 
 
 def parse_list(text: str) -> list[str]:
-    return [entry.strip() for entry in re.split("[,;]", text) if entry.strip()]
+    """A comma inside the brackets of a node set parts nothing."""
+    entries = re.findall(r"(?:\[[0-9,/ -]*+\]|[^,;])++", text)
+    return [entry.strip() for entry in entries if entry.strip()]
 
 
 def _parse_integers(text: str) -> list[int]:
@@ -85,6 +88,11 @@ def one_of(kind: type[StrEnum]) -> Form:
         raise ValueError(f"one of {', '.join(kind)}")
 
     return Form("|".join(kind), parse)
+
+
+def several_of(kind: type[StrEnum]) -> Form:
+    one = one_of(kind)
+    return Form(f"{one.metavar},...", lambda text: list(map(one.parse, parse_list(text))))
 
 
 def optional(form: Form) -> Form:
@@ -128,6 +136,22 @@ def _parse_runtime(text: str) -> int | None:
 def _parse_seconds(text: str) -> int | None:
     seconds = parse_integer(text)
     return None if seconds in (0, limits.INTEGER) else seconds
+
+
+def _parse_lifetime(text: str) -> float:
+    if text.strip().lower() == "never":
+        return math.inf
+    match = re.fullmatch(r"([1-9][0-9]{0,4}) ?([smhd])", text.strip().lower())
+    if not match:
+        raise ValueError("a time such as 90s, 30m, 12h or 7d, or never")
+    return int(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
+
+
+def _parse_megabytes(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,10}(?:\.[0-9]+)?) ?(?:([mgt])(?:i?b)?)?", text.strip().lower())
+    if not match:
+        raise ValueError("MiB, or a size such as 500M or 1.5G")
+    return math.ceil(float(match[1]) * (1 << 10 * "mgt".index(match[2] or "m")))
 
 
 def show_duration(seconds: float) -> str:
@@ -228,11 +252,14 @@ JOB_ID = Form("JOB", _parse_job_id)
 NUMBER = Form("N", _parse_number, "{:.10g}".format)
 BOOLEAN = Form("BOOL", _parse_boolean, lambda value: str(value).lower())
 NAMES = Form("NAME,...", parse_list, ",".join)
+NODES = Form("NODES", parse_list, ",".join)
 IDS = Form("ID,...", _parse_integers, lambda ids: ",".join(map(str, ids)))
 PAIRS = Form("A=1;B=2", _parse_pairs, lambda pairs: ";".join(map("=".join, pairs.items())))
 PRIORITY = Form("PRIORITY", _parse_priority, _show_priority)
 RUNTIME = Form("[[D:]H:]M", _parse_runtime)
 SECONDS = optional(Form("SECONDS", _parse_seconds))
+LIFETIME = Form("TIME", _parse_lifetime)
+MEGABYTES = optional(Form("SIZE", _parse_megabytes))
 EXIT_CODES = Form("CODES", _parse_exit_codes)
 UTC_TIME = optional(Form("TIME", _parse_utc_time, datetime.isoformat))
 LOCAL_TIME_OR_MINUTES = optional(Form("TIME|MINUTES", _parse_local_time_or_minutes))

@@ -12,5 +12,7 @@ VALUE_BYTES = 100_000
 VARIABLES_BYTES = 500_000  # Those of cluster, job and task together must fit in an exec.
 TEXT_BYTES = 4_096  # Names, paths and messages.
 LIST_ENTRIES = 10_000
+NODES = 10_000  # In a cluster, a node file or a node set.
+TOKENS_PER_USER = 100
 INTEGER = 2**31 - 1
 OUTPUT_PREVIEW_BYTES = 4_096

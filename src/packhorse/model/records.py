@@ -4,13 +4,18 @@ Records are stored by field name: a new field needs a default, and any other cha
 Times are seconds since the epoch. A set of cores is a bit mask.
 """
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct, field
 
+from packhorse.model.journal import Ended
+from packhorse.model.machine import Machine
+from packhorse.model.nodes import NodeRole, NodeSpec, NodeTemplate
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState, TaskState, Unit
+from packhorse.model.states import JobState, JobType, TaskState, Unit
+from packhorse.model.users import TokenKind, UserInfo
 from packhorse.model.values import Origin
 from packhorse.model.views import TaskCounts
 
@@ -18,13 +23,53 @@ from packhorse.model.views import TaskCounts
 Placement = dict[str, int]
 
 
-class NodeRecord(Struct):
-    name: str
-    sockets: list[int]  # The number of cores in each.
-    memory_mb: int
-    groups: list[str]
+class NodeRecord(Struct, omit_defaults=True):
+    spec: NodeSpec
+    roles: list[NodeRole] = field(default_factory=lambda: [NodeRole.COMPUTE])
+    online: bool = True
+    imported: bool = False
+    token_id: str = ""  # Of its credential. A node of the head's own machine needs none.
+    machine: Machine | None = None
     # Changes when the node may have forgotten something: a reboot, or a wiped directory.
-    epoch: str
+    epoch: str = ""
+    setup_job: int = 0  # Set until its template's commands have run.
+    setup_failure: str = ""
+
+    @property
+    def is_local(self) -> bool:
+        return self.machine is not None and not self.token_id
+
+    @property
+    def has_joined(self) -> bool:
+        return bool(self.token_id or self.machine)
+
+
+class Group(Struct):
+    """One that an administrator made. Its members list it in their specs."""
+
+    name: str
+    description: str = ""
+
+
+class Token(Struct, omit_defaults=True):
+    id: str
+    kind: TokenKind
+    digest: str  # Of its secret.
+    subject: str  # The user or the node; for a join token, who made it.
+    create_time: float
+    expiry_time: float | None = None
+    name: str = ""
+    imported_only: bool = False
+
+
+class Note(Struct):
+    """A line of the cluster's log."""
+
+    id: int
+    time: float
+    user: str
+    node: str
+    text: str
 
 
 class Phase(StrEnum):
@@ -55,6 +100,7 @@ class JobRecord(Struct, omit_defaults=True):
     unit: Unit
     state: JobState
     create_time: float
+    type: JobType = JobType.BATCH
     origin: Origin = Origin()
     submit_order: int = 0
     submit_time: float | None = None
@@ -157,7 +203,8 @@ class Verdict(Struct, frozen=True):
     state: TaskState  # Queued to run it again.
     message: str
     grace_s: float
-    lost_node: str = ""  # Set if the reason is that one of its other nodes was lost.
+    lost_node: str = ""  # Set if the reason is that one of its nodes went away.
+    costs_retry: bool = True  # Not if that was an administrator's doing.
 
     @property
     def state_if_unstarted(self) -> TaskState:
@@ -169,6 +216,7 @@ class Lease(Struct, omit_defaults=True):
     """Sub-tasks of one task, handed to a node to run one after another on the same cores.
 
     Its id is never used again, so a report on a lease that was taken back changes nothing.
+    A sub-task on several nodes has a *companion* lease, with no sub-task, on each but the first.
     """
 
     id: int
@@ -185,6 +233,12 @@ class Lease(Struct, omit_defaults=True):
     recalled: bool = False  # The node is to start no more of it.
     stop_all: Verdict | None = None
     stop_one: dict[int, Verdict] = {}
+    gpus: dict[str, int] = {}  # By node, as bit masks.
+    is_companion: bool = False  # If so, `slot` is the id of the lease that it accompanies.
+    # What a lease has told, but what counts only once its companions have closed.
+    held_result: Ended | None = None
+    held_close: bool = False
+    companion_cpu_s: tuple[float, float] = (0, 0)  # User and kernel.
 
 
 class Counters(Struct):
@@ -195,10 +249,11 @@ class Counters(Struct):
     submission: int = 0
     lease: int = 0
     chunk: int = 0
+    note: int = 0
 
 
 class Changes(Struct):
-    """One transaction. None in `leases` or `nodes` deletes."""
+    """One transaction. None in a dictionary deletes."""
 
     jobs: dict[int, JobRecord] = {}
     tasks: dict[tuple[int, int], TaskRecord] = {}
@@ -206,6 +261,8 @@ class Changes(Struct):
     chunks: list[Chunk] = []
     leases: dict[int, Lease | None] = {}
     nodes: dict[str, NodeRecord | None] = {}
+    catalogs: dict[str, Mapping[str, object]] = {}  # By the name of a field of Catalogs.
+    notes: list[Note] = []
     counters: Counters | None = None
     settings: Settings | None = None
 
@@ -227,11 +284,21 @@ class StoredJob(Struct):
     spans: list[Span] = []
 
 
+class Catalogs(Struct):
+    """Groups and templates go by their case-folded names, users by name, and tokens by id."""
+
+    groups: dict[str, Group] = {}
+    node_templates: dict[str, NodeTemplate] = {}
+    users: dict[str, UserInfo] = {}
+    tokens: dict[str, Token] = {}
+
+
 class Snapshot(Struct):
     """Everything but the jobs that have ended."""
 
     settings: Settings = field(default_factory=Settings)
     counters: Counters = field(default_factory=Counters)
+    catalogs: Catalogs = field(default_factory=Catalogs)
     nodes: list[NodeRecord] = []
     jobs: list[StoredJob] = []
     leases: list[Lease] = []

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from packhorse.model.nodes import NodeRole
 from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.users import JOIN_TOKEN_LIFETIME_S, TOKEN_LIFETIME_S, UserRole
 from packhorse.model.values import Origin, Strict
 
 
@@ -12,6 +14,7 @@ class NewJob(Strict):
     job: JobSpec
     submit: bool = True  # If false, the job stays Configuring.
     origin: Origin = field(default_factory=Origin)
+    owner: str = ""  # The caller by default. Only an administrator may name another.
 
 
 @dataclass(slots=True)
@@ -30,3 +33,75 @@ class NewTasks(Strict):
 class Submission(Strict):
     changes: dict[str, Any] = field(default_factory=dict)  # Fields of JobSpec.
     origin: Origin = field(default_factory=Origin)
+
+
+@dataclass(slots=True)
+class NewCommand(Strict):
+    task: TaskSpec
+    nodes: list[str]
+    origin: Origin = field(default_factory=Origin)
+    owner: str = ""
+
+
+@dataclass(slots=True)
+class Selection(Strict):
+    nodes: list[str]  # Names, node sets, `@group`, or `*` for all.
+
+
+@dataclass(slots=True)
+class NodeChanges(Strict):
+    """What is None stays as it is."""
+
+    nodes: list[str]
+    description: str | None = None
+    location: str | None = None
+    roles: list[NodeRole] | None = None
+    template: str | None = None
+
+
+@dataclass(slots=True)
+class NewGroup(Strict):
+    name: str
+    description: str = ""
+    nodes: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class GroupChanges(Strict):
+    name: str | None = None
+    description: str | None = None
+    add: list[str] = field(default_factory=list)
+    remove: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class UserChanges(Strict):
+    role: UserRole = UserRole.USER
+
+
+@dataclass(slots=True)
+class TokenRequest(Strict):
+    user: str = ""  # The caller by default. Only an administrator may name another.
+    name: str = ""
+    lifetime_s: float | None = TOKEN_LIFETIME_S  # None for ever.
+
+
+@dataclass(slots=True)
+class JoinTokenRequest(Strict):
+    lifetime_s: float = JOIN_TOKEN_LIFETIME_S
+    imported_only: bool = False  # Whether it admits only machines that were imported.
+
+
+@dataclass(slots=True)
+class JoinRequest:
+    """From a machine that wants to be a node."""
+
+    hostname: str
+    name: str  # Empty to be known by its GUID, a MAC address or its host name.
+    mac_addresses: list[str]
+    guid: str
+    as_root: bool
+
+    @property
+    def node_name(self) -> str:
+        return self.name or self.hostname

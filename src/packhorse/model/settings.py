@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from packhorse.model.checks import check_properties, check_variables
 from packhorse.model.errors import InvalidInput, did_you_mean, not_built
-from packhorse.model.forms import INTEGER, NUMBER, one_of
+from packhorse.model.forms import BOOLEAN, INTEGER, NUMBER, one_of
 from packhorse.model.properties import prop, properties, values_of
 from packhorse.model.states import Affinity
 
@@ -40,6 +40,9 @@ class Settings:
     output_limit_mb: float = prop(
         64, "TaskOutputLimit", NUMBER, "MiB of a task's output that the cluster keeps.",
         valid=(0, 100_000))
+    allow_new_users: bool = prop(
+        True, "AllowNewUserConnections", BOOLEAN,
+        "Whether accounts that `hpc user list` does not show may use the cluster.")
     env: dict[str, str] = field(default_factory=dict)
     # fmt: on
 
@@ -97,6 +100,5 @@ _UNBUILT = {
     "job filters": "SubmissionFilterProgram SubmissionFilterTimeout ActivationFilterProgram "
     "ActivationFilterTimeout DefaultHoldDuration",
     "e-mail notices": "EmailNotificationEnabled EmailSmtpServer EmailFromAddress EmailUseSsl",
-    "several users": "AllowNewUserConnections",
     "a purge at a set hour": "JobCleanupHour",
 }

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from packhorse.model import forms, limits
-from packhorse.model.forms import BOOLEAN, INTEGER, NAMES, PAIRS, PATH, TEXT, optional
+from packhorse.model.forms import BOOLEAN, INTEGER, NAMES, NODES, PAIRS, PATH, TEXT, optional
 from packhorse.model.properties import Unbuilt, prop
 from packhorse.model.states import GroupOp, TaskType, Unit
 from packhorse.model.values import Resources, Strict, Sweep
@@ -60,6 +60,9 @@ class TaskSpec(_Spec):
     resources: Resources | None = prop(
         None, "", TEXT, "How many the task needs; one of the job's units by default.",
         flag=_RESOURCE_FLAGS, old_flags={"numprocessors": "numcores"})
+    memory_mb: int | None = prop(
+        None, "MemoryMB", forms.MEGABYTES, "Memory to reserve on each of its nodes: 500M, 4G.",
+        flag="memory", valid=_POSITIVE)
     depends_on: list[str] = prop(
         [], "DependsOn", NAMES, "Start after the tasks with these names have ended.",
         flag="depend", other_names={"Depend": NAMES})
@@ -82,7 +85,7 @@ class TaskSpec(_Spec):
         None, "RuntimeSeconds", forms.SECONDS, "Fail the task after it has run this long.",
         flag={"runtime": forms.RUNTIME}, other_names={"Runtime": forms.RUNTIME}, valid=_POSITIVE)
     required_nodes: list[str] = prop(
-        [], "RequiredNodes", NAMES, "Give the task all of these nodes, whole.",
+        [], "RequiredNodes", NODES, "Give the task all of these nodes, whole.",
         flag="requirednodes")
     exclusive: bool = prop(
         False, "IsExclusive", BOOLEAN, "Run no other task on its nodes; needs an exclusive job.",
@@ -139,10 +142,10 @@ class JobSpec(_Spec):
     single_node: bool = prop(
         False, "SingleNode", BOOLEAN, "Keep the whole job on one node.", flag="singlenode")
     requested_nodes: list[str] = prop(
-        [], "RequestedNodes", NAMES, "Use only these nodes.", flag="requestednodes",
-        old_flags={"askednodes": "requestednodes"}, other_names={"AskedNodes": NAMES})
+        [], "RequestedNodes", NODES, "Use only these nodes.", flag="requestednodes",
+        old_flags={"askednodes": "requestednodes"}, other_names={"AskedNodes": NODES})
     excluded_nodes: list[str] = prop(
-        [], "ExcludedNodes", NAMES, "Start nothing on these nodes.", flag="excludednodes")
+        [], "ExcludedNodes", NODES, "Start nothing on these nodes.", flag="excludednodes")
     node_groups: list[str] = prop(
         [], "NodeGroups", NAMES, "Use only nodes in these groups.", flag="nodegroup")
     node_group_op: GroupOp = prop(
@@ -191,8 +194,6 @@ class JobSpec(_Spec):
 
 _NO, _ANY = ("false", "0"), ("0", str(limits.INTEGER))
 UNBUILT_JOB_PROPERTIES = (
-    Unbuilt("MinGpus", "numgpus", "GPU units", ("0", "1")),
-    Unbuilt("MaxGpus", "", "GPU units", ("0", "1")),
     Unbuilt("MinCoresPerNode", "corespernode", "node filters", ("0", "1")),
     Unbuilt("MaxCoresPerNode", "", "node filters", _ANY),
     Unbuilt("MinMemory", "memorypernode", "node filters", ("0", "1")),
@@ -205,10 +206,7 @@ UNBUILT_JOB_PROPERTIES = (
     Unbuilt("EmailAddress", "emailaddress", "e-mail notices"),
     Unbuilt("Pool", "pool", "resource pools", ("default",)),
 )
-UNBUILT_TASK_PROPERTIES = (
-    *UNBUILT_JOB_PROPERTIES[:2],
-    Unbuilt("RequestedNodeGroup", "", "node groups for single tasks"),
-)
+UNBUILT_TASK_PROPERTIES = (Unbuilt("RequestedNodeGroup", "", "node groups for single tasks"),)
 
 
 def job_unit(resources: Resources | None, tasks: list[TaskSpec]) -> Unit:

@@ -29,6 +29,11 @@ ACTIVE_JOB_STATES = frozenset(
 )
 
 
+class JobType(StrEnum):
+    BATCH = "Batch"
+    ADMIN = "Admin"  # One task for each of some nodes. It takes no cores, and waits in no queue.
+
+
 class TaskState(StrEnum):
     """A task is Queued until it starts and Running until its last process is gone."""
 
@@ -43,6 +48,9 @@ class TaskState(StrEnum):
     FINISHED = "Finished"
     FAILED = "Failed"
     CANCELED = "Canceled"
+
+
+ENDED_TASK_STATES = frozenset({TaskState.FINISHED, TaskState.FAILED, TaskState.CANCELED})
 
 
 class TaskType(StrEnum):
@@ -63,6 +71,7 @@ class Unit(StrEnum):
     CORE = "Core"
     SOCKET = "Socket"
     NODE = "Node"
+    GPU = "Gpu"  # One GPU, and a core to drive it.
 
 
 class GroupOp(StrEnum):
@@ -77,8 +86,3 @@ class Affinity(StrEnum):
     NON_EXCLUSIVE_JOBS = "NonExclusiveJobs"
     ALL_JOBS = "AllJobs"
     NO_JOBS = "NoJobs"
-
-
-COMPUTE_NODES = "ComputeNodes"
-HEAD_NODES = "HeadNodes"
-BUILT_IN_GROUPS = (HEAD_NODES, COMPUTE_NODES, "WCFBrokerNodes")

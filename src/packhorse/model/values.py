@@ -17,7 +17,7 @@ class Strict:
 
 @dataclass(frozen=True, slots=True)
 class Resources(Strict):
-    """How many cores, sockets or nodes. A bound of None is worked out as the job runs."""
+    """How many cores, sockets, nodes or GPUs. A bound of None is worked out as the job runs."""
 
     unit: Unit = Unit.CORE
     min: int | None = None
@@ -34,6 +34,10 @@ class Resources(Strict):
     @classmethod
     def nodes(cls, count: int, up_to: int | None = None) -> Self:
         return cls(Unit.NODE, count, count if up_to is None else up_to)
+
+    @classmethod
+    def gpus(cls, count: int, up_to: int | None = None) -> Self:
+        return cls(Unit.GPU, count, count if up_to is None else up_to)
 
     def __str__(self) -> str:
         return f"{self.min or '*'}-{self.max or '*'} {self.unit.lower()}s"

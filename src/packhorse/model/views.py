@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from packhorse.model.nodes import NodeInfo
 from packhorse.model.specs import JobSpec
-from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.model.states import JobState, JobType, TaskState, TaskType
 from packhorse.model.values import Resources
 
 
@@ -38,6 +39,7 @@ class TaskCounts:
 class JobInfo:
     id: int
     state: JobState
+    type: JobType
     name: str
     owner: str
     project: str
@@ -135,23 +137,42 @@ class Receipt:
 
 
 @dataclass(slots=True)
-class NodeInfo:
-    name: str
-    state: str
-    health: str
-    groups: list[str]
-    cores: int
-    sockets: int
-    memory_mb: int
-    cores_in_use: int
-    pid: int | None  # Of its agent, while that is connected.
+class CommandReceipt:
+    """The answer to a request that started a command on nodes."""
+
+    id: int  # Of its job.
+    nodes: list[str]
+
+
+@dataclass(slots=True)
+class Printed:
+    node_index: int  # In the receipt's list.
+    data: bytes
+
+
+@dataclass(slots=True)
+class Returned:
+    node_index: int
+    exit_code: int | None  # None if the command did not run to its own end.
+    error: str
+
+
+@dataclass(slots=True)
+class CommandPage:
+    """News of a command on many nodes. A node's result never comes before its output."""
+
+    output: list[Printed]
+    results: list[Returned]  # All so far, or none if the caller has seen as many.
+    next: int  # Pass as `after` for what follows.
+    ended: bool
 
 
 @dataclass(slots=True)
 class HeadInfo:
     name: str
     pid: int
-    url: str
+    url: str  # On the network if it listens there, else of its Unix socket.
+    fingerprint: str  # Of its certificate, if it has one.
     version: str
 
 
@@ -177,8 +198,3 @@ class Event:
     job: JobInfo | None = None
     task: TaskChange | None = None
     node: NodeInfo | None = None
-
-
-@dataclass(slots=True)
-class Caller:
-    user: str

@@ -1,14 +1,26 @@
-"""The Unix account that a daemon runs under, which is the one user that it serves."""
+"""Unix accounts."""
 
 import os
 import pwd
 
 
-def own_account() -> dict[str, str]:
-    """As the variables that a login sets."""
+def name_of(uid: int) -> str:
     try:
-        entry = pwd.getpwuid(os.getuid())
-        name, home, shell = entry.pw_name, entry.pw_dir, entry.pw_shell
+        return pwd.getpwuid(uid).pw_name
     except KeyError:  # Containers are often run under a number that has no name.
-        name, home, shell = str(os.getuid()), os.environ.get("HOME", "/"), ""
-    return {"USER": name, "LOGNAME": name, "HOME": home, "SHELL": shell or "/bin/sh"}
+        return str(uid)
+
+
+def login_variables(entry: pwd.struct_passwd) -> dict[str, str]:
+    name, shell = entry.pw_name, entry.pw_shell or "/bin/sh"
+    return {"USER": name, "LOGNAME": name, "HOME": entry.pw_dir, "SHELL": shell}
+
+
+def own_account() -> pwd.struct_passwd:
+    uid = os.getuid()
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:
+        return pwd.struct_passwd(
+            (str(uid), "", uid, os.getgid(), "", os.environ.get("HOME", "/"), "")
+        )

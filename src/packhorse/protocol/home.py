@@ -1,29 +1,54 @@
-"""The directory in which a cluster on this machine keeps its state."""
+"""The directory in which this machine keeps the state of its cluster, its node or its client."""
 
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+SYSTEM_HOME = Path("/var/lib/packhorse")  # Root's, where every user can reach it.
 _LONGEST_SOCKET_PATH = 100
 
 
 class Home:
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         if root is None:
-            state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-            root = os.environ.get("PACKHORSE_HOME") or Path(state, "packhorse")
+            root = os.environ.get("PACKHORSE_HOME") or _usual_home()
         self.root = Path(root).expanduser().absolute()
         self.socket = self.root / "head.sock"
+        self.url = f"unix:{self.socket}"
         self.store = self.root / "store.sqlite"
+        self.keys = self.root / "keys"
+        self.authority = self.root / "ca.pem"  # What vouches for the head.
         self.options = self.root / "options.json"
+        self.membership = self.root / "membership.json"
+        self.logins = self.root / "logins.json"
         self.commands = self.root / "bin"
+        self.rsh = self.commands / "packhorse-rsh"
         self.logs = self.root / "logs"
         self.pids = self.root / "pids"
+        self.nodes = self.root / "nodes"
 
     def spool(self, node: str) -> Path:
-        return self.root / "nodes" / node
+        return self.nodes / node
+
+
+def _usual_home() -> Path:
+    if state := os.environ.get("XDG_STATE_HOME"):
+        return Path(state, "packhorse")
+    is_root = sys.platform == "linux" and os.getuid() == 0
+    return SYSTEM_HOME if is_root else Path("~/.local/state/packhorse")
+
+
+def write_atomically(path: Path, data: bytes, mode: int) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.chmod(mode)
+    draft.replace(path)
 
 
 def machine_name() -> str:

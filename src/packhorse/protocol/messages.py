@@ -1,31 +1,44 @@
 """The agent link: msgpack over a WebSocket that the agent dials.
 
-The agent sends Hello, then lists of Reports; an empty list is a heartbeat. The head sends lists
-of Orders, the first of which is Welcome. Nothing is retransmitted on one connection: after a
-reconnect, Hello and Welcome tell each side what the other has missed.
+Each side gives its VERSION in a header of the handshake. The agent then sends Hello, and after it
+News; an empty list of Reports is a heartbeat. The head sends lists of Orders, the first of which
+has a Welcome. Nothing is retransmitted on one connection: after a reconnect, Hello and Welcome
+tell each side what the other has missed.
 """
 
 from msgspec import Struct, msgpack
 
+from packhorse.model.errors import WrongState
 from packhorse.model.journal import Report
+from packhorse.model.machine import Machine
+from packhorse.protocol.streams import Call, Reply
 
-VERSION = 1
+VERSION = 2
+VERSION_HEADER = "packhorse-protocol"
 PATH = "/v1/agent"
+JOIN_PATH = "/v1/join"
 MAX_MESSAGE_BYTES = 2**28
+CONNECTED = "Connected to the head."  # `hpc join` waits for this line in the agent's log.
+
+
+def check_versions(*, agent: str | None, head: str | None) -> None:
+    if agent != head:
+        raise WrongState(
+            "wrong-version",
+            f"The agent speaks protocol {agent or 'none'}, and the head {head or 'none'}.",
+            "Install the same release of Packhorse on both, and restart the one that was behind.",
+        )
 
 
 class Hello(Struct):
-    version: int
     node: str
     pid: int
-    sockets: list[int]
-    memory_mb: int
-    is_head: bool
+    machine: Machine
     epoch: str
     leases: set[int]  # Those that it has a journal for.
 
 
-class Leaving(Struct):
+class Leaving(Struct, tag=True):
     """The agent is shutting down. It still reports, but takes no more leases."""
 
 
@@ -44,6 +57,7 @@ class Assign(Struct, tag=True):
 
     lease: int
     slot: int
+    owner: str
     instances: list[int]
     cores: list[int]
     pin: bool
@@ -60,6 +74,12 @@ class Assign(Struct, tag=True):
     grace_s: float
     output_limit_bytes: int
     announce: bool  # Report the start at once, even of a task that may end in a moment.
+    nodes: dict[str, int]  # The cores of each of the task's nodes.
+    gpus: list[int] | None  # None leaves them all in sight.
+    memory_mb: int  # 0 for no limit.
+    is_companion: bool  # It runs no command, but the streams of a task on another node.
+    peer: str  # The network address of another of the task's nodes, if the head knows one.
+    shares_hosts: bool  # Some of the task's nodes have the same host name.
 
 
 class Recall(Struct, tag=True):
@@ -76,9 +96,24 @@ class Confirm(Struct, tag=True):
     lease: int
 
 
-Order = Welcome | Pace | Assign | Recall | Confirm
+class Ask(Struct, tag=True):
+    """A call on a stream of a companion lease. Its Answer carries the same number."""
+
+    number: int
+    lease: int
+    stream: str
+    call: Call
+
+
+class Answer(Struct, tag=True):
+    number: int
+    reply: Reply
+
+
+Order = Welcome | Pace | Assign | Recall | Confirm | Ask
+News = list[Report] | Leaving | Answer
 
 encode = msgpack.Encoder().encode
 decode_hello = msgpack.Decoder(Hello).decode
-decode_news = msgpack.Decoder(list[Report] | Leaving).decode
+decode_news = msgpack.Decoder(News).decode
 decode_orders = msgpack.Decoder(list[Order]).decode

@@ -2,35 +2,37 @@
 
 from collections.abc import Collection, Iterable
 
-from packhorse.model.errors import InvalidInput, did_you_mean
+from packhorse.model.errors import InvalidInput, NotFound
 from packhorse.model.specs import JobSpec
-from packhorse.model.states import BUILT_IN_GROUPS, Unit
+from packhorse.model.states import Unit
 from packhorse.model.values import plural
+from packhorse.scheduler import selection
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.node import Node, NodeFilter
+from packhorse.scheduler.node import Node, NodeFilter, is_compute
+from packhorse.scheduler.state import State
 from packhorse.scheduler.task import Shape
 
 
-def require_capacity(
-    nodes: dict[str, Node], spec: JobSpec, unit: Unit, shapes: Collection[Shape]
-) -> None:
-    """Refuse what can never run. A cluster that has no node yet takes any job."""
-    for group in spec.node_groups:
-        if group.casefold() not in map(str.casefold, BUILT_IN_GROUPS):
-            known = f"The groups are {', '.join(BUILT_IN_GROUPS)}."
-            fix = did_you_mean(group, BUILT_IN_GROUPS, known)
-            raise InvalidInput("unknown-group", f"There is no node group '{group}'.", fix)
-    if not nodes:
-        return
-    for name in (*spec.requested_nodes, *(n for shape in shapes for n in shape.required_nodes)):
-        if name.lower() not in nodes:
-            fix = did_you_mean(name, nodes, "`hpc status` lists the nodes.")
-            raise InvalidInput("unknown-node", f"There is no node '{name}'.", fix)
-    if problem := _shortfall(nodes.values(), spec, NodeFilter(spec), unit, shapes):
+def require_capacity(state: State, spec: JobSpec, unit: Unit, shapes: Collection[Shape]) -> None:
+    """Refuse what can never run. Nodes that are offline or unreachable count."""
+    nodes, allowed = state.nodes.values(), NodeFilter(spec, unit)
+    try:
+        for group in spec.node_groups:
+            selection.group_name(state, group)
+        if not any(map(is_compute, nodes)):
+            return  # A cluster that has no compute node yet takes any job.
+        required = (name for shape in shapes for name in shape.required_nodes)
+        for name in (*spec.requested_nodes, *required):
+            selection.one(state, name)
+    except NotFound as error:
+        raise selection.as_invalid(error) from None
+    problem = _shortfall(nodes, spec, allowed, unit, shapes)
+    # Nothing is known of the size of a node that has yet to join.
+    if problem and all(node.record.machine for node in nodes if allowed.allows(node)):
         raise InvalidInput(
             "impossible-resources",
             f"The job can never run: {problem}.",
-            "Ask for less, or allow more nodes; `hpc status` lists them.",
+            "Ask for less, or allow more nodes; `hpc node list` shows them.",
         )
 
 
@@ -53,7 +55,8 @@ def _shortfall(
 ) -> str | None:
     candidates = [node for node in nodes if allowed.allows(node)]
     if not candidates:
-        return "no node is in its groups, among its requested nodes and not excluded"
+        kind = "compute node with a GPU" if unit is Unit.GPU else "compute node"
+        return f"no {kind} is in its groups, among its requested nodes and not excluded"
     first_problem = None
     candidates.sort(key=lambda node: -node.cores)
     for choice in allowed.choices(candidates):
@@ -66,19 +69,28 @@ def _shortfall(
 
 def _lacks(nodes: list[Node], spec: JobSpec, unit: Unit, shapes: Collection[Shape]) -> str | None:
     asked = spec.resources
-    needs = [(unit, (asked and asked.min) or 1), *sorted((s.unit, s.min) for s in shapes)]
-    for needed_unit, count in needs:
-        have = sum(node.count(needed_unit, node.cores) for node in nodes)
+    of_tasks = sorted((shape.unit, shape.min, shape.memory_mb) for shape in shapes)
+    for needed_unit, count, memory_mb in [(unit, (asked and asked.min) or 1, 0), *of_tasks]:
+        roomy = [node for node in nodes if node.machine.memory_mb >= memory_mb]
+        if nodes and not roomy:
+            most = max(node.machine.memory_mb for node in nodes)
+            return f"a task reserves {memory_mb:,} MiB, but the most on any node is {most:,}"
+        have = sum(node.total(needed_unit) for node in roomy)
         if have < count:
             where = "its largest node has" if spec.single_node else "the nodes it may use have"
+            if len(roomy) < len(nodes):
+                where = f"the nodes with {memory_mb:,} MiB of memory have"
             return f"it needs {plural(count, needed_unit)}, but {where} {have:,}"
     for shape in shapes:
         if not shape.required_nodes:
             continue
-        required = [node for node in nodes if node.name in shape.required_nodes]
+        required = [node for node in nodes if node.key in shape.required_nodes]
         names = ", ".join(shape.required_nodes)
         if len(required) < len(shape.required_nodes):
             return f"a task requires {names}, and the job may not use all of that at once"
+        for node in required:
+            if node.machine.memory_mb < shape.memory_mb or not node.total(shape.unit):
+                return f"a task requires {node.name}, which lacks the memory or the GPU for it"
         size = sum(node.count(unit, node.cores) for node in required)
         if asked and asked.max and size > asked.max:
             return f"a task requires all of {names}, {plural(size, unit)}, above its maximum"

@@ -6,7 +6,6 @@ from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, 
 from packhorse.model.values import TaskId
 from packhorse.scheduler import leases, lifecycle
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.node import NodeFilter
 from packhorse.scheduler.restore import rebuild_job
 from packhorse.scheduler.results import record_run, unstarted_result
 from packhorse.scheduler.state import State
@@ -55,7 +54,7 @@ def requeue_ended_job(state: State, stored: StoredJob, ended_jobs: EndedJobs) ->
     _requeue_failed(state, job)
     record.ending = record.start_time = record.end_time = record.final_counts = None
     record.unprepared_nodes, record.interrupted_preps = {}, 0
-    job.filter = NodeFilter(record.spec)
+    job.refilter()
     parents = {
         parent: state.jobs[parent].record.state
         if parent in state.jobs
@@ -162,7 +161,9 @@ def _leases_of(job: Job, task: Task, instance: int | None) -> list[Lease]:
     return [
         lease
         for lease in job.leases.values()
-        if lease.task_id == task.id and (instance is None or instance in lease.instances)
+        if lease.task_id == task.id
+        and not lease.is_companion
+        and (instance is None or instance in lease.instances)
     ]
 
 

@@ -2,37 +2,32 @@
 
 from collections.abc import Collection
 
-from packhorse.model.errors import NotFound, WrongState
-from packhorse.model.journal import Closed, Closure, Report
-from packhorse.model.records import NodeRecord, Verdict
-from packhorse.model.states import TaskState
-from packhorse.scheduler import grants, leases
+from packhorse.model.journal import Closed, Closure, Entry, Report
+from packhorse.model.machine import Machine
+from packhorse.model.nodes import NodeRole, NodeSpec
+from packhorse.model.records import Lease, NodeRecord
+from packhorse.scheduler import companions, grants, leases
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.results import LeaseUpdate
 from packhorse.scheduler.state import Assign, Confirm, Recall, State, Welcome
 
 
-def node_connected(state: State, record: NodeRecord, held: Collection[int]) -> None:
+def node_connected(
+    state: State, name: str, machine: Machine, epoch: str, held: Collection[int]
+) -> Node:
     """Reconcile with an agent that has the journals of the leases in `held`."""
-    known = state.nodes.get(record.name)
-    if known and known.record.sockets == record.sockets and known.record.groups == record.groups:
-        node = known
-        state.set_connected(node, False)
-    else:
-        if known:
-            node_lost(state, known.name)
-        node = state.nodes[record.name] = Node(record)
-    if not known or known.record != record:
-        state.changes.nodes[node.name] = record
+    node = state.find_node(name) or state.add_node(Node(NodeRecord(NodeSpec(name))))
+    state.set_connected(node, False)
+    same_epoch = epoch == node.record.epoch
+    if not same_epoch or machine != node.record.machine:
+        node = _take_note_of(state, node, machine, epoch)
 
-    missing = [lease for lease in node.leases.values() if lease.id not in held]
-    for lease in missing:
-        if record.epoch != node.record.epoch or lease.offset:
-            LeaseUpdate(state, lease).apply([Closed(Closure.LOST)])
+    for lease in [lease for lease in node.leases.values() if lease.id not in held]:
+        if not same_epoch or lease.offset:
+            _apply(state, lease, [Closed(Closure.LOST)])
         elif lease.recalled:
-            LeaseUpdate(state, lease).apply([Closed(Closure.DONE)])
-    node.record = record
+            _apply(state, lease, [Closed(Closure.DONE)])
 
     state.set_connected(node, True)
     state.send(node, Welcome({i: lease.offset for i, lease in node.leases.items() if i in held}))
@@ -41,6 +36,21 @@ def node_connected(state: State, record: NodeRecord, held: Collection[int]) -> N
             state.send(node, Assign(lease))  # It never arrived.
         if lease.recalled:
             state.send(node, Recall(lease))
+    if node.record.setup_job:
+        state.touched.add(node.record.setup_job)
+    return node
+
+
+def _take_note_of(state: State, node: Node, machine: Machine, epoch: str) -> Node:
+    record, before = node.record, node.machine
+    if machine.roles != before.roles and machine.roles:
+        record.roles = list(map(NodeRole, machine.roles))
+    record.machine, record.epoch = machine, epoch
+    if (machine.sockets, len(machine.gpus)) != (before.sockets, len(before.gpus)):
+        node_lost(state, node.name)
+        node = state.add_node(Node(record))
+    state.save_node(node)
+    return node
 
 
 def node_disconnected(state: State, name: str) -> None:
@@ -54,9 +64,16 @@ def reported(state: State, name: str, report: Report) -> None:
     if lease is None or report.start != lease.offset:
         return  # Late news of a lease that was taken back, or news heard before.
     lease.offset = report.end
-    LeaseUpdate(state, lease).apply(report.entries)
+    _apply(state, lease, report.entries)
     if lease.id not in node.leases:
         state.send(node, Confirm(lease.id))
+
+
+def _apply(state: State, lease: Lease, entries: list[Entry]) -> None:
+    if lease.is_companion:
+        companions.apply(state, lease, entries)
+    else:
+        LeaseUpdate(state, lease).apply(entries)
 
 
 def node_lost(state: State, name: str) -> None:
@@ -64,30 +81,18 @@ def node_lost(state: State, name: str) -> None:
     node = state.nodes[name]
     state.set_connected(node, False)
     for job in [state.jobs[job_id] for job_id in sorted(node.jobs)]:
-        _detach_slots(state, job, name)
+        _detach_slots(state, job, node)
         grants.drop(state, job, node)
     for lease in list(node.leases.values()):
-        LeaseUpdate(state, lease).apply([Closed(Closure.LOST)])
+        _apply(state, lease, [Closed(Closure.LOST)])
 
 
-def _detach_slots(state: State, job: Job, name: str) -> None:
-    """Take the node out of the job's slots, and stop tasks elsewhere that counted on it."""
-    message = f"Node {name} was lost while it ran."
-    verdict = Verdict(TaskState.QUEUED, message, state.settings.cancel_grace_s, lost_node=name)
+def _detach_slots(state: State, job: Job, node: Node) -> None:
     for slot in job.slots.values():
-        if slot.placement.pop(name, None) is None:
+        if slot.placement.pop(node.name, None) is None:
             continue
+        leases.release_claim(state, slot, node)
         for lease in slot.leases.values():
-            if lease.node != name:
-                del lease.placement[name]
-                leases.recall(state, lease, lease.stop_all or verdict)
-
-
-def remove_node(state: State, name: str) -> None:
-    if name not in state.nodes:
-        raise NotFound("no-such-node", f"There is no node '{name}'.", "`hpc status` lists them.")
-    if state.nodes[name].connected:
-        raise WrongState("node-connected", f"Node {name} is connected.", "Stop its agent first.")
-    node_lost(state, name)
-    del state.nodes[name]
-    state.changes.nodes[name] = None
+            if lease.node != node.name:
+                del lease.placement[node.name]
+                state.changes.leases[lease.id] = lease

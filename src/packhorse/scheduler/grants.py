@@ -51,7 +51,7 @@ def shrink(state: State, job: Job, keep_units: int) -> None:
         node, hold = state.nodes[name], holds[name]
         if hold.phase is Phase.PREPARING:
             continue
-        surplus = job.held_units - keep_units if job.filter.allows(node) else job.held_units
+        surplus = job.held_units - keep_units if job.may_start_on(node) else job.held_units
         cores = node.first(unit, job.idle[name] & ~job.earmarked.get(name, 0), max(0, surplus))
         if cores == hold.cores:
             leave(state, job, node)
@@ -81,6 +81,8 @@ def drop(state: State, job: Job, node: Node) -> None:
     job.sealed.discard(node.name)
     node.jobs.remove(job.id)
     node.exclusive_to = None
+    if not node.in_service:
+        state.restated.add(node.name)
     state.set_free(node, node.free | hold.cores)
     state.save(job)
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 from packhorse.model import limits
 from packhorse.model.records import JobRecord, Lease, Placement, TaskRecord
-from packhorse.model.states import NODE_TASK_TYPES, TaskType
+from packhorse.model.states import NODE_TASK_TYPES, JobType, TaskType
 from packhorse.model.views import TaskCounts
 from packhorse.scheduler.graph import Graph
-from packhorse.scheduler.node import NodeFilter
+from packhorse.scheduler.node import Node, NodeFilter
 from packhorse.scheduler.task import Shape, Tally, Task
 
 
@@ -91,7 +91,7 @@ class Job:
         self._open_minimums: Counter[int] = Counter()
         self._node_tasks: dict[TaskType, Task] = {}
 
-        self.filter = NodeFilter(record.spec, record.unprepared_nodes)
+        self.filter = self._filter()
         self.held_units = 0  # Leaves out the nodes that it is giving up.
         self.idle: dict[str, int] = {}  # Cores that it holds and no slot has.
         self.sealed: set[str] = set()  # Nodes with an exclusive task.
@@ -100,6 +100,20 @@ class Job:
         self.leases: dict[int, Lease] = {}
         self.slots: dict[int, Slot] = {}
         self.thirsty: set[int] = set()  # Slots that may be running low on leased work.
+
+    def _filter(self) -> NodeFilter:
+        return NodeFilter(self.record.spec, self.record.unit, self.record.unprepared_nodes)
+
+    def refilter(self) -> None:
+        """Follow a change to its properties, its unit or its unprepared nodes."""
+        self.filter = self._filter()
+
+    def may_start_on(self, node: Node) -> bool:
+        return node.in_service and self.filter.allows(node)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.record.type is JobType.ADMIN
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -152,6 +166,7 @@ class Job:
         self.graph = Graph(self.record.spec.group_dependencies, (t.spec for t in self.tasks))
         self.lanes, self._lane_of, self.ready_lanes, self.open_tasks = {}, {}, set(), 0
         self._open_minimums.clear()
+        self.refilter()
         for task in self.tasks:
             self._enlist(task)
 

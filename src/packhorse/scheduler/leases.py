@@ -1,7 +1,9 @@
 """Hands sub-tasks to nodes, ahead of need where they are short, and takes them back."""
 
 from packhorse.model.records import Lease, Placement, Verdict
+from packhorse.model.states import Unit
 from packhorse.scheduler.job import Job, Lane, Slot
+from packhorse.scheduler.node import Claim, Node, lowest_bits
 from packhorse.scheduler.state import Assign, Recall, State
 from packhorse.scheduler.task import Task
 
@@ -28,19 +30,23 @@ def issue(
         attempt,
         setbacks,
     )
-    register(state, job, lease)
-    state.changes.leases[lease.id] = lease
-    state.send(state.nodes[node], Assign(lease))
+    _hand_out(state, job, lease)
     job.refresh(task)
     return lease
+
+
+def _hand_out(state: State, job: Job, lease: Lease) -> None:
+    register(state, job, lease)
+    state.changes.leases[lease.id] = lease
+    state.send(state.nodes[lease.node], Assign(lease))
 
 
 def register(state: State, job: Job, lease: Lease) -> None:
     state.leases[lease.id] = job.leases[lease.id] = state.nodes[lease.node].leases[lease.id] = lease
 
 
-def seat(job: Job, lane: Lane, lease: Lease) -> None:
-    """Put a lease in its slot, which takes the cores if it is new."""
+def seat(state: State, job: Job, lane: Lane, lease: Lease) -> None:
+    """Put a lease in its slot, which takes the cores, GPUs and memory if it is new."""
     if lease.slot not in job.slots:
         job.slots[lease.slot] = Slot(lease.slot, lane, dict(lease.placement))
         lane.slots += 1
@@ -48,6 +54,9 @@ def seat(job: Job, lane: Lane, lease: Lease) -> None:
             job.idle[name] &= ~cores
             if not job.idle[name]:
                 del job.idle[name]
+            if lease.gpus or lane.shape.memory_mb:
+                claim = Claim(lease.gpus.get(name, 0), lane.shape.memory_mb)
+                state.nodes[name].claim(lease.slot, claim)
         if lane.shape.exclusive:
             job.sealed.update(lease.placement)
     job.slots[lease.slot].leases[lease.id] = lease
@@ -66,13 +75,32 @@ def retire(state: State, job: Job, lease: Lease) -> None:
         slot.lane.slots -= 1
         for name, cores in slot.placement.items():
             job.idle[name] = job.idle.get(name, 0) | cores
+            release_claim(state, slot, state.nodes[name])
         job.sealed.difference_update(slot.placement)
+
+
+def release_claim(state: State, slot: Slot, node: Node) -> None:
+    if slot.id in node.claims:
+        node.release(slot.id)
+        state.touched |= node.jobs
+        state.queue_stale = True
 
 
 def start(state: State, job: Job, lane: Lane, placement: Placement) -> None:
     lease = issue(state, job, lane.first(), placement)
-    seat(job, lane, lease)
+    if lane.shape.unit is Unit.GPU:
+        lease.gpus = {
+            name: lowest_bits(state.nodes[name].free_gpus, cores.bit_count())
+            for name, cores in placement.items()
+        }
+    seat(state, job, lane, lease)
     job.thirsty.add(lease.slot)
+    for name in list(placement)[1:]:
+        place = lease.slot, name, dict(placement)
+        companion = Lease(state.new_id("lease"), job.id, lease.task_id, *place, [], lease.attempt)
+        companion.gpus, companion.is_companion = lease.gpus, True
+        _hand_out(state, job, companion)
+        seat(state, job, lane, companion)
 
 
 def top_up(state: State, job: Job) -> None:
@@ -89,10 +117,11 @@ def top_up(state: State, job: Job) -> None:
 
 
 def _top_up(state: State, job: Job, slot: Slot) -> None:
-    lane, node = slot.lane, state.nodes[next(iter(slot.leases.values())).node]
+    lane, earliest = slot.lane, next(iter(slot.leases.values()))
+    node = state.nodes[earliest.node]
     if not lane.may_lease_ahead or lane.duration_s is None or len(slot.placement) > 1:
         return
-    if not node.connected or not job.filter.allows(node):
+    if not node.connected or not job.may_start_on(node):
         return
     if any(lease.recalled or lease.setbacks for lease in slot.leases.values()):
         return
@@ -102,7 +131,8 @@ def _top_up(state: State, job: Job, slot: Slot) -> None:
     wanted = min(batch, lane.ready // lane.slots) if held <= batch else 0
     while wanted > 0 and len(slot.leases) < MOST_LEASES_IN_SLOT and not lane.first().retries:
         lease = issue(state, job, lane.first(), slot.placement, slot_id=slot.id, most=wanted)
-        seat(job, lane, lease)
+        lease.gpus = earliest.gpus
+        seat(state, job, lane, lease)
         wanted -= len(lease.instances)
 
 
@@ -110,10 +140,39 @@ def recall(
     state: State, lease: Lease, verdict: Verdict | None = None, instance: int | None = None
 ) -> None:
     """Take back what has not started. With a verdict, also stop what has: all, or one sub-task."""
-    lease.recalled = True
+    if lease.is_companion:
+        return  # It follows the lease that it accompanies.
     if verdict and instance is not None:
         lease.stop_one[instance] = verdict
     elif verdict:
         lease.stop_all = verdict
+    _send_recall(state, lease)
+    if verdict:
+        dismiss_companions(state, lease, verdict)
+
+
+def _send_recall(state: State, lease: Lease) -> None:
+    lease.recalled = True
     state.changes.leases[lease.id] = lease
     state.send(state.nodes[lease.node], Recall(lease))
+
+
+def companions(state: State, lease: Lease) -> list[Lease]:
+    slot = state.jobs[lease.job_id].slots.get(lease.slot)
+    return [each for each in slot.leases.values() if each.is_companion] if slot else []
+
+
+def dismiss_companions(state: State, lease: Lease, verdict: Verdict | None = None) -> None:
+    """Stop what runs on the other nodes. With no verdict, it is left over, and killed at once."""
+    for companion in companions(state, lease):
+        if verdict or not companion.recalled:
+            companion.stop_all = verdict
+            _send_recall(state, companion)
+
+
+def take_back_unwanted(state: State, job: Job) -> None:
+    """Recall what has not started on nodes where the job may start nothing more."""
+    for slot in job.slots.values():
+        if not all(job.may_start_on(state.nodes[name]) for name in slot.placement):
+            for lease in slot.leases.values():
+                recall(state, lease)

@@ -1,75 +1,140 @@
-"""A node's cores as bit masks, and which nodes a job may use."""
+"""A node's cores and GPUs as bit masks, and which nodes a job may use.
+
+A job's grant is cores alone. GPUs and memory are claimed by its slots, for as long as they last.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
+from packhorse.model.machine import Machine
+from packhorse.model.nodes import BUILT_IN_GROUPS, COMPUTE_NODES, NodeState
 from packhorse.model.records import Lease, NodeRecord
 from packhorse.model.specs import JobSpec
-from packhorse.model.states import COMPUTE_NODES, GroupOp, Unit
+from packhorse.model.states import GroupOp, Unit
+
+_NOT_SEEN = Machine("", [], 0)
 
 
-def core_ids(cores: int) -> list[int]:
-    return [core for core in range(cores.bit_length()) if cores >> core & 1]
+def bit_numbers(mask: int) -> list[int]:
+    return [number for number in range(mask.bit_length()) if mask >> number & 1]
+
+
+def lowest_bits(mask: int, most: int) -> int:
+    if mask.bit_count() <= most:
+        return mask
+    rest = mask
+    for _ in range(most):
+        rest &= rest - 1
+    return mask ^ rest
+
+
+class Claim(NamedTuple):
+    gpus: int
+    memory_mb: int
 
 
 class Node:
     def __init__(self, record: NodeRecord) -> None:
         self.record = record
-        self.name = record.name
-        self.groups = frozenset(group.casefold() for group in record.groups)
+        self.name = record.spec.name
+        self.key = self.name.lower()
+        self.reread()
         self.cores = 0
         sockets = []
-        for size in record.sockets:
+        for size in self.machine.sockets:
             sockets.append(((1 << size) - 1) << self.cores.bit_length())
             self.cores |= sockets[-1]
-        self._units = {Unit.SOCKET: sockets, Unit.NODE: [self.cores]}
+        self._units = {Unit.SOCKET: sockets, Unit.NODE: [self.cores] if sockets else []}
         self.free = self.cores  # Granted to no job.
+        self.gpus = self.free_gpus = (1 << len(self.machine.gpus)) - 1
+        self.reserved_mb = 0
+        self.claims: dict[int, Claim] = {}  # By slot.
         self.connected = False
         self.jobs: set[int] = set()
         self.exclusive_to: int | None = None
         self.leases: dict[int, Lease] = {}
 
+    def reread(self) -> None:
+        """Follow a change to its record, other than to its cores or GPUs."""
+        record = self.record
+        self.machine = record.machine or _NOT_SEEN
+        self.group_names = [*(BUILT_IN_GROUPS[role] for role in record.roles), *record.spec.groups]
+        self.groups = frozenset(name.casefold() for name in self.group_names)
+        self.in_service = record.online and not record.setup_job
+
+    @property
+    def takes_work(self) -> bool:
+        return self.connected and self.in_service
+
+    @property
+    def state(self) -> NodeState:
+        if not self.record.has_joined:
+            return NodeState.UNKNOWN
+        if self.record.setup_job:
+            return NodeState.PROVISIONING
+        if self.record.online:
+            return NodeState.ONLINE
+        return NodeState.DRAINING if self.jobs else NodeState.OFFLINE
+
+    def total(self, unit: Unit) -> int:
+        whole = self.count(unit, self.cores)
+        return min(whole, self.gpus.bit_count()) if unit is Unit.GPU else whole
+
+    def free_units(self, unit: Unit) -> int:
+        whole = self.count(unit, self.free)
+        return min(whole, self.free_gpus.bit_count()) if unit is Unit.GPU else whole
+
     def count(self, unit: Unit, cores: int) -> int:
-        """How many whole units lie within `cores`."""
-        if unit is Unit.CORE:
+        """How many whole units lie within `cores`. A GPU goes with any one core."""
+        if unit not in self._units:
             return cores.bit_count()
         return sum(1 for whole in self._units[unit] if whole & cores == whole)
 
     def first(self, unit: Unit, cores: int, most: int) -> int:
         """The cores of the first `most` whole units within `cores`."""
-        if unit is not Unit.CORE:
-            return sum([whole for whole in self._units[unit] if whole & cores == whole][:most])
-        if cores.bit_count() <= most:
-            return cores
-        rest = cores
-        for _ in range(most):
-            rest &= rest - 1
-        return cores ^ rest
+        if unit not in self._units:
+            return lowest_bits(cores, most)
+        return sum([whole for whole in self._units[unit] if whole & cores == whole][:most])
 
     def cover(self, unit: Unit, cores: int) -> int:
         """`cores`, rounded up to whole units."""
-        if unit is Unit.CORE:
+        if unit not in self._units:
             return cores
         return sum(whole for whole in self._units[unit] if whole & cores)
+
+    def claim(self, slot_id: int, claim: Claim) -> None:
+        self.claims[slot_id] = claim
+        self.free_gpus &= ~claim.gpus
+        self.reserved_mb += claim.memory_mb
+
+    def release(self, slot_id: int) -> None:
+        claim = self.claims.pop(slot_id)
+        self.free_gpus |= claim.gpus
+        self.reserved_mb -= claim.memory_mb
 
 
 class NodeFilter:
     """A job's rules for its nodes."""
 
-    def __init__(self, spec: JobSpec, unprepared: Iterable[str] = ()) -> None:
+    def __init__(self, spec: JobSpec, unit: Unit, unprepared: Iterable[str] = ()) -> None:
         self._requested = {name.lower() for name in spec.requested_nodes}
-        self.excluded = {name.lower() for name in (*spec.excluded_nodes, *unprepared)}
+        self._excluded = {name.lower() for name in (*spec.excluded_nodes, *unprepared)}
         self._groups = [group.casefold() for group in spec.node_groups]
         self._op = spec.node_group_op
         self._single_node = spec.single_node
+        self._needs_gpus = unit is Unit.GPU
 
     def rules(self) -> Hashable:
-        names = frozenset(self._requested), frozenset(self.excluded), tuple(self._groups)
+        names = frozenset(self._requested), frozenset(self._excluded), tuple(self._groups)
         return names, self._op, self._single_node
 
     def allows(self, node: Node) -> bool:
-        if node.name in self.excluded or _COMPUTE not in node.groups:
+        """Whether the job could ever use it, whatever its state and health."""
+        if node.key in self._excluded or not is_compute(node):
             return False
-        if self._requested and node.name not in self._requested:
+        if self._requested and node.key not in self._requested:
+            return False
+        if self._needs_gpus and node.record.machine and not node.gpus:
             return False
         if self._op is GroupOp.INTERSECT or not self._groups:
             return node.groups.issuperset(self._groups)
@@ -90,3 +155,7 @@ class NodeFilter:
 
 
 _COMPUTE = COMPUTE_NODES.casefold()
+
+
+def is_compute(node: Node) -> bool:
+    return _COMPUTE in node.groups

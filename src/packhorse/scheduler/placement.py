@@ -3,8 +3,10 @@
 Nothing here changes anything. The caller acts on each placement before it asks for the next.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 
+from packhorse.model import limits
 from packhorse.model.records import Phase, Placement
 from packhorse.model.states import Unit
 from packhorse.scheduler.job import Job
@@ -19,9 +21,11 @@ class Room:
         self._unit = job.record.unit
         self._spare = set(spare)
         self.sealed = set(job.sealed)
+        self._pledged_gpus: Counter[str] = Counter()
+        self._pledged_mb: Counter[str] = Counter()
         holds = job.record.holds
         own = [nodes[name] for name in job.idle]
-        self._own = [node for node in own if node.connected and job.filter.allows(node)]
+        self._own = [node for node in own if node.connected and job.may_start_on(node)]
         self._own.sort(key=lambda node: holds[node.name].phase is not Phase.READY)
         # A job's tasks pack onto its nodes, and jobs spread over the emptiest ones.
         spare = sorted(spare, key=lambda node: (node.name not in holds, -node.free.bit_count()))
@@ -45,6 +49,21 @@ class Room:
         spare = (node for node in self._nodes if node in self._spare)
         return sorted(spare, key=lambda node: node.name not in holds)
 
+    def pledge(self, shape: Shape, placement: Placement) -> None:
+        """Count the GPUs and memory of a task that waits for a NodePrep, and so has no slot yet."""
+        for name, cores in placement.items():
+            self._pledged_mb[name] += shape.memory_mb
+            self._pledged_gpus[name] += cores.bit_count() if shape.unit is Unit.GPU else 0
+
+    def _most(self, node: Node, shape: Shape) -> int:
+        """How many of the task's units the node's memory and GPUs leave room for."""
+        taken_mb = node.reserved_mb + self._pledged_mb[node.name]
+        if shape.memory_mb and shape.memory_mb > node.machine.memory_mb - taken_mb:
+            return 0
+        if shape.unit is Unit.GPU:
+            return max(0, node.free_gpus.bit_count() - self._pledged_gpus[node.name])
+        return limits.INTEGER
+
     def _headroom(self) -> int:
         return max(0, self._job.max_units - self._job.held_units)
 
@@ -59,6 +78,7 @@ class Room:
 
     def _pick(self, node: Node, shape: Shape, headroom: int, most: int) -> int:
         own, free = self._usable(node, shape, headroom)
+        most = min(most, self._most(node, shape))
         cores = node.first(shape.unit, own, most)
         missing = most - node.count(shape.unit, cores)
         return cores | node.first(shape.unit, (own | free) & ~cores, missing)
@@ -69,16 +89,16 @@ class Room:
 
     def _spread(self, shape: Shape) -> Placement | None:
         headroom, units = self._headroom(), 0
-        required = {node.name: node for node in self._nodes if node.name in shape.required_nodes}
+        required = {node.key: node for node in self._nodes if node.key in shape.required_nodes}
         if len(required) < len(shape.required_nodes):
             return None
-        others = [node for node in self._nodes if node.name not in required]
-        others.sort(key=lambda n: -n.count(shape.unit, sum(self._usable(n, shape, headroom))))
+        others = [node for node in self._nodes if node.key not in required]
+        others.sort(key=lambda n: -n.count(shape.unit, self._pick(n, shape, headroom, shape.max)))
         placement: Placement = {}
         for node in (*(required[name] for name in shape.required_nodes), *others):
-            if node.name in required:
+            if node.key in required:
                 cores = node.first(Unit.NODE, sum(self._usable(node, shape, headroom)), 1)
-                if not cores:
+                if not cores or not self._most(node, shape):
                     return None
             elif units < shape.max:
                 cores = self._pick(node, shape, headroom, shape.max - units)
@@ -86,6 +106,6 @@ class Room:
                 break
             if cores:
                 placement[node.name] = cores
-                units += node.count(shape.unit, cores)
+                units += min(node.count(shape.unit, cores), self._most(node, shape))
                 headroom -= node.count(self._unit, node.cover(self._unit, cores & node.free))
         return placement if units >= shape.min else None

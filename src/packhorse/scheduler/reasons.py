@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from packhorse.model.states import JobState
+from packhorse.model.states import JobState, Unit
 from packhorse.model.values import plural
 from packhorse.scheduler import capacity, lifecycle, step
 from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import Node, is_compute
 from packhorse.scheduler.state import State
 
 _MOST_BLOCKERS_SEARCHED = 100
@@ -22,8 +23,12 @@ def pending_reason(state: State, job: Job) -> str:
             f"Waiting to hear from {_some(away)}; a node is given up after "
             f"{state.settings.node_timeout_s:g} s of silence."
         )
-    if record.ending or job.held_units:
+    if record.ending:
         return ""
+    if job.is_admin:
+        return "" if job.leases else "It starts once its node is connected."
+    if job.held_units:
+        return "" if job.leases else _claims(job, [state.nodes[name] for name in job.idle])
     if record.state is JobState.QUEUED:
         if record.spec.hold_until and lifecycle.held_until(state, job):
             return f"It is held until {record.spec.hold_until.isoformat(' ', 'seconds')}."
@@ -45,14 +50,27 @@ def _parents(state: State, job: Job) -> str:
 
 
 def _nodes(state: State, job: Job) -> str:
-    if not state.nodes:
-        return "The cluster has no compute node. `hpc up --nodes 1` starts one."
-    if capacity.can_start(job, [node for node in state.nodes.values() if node.connected]):
+    nodes = state.nodes.values()
+    if not any(map(is_compute, nodes)):
+        return "The cluster has no compute node. Start one with `hpc up --nodes 1`, or `hpc join`."
+    if capacity.can_start(job, [node for node in nodes if node.takes_work]):
         return ""
-    if not capacity.can_start(job, state.nodes.values()):
-        return f"The cluster is too small: {capacity.shortfall(job, state.nodes.values())}."
-    away = (n.name for n in state.nodes.values() if not n.connected and job.filter.allows(n))
-    return f"It needs nodes that are unreachable: {_some(away)}. `hpc up` restarts local ones."
+    absent = [node for node in nodes if not node.takes_work and job.filter.allows(node)]
+    if not capacity.can_start(job, nodes):
+        absent = [node for node in absent if not node.record.machine]
+    if not absent:
+        return f"The cluster is too small: {capacity.shortfall(job, nodes)}."
+    by_cause: dict[str, list[str]] = {}
+    for node in absent:
+        by_cause.setdefault(_absence(node), []).append(node.name)
+    causes = "; ".join(f"{cause}: {_some(names)}" for cause, names in by_cause.items())
+    return f"It needs nodes that are {causes}."
+
+
+def _absence(node: Node) -> str:
+    if not node.record.has_joined:
+        return "yet to join"
+    return "unreachable" if node.in_service else node.state.lower()
 
 
 def _queue(state: State, job: Job) -> str:
@@ -62,12 +80,14 @@ def _queue(state: State, job: Job) -> str:
         for node in state.spare.values()
         if job.filter.allows(node) and node.exclusive_to is None and not (exclusive and node.jobs)
     ]
-    free = sum(node.count(unit, node.free) for node in usable)
+    free = sum(node.free_units(unit) for node in usable)
     where = " on nodes with no other job" if exclusive else ""
     ahead = state.queue.order.count_before(job.rank)
     place = f" Ahead of it in the queue: {plural(ahead, 'job')}." if ahead else ""
     if free < job.min_units:
         return f"It needs {plural(job.min_units, unit)}{where}; free now: {free:,}.{place}"
+    if lack := _claims(job, usable):
+        return lack + place
     entry = None
     for _ in range(min(ahead, _MOST_BLOCKERS_SEARCHED)):
         entry = state.queue.order.after(entry)
@@ -76,6 +96,18 @@ def _queue(state: State, job: Job) -> str:
         if any(map(other.filter.allows, usable)) and step.reserves_nodes(state, other):
             return f"The free cores are kept for job {other.id}, which came first.{place}"
     return f"Its next task needs its cores together, or on nodes that are in use.{place}"
+
+
+def _claims(job: Job, nodes: list[Node]) -> str:
+    """What the nodes lack for all of the job's next tasks, other than cores."""
+    shapes = [lane.shape for lane in job.ready_lanes]
+    needed_mb = min((shape.memory_mb for shape in shapes), default=0)
+    most_mb = max((node.machine.memory_mb - node.reserved_mb for node in nodes), default=0)
+    if needed_mb > most_mb:
+        return f"It needs {needed_mb:,} MiB of memory on a node; free now: {most_mb:,}."
+    needed = min((shape.min if shape.unit is Unit.GPU else 0 for shape in shapes), default=0)
+    free = sum(node.free_gpus.bit_count() for node in nodes)
+    return f"It needs {plural(needed, Unit.GPU)}; free now: {free:,}." if needed > free else ""
 
 
 def _some(names: Iterable[str]) -> str:

@@ -10,8 +10,9 @@ from packhorse.scheduler.state import State
 
 def restore(snapshot: Snapshot) -> State:
     """Every node starts out disconnected, with its leases intact."""
-    state = State(snapshot.settings, snapshot.counters)
-    state.nodes = {record.name: Node(record) for record in snapshot.nodes}
+    state = State(snapshot.settings, snapshot.counters, snapshot.catalogs)
+    for record in snapshot.nodes:
+        state.add_node(Node(record))
     for stored in snapshot.jobs:
         job = state.jobs[stored.record.id] = rebuild_job(stored)
         for name, hold in job.record.holds.items():
@@ -49,6 +50,6 @@ def _restore_lease(state: State, lease: Lease) -> None:
     task.leased += len(lease.instances)
     task.running += lease.start_time is not None
     leases.register(state, job, lease)
-    if task.spec.type not in NODE_TASK_TYPES:
-        leases.seat(job, job.lane_of(task), lease)
+    if task.spec.type not in NODE_TASK_TYPES and not job.is_admin:
+        leases.seat(state, job, job.lane_of(task), lease)
     job.refresh(task)

@@ -12,6 +12,7 @@ from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
 from packhorse.scheduler.task import Task
 
+BAD_EXIT = "It exited with code"
 _SMOOTHING = 0.2  # The weight of the newest duration.
 
 
@@ -35,6 +36,7 @@ class LeaseUpdate:
         self._job: Job = state.jobs[lease.job_id]
         self._task = self._job.tasks[lease.task_id - 1]
         self._slot = self._job.slots.get(lease.slot)
+        self._accompanied = bool(leases.companions(state, lease))
         self._allocation = " ".join(f"{n} {c.bit_count()}" for n, c in lease.placement.items())
         codes = self._task.spec.valid_exit_codes or self._job.record.spec.valid_exit_codes
         self._valid_exit_codes = exit_code_ranges(codes) or (range(1),)
@@ -49,11 +51,19 @@ class LeaseUpdate:
                 lease.start_time, newly_started = entry.time, True
                 self._task.running += 1
             elif isinstance(entry, Ended):
-                self._ended(entry)
+                if self._accompanied:
+                    lease.held_result = entry
+                    leases.dismiss_companions(state, lease)
+                else:
+                    self._ended(entry)
             elif isinstance(entry, Output):
                 self._output(entry)
             elif isinstance(entry, Closed):
-                self._closed(entry.closure)
+                lease.held_close = bool(lease.held_result)
+                if entry.closure is Closure.LOST:
+                    self.release_result()
+                if not lease.held_result and lease.id in state.leases:
+                    self._closed(entry.closure)
             else:
                 self._give_back()
                 if self._slot:
@@ -62,6 +72,17 @@ class LeaseUpdate:
         if newly_started and lease.start_time is not None:
             state.changes.runs.append(self._run(TaskState.RUNNING))
         job.refresh(self._task)
+
+    def release_result(self) -> None:
+        """Let the result count that waited for the lease's companions."""
+        lease = self._lease
+        if result := lease.held_result:
+            lease.held_result = None
+            self._state.changes.leases[lease.id] = lease
+            self._ended(result)
+            if lease.held_close:
+                self._closed(Closure.DONE)
+            self._job.refresh(self._task)
 
     def _run(self, state: TaskState, message: str = "") -> Run:
         lease = self._lease
@@ -85,6 +106,9 @@ class LeaseUpdate:
         run = self._run(TaskState.FAILED, ended.message)
         run.end_time, run.exit_code = ended.time, ended.exit_code
         run.user_cpu_s, run.kernel_cpu_s = ended.user_cpu_s, ended.kernel_cpu_s
+        if any(elsewhere := self._lease.companion_cpu_s):
+            run.user_cpu_s = (run.user_cpu_s or 0) + elsewhere[0]
+            run.kernel_cpu_s = (run.kernel_cpu_s or 0) + elsewhere[1]
         run.peak_memory_bytes = ended.peak_memory_bytes
         run.output_bytes, run.output_dropped_bytes = ended.output_bytes, ended.output_dropped_bytes
         self._note_duration(ended.time - (run.start_time or ended.time))
@@ -114,10 +138,14 @@ class LeaseUpdate:
                 run.state = TaskState.FINISHED
                 self._settle(run)
                 return
-        run.message = f"It exited with code {run.exit_code}. {run.message}".strip()
+        verdict = self._verdict(run.instance)
+        if verdict and verdict.lost_node:
+            self._stopped(run, verdict)  # It missed the node before the head did.
+            return
+        run.message = f"{BAD_EXIT} {run.exit_code}. {run.message}".strip()
         setbacks = self._lease.setbacks or Setbacks()
         retry = setbacks.bad_exits < self._job.record.spec.retry_limit
-        if retry and self._task.may_rerun and not self._verdict(run.instance):
+        if retry and self._task.may_rerun and not verdict:
             self._rerun(run, replace(setbacks, bad_exits=setbacks.bad_exits + 1))
         else:
             self._settle(run)
@@ -125,7 +153,7 @@ class LeaseUpdate:
     def _stopped(self, run: Run, verdict: Verdict) -> None:
         run.message = verdict.message
         if verdict.lost_node:
-            self._interrupted(run, verdict.lost_node, costs_retry=True)
+            self._interrupted(run, verdict.lost_node, costs_retry=verdict.costs_retry)
         elif verdict.state is TaskState.QUEUED:
             self._rerun(run, None)
         else:
@@ -137,7 +165,7 @@ class LeaseUpdate:
         nodes = tuple(dict.fromkeys((*before.nodes, node)))
         setbacks = Setbacks(before.bad_exits, before.interruptions + costs_retry, nodes)
         if not self._task.may_rerun:
-            run.message += " It is not rerunnable."
+            run.message += "" if self._job.is_admin else " It is not rerunnable."
             self._settle(run, interrupted=True)
         elif setbacks.interruptions > self._state.settings.task_retries:
             run.message = (
@@ -194,7 +222,7 @@ class LeaseUpdate:
             record.interrupted_preps += interrupted
             if not interrupted or record.interrupted_preps > state.settings.job_retries:
                 record.unprepared_nodes[node.name] = run.message
-                job.filter.excluded.add(node.name)
+                job.refilter()
         if hold is None:
             return
         if hold.phase is Phase.RELEASING:
@@ -213,6 +241,7 @@ class LeaseUpdate:
             self._cut_short(closure)
         unstarted = bool(lease.instances)
         self._give_back(may_have_run=unsure)
+        leases.dismiss_companions(state, lease)
         leases.retire(state, job, lease)
         if unstarted and self._task.spec.type in NODE_TASK_TYPES and lease.node in job.record.holds:
             act = grants.drop if lease.recalled else grants.run_node_task
@@ -220,7 +249,7 @@ class LeaseUpdate:
 
     def _cut_short(self, closure: Closure) -> None:
         node = self._lease.node
-        run = self._run(TaskState.FAILED, _CUT_SHORT[closure].format(node))
+        run = self._run(TaskState.FAILED, CUT_SHORT[closure].format(node))
         run.end_time = self._state.now
         if verdict := self._verdict(run.instance):
             self._stopped(run, verdict)
@@ -245,7 +274,7 @@ class LeaseUpdate:
                 task.put(TaskState.QUEUED, lease.attempt, instance, instance, lease.setbacks)
 
 
-_CUT_SHORT = {
+CUT_SHORT = {
     Closure.DONE: "Node {} gave no result for it.",
     Closure.SHUT_DOWN: "Node {} was shut down while it ran.",
     Closure.INTERRUPTED: "Its agent or runner on node {} died while it ran.",

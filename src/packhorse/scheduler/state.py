@@ -3,7 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from packhorse.model.records import Changes, Counters, Lease
+from packhorse.model.catalog import Catalog
+from packhorse.model.records import Catalogs, Changes, Counters, Lease, Note
 from packhorse.model.settings import Settings
 from packhorse.model.states import JobState
 from packhorse.scheduler.job import Job
@@ -38,26 +39,35 @@ Action = Welcome | Assign | Recall | Confirm
 
 
 class State:
-    def __init__(self, settings: Settings, counters: Counters) -> None:
+    def __init__(self, settings: Settings, counters: Counters, catalogs: Catalogs) -> None:
         self.now = 0.0  # Set by the caller before each command, event and step.
         self.settings = settings
         self.counters = counters
         self.jobs: dict[int, Job] = {}  # Those that have not ended.
+        self.groups = Catalog(catalogs.groups)
+        self.node_templates = Catalog(catalogs.node_templates)
+        self.users = Catalog(catalogs.users)
+        self.tokens = Catalog(catalogs.tokens)
         self.nodes: dict[str, Node] = {}
+        self._nodes_by_key: dict[str, Node] = {}
         self.leases: dict[int, Lease] = {}
         self.children: dict[int, set[int]] = {}  # Jobs that wait for a parent, by parent.
 
-        self.spare: dict[str, Node] = {}  # Connected nodes with free cores.
+        self.spare: dict[str, Node] = {}  # Nodes that take work and have free cores.
         self.queue = Queue()
         self.alarms: JobOrder[float] = JobOrder()  # Ends of holds and of run times.
         self.touched: set[int] = set()  # Jobs to look at in the next step.
         self.queue_stale = False  # Whether a job in the queue might get further now.
 
         self.changes = Changes()
+        self.restated: set[str] = set()  # Nodes whose state or health may have changed.
         self._actions: dict[str, list[Action]] = defaultdict(list)
 
     def drain(self) -> tuple[Changes, dict[str, list[Action]]]:
         """What to commit, and what to send to each node once that is done."""
+        for name in Catalogs.__struct_fields__:
+            if changed := getattr(self, name).drain():
+                self.changes.catalogs[name] = changed
         drained = self.changes, self._actions
         self.changes, self._actions = Changes(), defaultdict(list)
         return drained
@@ -67,6 +77,27 @@ class State:
         setattr(self.counters, kind, number)
         self.changes.counters = self.counters
         return number
+
+    def note(self, user: str, text: str, node: str = "") -> None:
+        """Add to the cluster's log."""
+        self.changes.notes.append(Note(self.new_id("note"), self.now, user, node, text))
+
+    def find_node(self, name: str) -> Node | None:
+        """In any letter case."""
+        return self._nodes_by_key.get(name.lower())
+
+    def add_node(self, node: Node) -> Node:
+        self.nodes[node.name] = self._nodes_by_key[node.key] = node
+        return node
+
+    def delete_node(self, node: Node) -> None:
+        del self.nodes[node.name], self._nodes_by_key[node.key]
+        self.changes.nodes[node.name] = None
+
+    def save_node(self, node: Node) -> None:
+        node.reread()
+        self.changes.nodes[node.name] = node.record
+        self._reconsider(node)
 
     def save(self, job: Job) -> None:
         self.changes.jobs[job.id] = job.record
@@ -89,14 +120,18 @@ class State:
     def set_connected(self, node: Node, connected: bool) -> None:
         node.connected = connected
         self._actions.pop(node.name, None)
+        self._reconsider(node)
+
+    def _reconsider(self, node: Node) -> None:
         self.touched |= node.jobs
         self.set_free(node, node.free)
+        self.restated.add(node.name)
         self.queue_stale = True
 
     def set_free(self, node: Node, free: int) -> None:
         self.queue_stale |= bool(free & ~node.free)
         node.free = free
-        if free and node.connected:
+        if free and node.takes_work:
             self.spare[node.name] = node
         else:
             self.spare.pop(node.name, None)

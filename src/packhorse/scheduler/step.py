@@ -10,7 +10,7 @@ from collections.abc import Collection
 from packhorse.model.forms import show_duration
 from packhorse.model.records import Ending, Halt, Phase, Placement
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import capacity, grants, leases, lifecycle
+from packhorse.scheduler import admin_jobs, capacity, grants, leases, lifecycle
 from packhorse.scheduler.job import Job, Lane
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.placement import Room
@@ -56,10 +56,10 @@ def _serve_queue(state: State) -> None:
 
 
 def reserves_nodes(state: State, job: Job) -> bool:
-    """A job that waits for an unreachable node holds nobody up."""
+    """A job that waits for an unreachable or offline node holds nobody up."""
     if job.held_units or job.id not in state.queue:
         return False
-    return capacity.can_start(job, [node for node in state.nodes.values() if node.connected])
+    return capacity.can_start(job, [node for node in state.nodes.values() if node.takes_work])
 
 
 def _advance(state: State, job: Job, offered: Collection[Node]) -> None:
@@ -71,6 +71,8 @@ def _advance(state: State, job: Job, offered: Collection[Node]) -> None:
     may_run = record.state is JobState.RUNNING or (
         record.state is JobState.QUEUED and not alarm and not record.unfinished_parents
     )
+    if may_run and job.is_admin:
+        admin_jobs.start_tasks(state, job)
     if may_run:
         _fail_dependents(state, job)
         _end_if_due(state, job)
@@ -79,7 +81,9 @@ def _advance(state: State, job: Job, offered: Collection[Node]) -> None:
         grants.shrink(state, job, 0)
         if not record.holds and not job.leases:
             lifecycle.end(state, job, record.ending)
-    elif may_run:
+            if job.is_admin:
+                admin_jobs.ended(state, job)
+    elif may_run and not job.is_admin:
         wants_more = _run_tasks(state, job, offered)
         alarm = lifecycle.deadline(job)
     state.alarms.set(job.id, alarm)
@@ -142,7 +146,7 @@ def _room(state: State, job: Job, offered: Collection[Node]) -> Room | None:
     record = job.record
     held = [state.nodes[n] for n, hold in record.holds.items() if hold.phase is not Phase.RELEASING]
     if record.spec.exclusive:
-        offered = [node for node in offered if not node.jobs] + [n for n in held if n.connected]
+        offered = [node for node in offered if not node.jobs] + [n for n in held if n.takes_work]
     spare = [
         node
         for node in offered
@@ -154,7 +158,7 @@ def _room(state: State, job: Job, offered: Collection[Node]) -> Room | None:
         return Room(job, state.nodes, next(job.filter.choices(spare, held), []))
     spare.sort(key=lambda node: -node.free.bit_count())
     for choice in job.filter.choices(spare):
-        if sum(node.count(record.unit, node.free) for node in choice) >= job.min_units:
+        if sum(node.free_units(record.unit) for node in choice) >= job.min_units:
             room = Room(job, state.nodes, choice)
             fits = (next(room.placements(lane.shape), None) for lane in job.ready_lanes)
             if not job.ready_lanes or any(fits):
@@ -191,6 +195,7 @@ def _place_ready_tasks(state: State, job: Job, room: Room) -> bool:
             continue
         if not _take(state, job, lane, placement):
             promised[lane] += 1
+            room.pledge(lane.shape, placement)
         if lane.shape.exclusive:
             room.sealed.update(placement)
         if lane.demand > promised[lane]:

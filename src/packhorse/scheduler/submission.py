@@ -15,10 +15,9 @@ from packhorse.model.records import JobRecord, TaskRecord
 from packhorse.model.specs import JobSpec, TaskSpec, job_unit
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, Unit
 from packhorse.model.values import Origin
-from packhorse.scheduler import capacity, leases, lifecycle
+from packhorse.scheduler import capacity, leases, lifecycle, selection
 from packhorse.scheduler.graph import check_dependencies
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.node import NodeFilter
 from packhorse.scheduler.state import State
 from packhorse.scheduler.task import Shape
 
@@ -37,7 +36,11 @@ def check_description(spec: JobSpec) -> None:
 
 
 def create(state: State, owner: str, spec: JobSpec) -> Job:
-    _check_exclusions(state, spec)
+    return enter(state, owner, _with_node_names(state, spec))
+
+
+def enter(state: State, owner: str, spec: JobSpec) -> Job:
+    """Make a job of a description that needs no more checks."""
     own, unit = dataclasses.replace(spec, tasks=[]), job_unit(spec.resources, spec.tasks)
     job = Job(JobRecord(state.new_id("job"), owner, own, unit, JobState.CONFIGURING, state.now))
     state.jobs[job.id] = job
@@ -51,15 +54,15 @@ def create_and_submit(
 ) -> list[Job]:
     """All of the jobs or none."""
 
-    def admit(spec: JobSpec) -> tuple[Unit, EndedJobs]:
-        _check_exclusions(state, spec)
+    def admit(spec: JobSpec) -> tuple[JobSpec, Unit, EndedJobs]:
+        spec = _with_node_names(state, spec)
         unit = _check_runnable(state, spec, spec.tasks)
-        return unit, _parent_states(state, None, spec.parent_job_ids, ended_jobs)
+        return spec, unit, _parent_states(state, None, spec.parent_job_ids, ended_jobs)
 
     jobs = []
-    for spec, (unit, parents) in zip(specs, for_each_job(admit, specs), strict=True):
-        jobs.append(create(state, owner, spec))
-        _enqueue(state, jobs[-1], unit, origin, parents)
+    for spec, unit, parents in for_each_job(admit, specs):
+        jobs.append(enter(state, owner, spec))
+        enqueue(state, jobs[-1], unit, origin, parents)
     return jobs
 
 
@@ -81,13 +84,14 @@ def submit(state: State, job: Job, spec: JobSpec, origin: Origin, ended_jobs: En
     if job.record.state is not JobState.CONFIGURING:
         raise wrong_state(job.record, "go into the queue again")
     checks.check_job(spec)
+    spec = _with_node_names(state, spec)
     unit = _check_runnable(state, spec, [task.spec for task in job.tasks])
     parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
     _set_spec(state, job, spec)
-    _enqueue(state, job, unit, origin, parents)
+    enqueue(state, job, unit, origin, parents)
 
 
-def _enqueue(state: State, job: Job, unit: Unit, origin: Origin, parents: EndedJobs) -> None:
+def enqueue(state: State, job: Job, unit: Unit, origin: Origin, parents: EndedJobs) -> None:
     job.record.unit, job.record.origin, job.record.submit_time = unit, origin, state.now
     job.plan()
     join_queue(state, job, parents)
@@ -104,10 +108,12 @@ def add_tasks(state: State, job: Job, specs: Sequence[TaskSpec], origin: Origin)
     record = job.record
     if record.ending:
         raise wrong_state(record, "take more tasks")
+    _require_batch(job)
     checks.check_mix(job.types + Counter(spec.type for spec in specs))
     for number, spec in enumerate(specs, len(job.tasks) + 1):
         checks.check_task(spec, number)
         checks.check_task_in_job(spec, number, record.spec)
+    specs = [selection.in_task(state, spec) for spec in specs]
     if record.state is JobState.CONFIGURING:
         return _append(state, job, specs, None)
     _check_late_tasks(state, job, specs)
@@ -120,7 +126,7 @@ def _check_late_tasks(state: State, job: Job, specs: Sequence[TaskSpec]) -> None
     assert graph
     if any(spec.type in OPEN_ENDED_TYPES or spec.group_id is not None for spec in specs):
         raise wrong_state(record, "take a NodePrep, NodeRelease, Service or grouped task")
-    capacity.require_capacity(state.nodes, record.spec, record.unit, _shapes(specs, record.unit))
+    capacity.require_capacity(state, record.spec, record.unit, _shapes(specs, record.unit))
     # Reading the whole graph for each new task would make a long chain of them quadratic.
     needs = {key for spec in specs for key in graph.groups.needs(spec)}
     provides = {key for spec in specs for key in graph.groups.provides(spec)}
@@ -145,7 +151,9 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
     record = job.record
     if record.ending:
         raise wrong_state(record, "be changed")
+    _require_batch(job)
     checks.check_job(spec)
+    spec = _with_node_names(state, spec)
     if record.state is JobState.CONFIGURING:
         _set_spec(state, job, spec)
         return
@@ -159,7 +167,7 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
         for task in unfinished:
             checks.check_task_in_job(task.spec, task.id, spec)
         shapes = _shapes((task.spec for task in unfinished), unit)
-        capacity.require_capacity(state.nodes, spec, unit, shapes)
+        capacity.require_capacity(state, spec, unit, shapes)
     parents = None
     if spec.parent_job_ids != old.parent_job_ids:
         parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
@@ -172,10 +180,7 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
         job.plan()
     if spec.fail_dependent_tasks and not old.fail_dependent_tasks:
         job.released = list(job.tasks)
-    for slot in job.slots.values():
-        for lease in slot.leases.values():
-            if not job.filter.allows(state.nodes[lease.node]):
-                leases.recall(state, lease)
+    leases.take_back_unwanted(state, job)
     state.touched.add(job.id)
     state.queue_stale = True
 
@@ -194,19 +199,25 @@ def _check_changeable(job: Job, spec: JobSpec, unit: Unit) -> None:
 
 
 def _set_spec(state: State, job: Job, spec: JobSpec) -> None:
-    _check_exclusions(state, spec)
     job.record.spec = spec
-    job.filter = NodeFilter(spec, job.record.unprepared_nodes)
+    job.refilter()
     state.save(job)
 
 
-def _check_exclusions(state: State, spec: JobSpec) -> None:
+def _require_batch(job: Job) -> None:
+    if job.is_admin:
+        raise WrongState("admin-job", f"Job {job.id} is an Admin job, which cannot be changed.")
+
+
+def _with_node_names(state: State, spec: JobSpec) -> JobSpec:
+    spec = selection.in_job(state, spec)
     limit = state.settings.excluded_nodes_limit
     if len(spec.excluded_nodes) > limit:
         raise checks.invalid(
             f"The job excludes {len(spec.excluded_nodes)} nodes; ExcludedNodesLimit is {limit}.",
             "Name the nodes that it may use with --requestednodes.",
         )
+    return spec
 
 
 def _shapes(specs: Iterable[TaskSpec], unit: Unit) -> set[Shape]:
@@ -219,7 +230,7 @@ def _check_runnable(state: State, spec: JobSpec, tasks: list[TaskSpec]) -> Unit:
     for number, task in enumerate(tasks, 1):
         checks.check_task_in_job(task, number, spec)
     check_dependencies(spec.group_dependencies, tasks)
-    capacity.require_capacity(state.nodes, spec, unit, _shapes(tasks, unit))
+    capacity.require_capacity(state, spec, unit, _shapes(tasks, unit))
     return unit
 
 

@@ -17,17 +17,16 @@ class Shape(NamedTuple):
     min: int
     max: int
     exclusive: bool
-    required_nodes: tuple[str, ...]
+    required_nodes: tuple[str, ...]  # In lower case.
+    memory_mb: int = 0  # On each of its nodes.
 
     @classmethod
     def of(cls, spec: TaskSpec, job_unit: Unit) -> "Shape":
         required = tuple(dict.fromkeys(name.lower() for name in spec.required_nodes))
-        asked = spec.resources
+        asked, rest = spec.resources, (spec.exclusive, required, spec.memory_mb or 0)
         if asked is None:
-            return cls(job_unit, 1, 1, spec.exclusive, required)
-        return cls(
-            asked.unit, asked.min or 1, asked.max or limits.INTEGER, spec.exclusive, required
-        )
+            return cls(job_unit, 1, 1, *rest)
+        return cls(asked.unit, asked.min or 1, asked.max or limits.INTEGER, *rest)
 
 
 class Tally(NamedTuple):

@@ -4,17 +4,19 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from msgspec import json
+from msgspec import Raw, json
 from sqlalchemy import ColumnElement, Connection, Engine, bindparam, func, select, tuple_
 
 from packhorse.model import limits
 from packhorse.model.errors import no_such_job
 from packhorse.model.records import (
+    Catalogs,
     Chunk,
     Counters,
     JobRecord,
     Lease,
     NodeRecord,
+    Note,
     Run,
     Setbacks,
     Snapshot,
@@ -25,7 +27,17 @@ from packhorse.model.records import (
 from packhorse.model.settings import Settings
 from packhorse.model.states import ENDED_JOB_STATES, JobState, TaskState
 from packhorse.model.views import JobFilter
-from packhorse.store.tables import chunks, cluster, jobs, leases, nodes, runs, tasks
+from packhorse.store.tables import (
+    catalogs,
+    chunks,
+    cluster,
+    jobs,
+    leases,
+    nodes,
+    notes,
+    runs,
+    tasks,
+)
 
 Position = tuple[int, int]  # A task and a sub-task number.
 
@@ -66,10 +78,25 @@ class Reader:
         return Snapshot(
             json.decode(documents.get("settings", "{}"), type=Settings),
             json.decode(documents.get("counters", "{}"), type=Counters),
+            self._catalogs(),
             [json.decode(node, type=NodeRecord) for node in stored_nodes],
             self._stored_jobs(_NOT_ENDED),
             [json.decode(lease, type=Lease) for lease in stored_leases],
         )
+
+    def _catalogs(self) -> Catalogs:
+        documents = {
+            name: {key: Raw(record) for key, record in self._db.execute(select(table))}
+            for name, table in catalogs.items()
+        }
+        return json.decode(json.encode(documents), type=Catalogs)
+
+    def notes(self, of_nodes: Collection[str], since: float, after: int, limit: int) -> list[Note]:
+        """Those on any node, or on none, if `of_nodes` is empty."""
+        query = select(notes).where(notes.c.id > after, notes.c.time >= since)
+        if of_nodes:
+            query = query.where(func.lower(notes.c.node).in_([name.lower() for name in of_nodes]))
+        return [Note(*row) for row in self._db.execute(query.order_by(notes.c.id).limit(limit))]
 
     def stored_job(self, job_id: int) -> StoredJob:
         found = self._stored_jobs(jobs.c.id == job_id)

@@ -19,19 +19,27 @@ REVISION = "0001"
 
 metadata = MetaData()
 
-# Cluster-wide documents: the settings and the id counters.
-cluster = Table(
-    "cluster",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
 
-nodes = Table(
-    "nodes",
+def _by_name(table: str) -> Table:
+    key = Column("name", Text, primary_key=True)
+    return Table(table, metadata, key, Column("record", Text, nullable=False))
+
+
+cluster = _by_name("cluster")  # The settings and the id counters.
+nodes = _by_name("nodes")
+# By the fields of model.records.Catalogs.
+catalogs = {name: _by_name(name) for name in ("groups", "node_templates", "users", "tokens")}
+
+# In the order of the fields of model.records.Note.
+notes = Table(
+    "notes",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("record", Text, nullable=False),
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("time", Double, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Index("notes_by_time", "time"),
 )
 
 jobs = Table(

@@ -63,6 +63,7 @@ class Writer:
             for table in tables.metadata.sorted_tables
         }
         self._requeue = sql(_requeue())
+        self._forget = sql(tables.notes.delete().where(tables.notes.c.time < bindparam("time")))
         self._connection = engine.raw_connection()
         self._cursor = self._connection.cursor()
 
@@ -79,6 +80,9 @@ class Writer:
         yield upsert[tables.chunks], list(map(astuple, changes.chunks))
         yield from self._documents(tables.leases, changes.leases)
         yield from self._documents(tables.nodes, changes.nodes)
+        for name, records in changes.catalogs.items():
+            yield from self._documents(tables.catalogs[name], records)
+        yield upsert[tables.notes], list(map(astuple, changes.notes))
         singles = (("counters", changes.counters), ("settings", changes.settings))
         yield upsert[tables.cluster], [(name, _document(r)) for name, r in singles if r]
 
@@ -93,6 +97,9 @@ class Writer:
         keys = [(job_id,) for job_id in job_ids]
         owned = (tables.chunks, tables.runs, tables.tasks, tables.jobs)
         return [(self._delete[table], keys) for table in owned]
+
+    def deletion_of_notes(self, before: float) -> Batch:
+        return [(self._forget, [(before,)])]
 
     def commit(self, batch: Batch) -> None:
         """All of it is on disk when this returns, and none of it if this raises."""

@@ -1,4 +1,4 @@
-"""Jobs, tasks, their runs and output, leases, nodes and settings."""
+"""Jobs, tasks, their runs and output, leases, nodes, users, settings and the log."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,12 +8,21 @@ down_revision = None
 
 
 def upgrade() -> None:
-    for table in ("cluster", "nodes"):
+    for table in ("cluster", "nodes", "groups", "node_templates", "users", "tokens"):
         op.create_table(
             table,
             sa.Column("name", sa.Text, primary_key=True),
             sa.Column("record", sa.Text, nullable=False),
         )
+    op.create_table(
+        "notes",
+        sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("user", sa.Text, nullable=False),
+        sa.Column("node", sa.Text, nullable=False),
+        sa.Column("text", sa.Text, nullable=False),
+    )
+    op.create_index("notes_by_time", "notes", ["time"])
     op.create_table(
         "jobs",
         sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),

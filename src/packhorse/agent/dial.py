@@ -1,0 +1,68 @@
+"""Opens the WebSocket to the head."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus
+
+from packhorse.model.errors import from_http
+from packhorse.protocol import messages
+from packhorse.protocol.address import Address
+from packhorse.protocol.home import socket_address
+
+_OPEN_WITHIN_S = 15.0
+
+
+class Dialer:
+    def __init__(self, head: Address) -> None:
+        self.is_local = head.socket is not None
+        self._head = head
+        self._tls = head.tls() if head.uses_tls else None
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[ClientConnection]:
+        """Raises a PackhorseError if the head refuses us, or speaks another protocol."""
+        ours = str(messages.VERSION)
+        try:
+            link = await self._connect({**self._head.headers, messages.VERSION_HEADER: ours})
+        except InvalidStatus as refusal:
+            raise from_http(refusal.response.status_code, bytes(refusal.response.body)) from None
+        async with link:
+            assert link.response
+            theirs = link.response.headers.get(messages.VERSION_HEADER)
+            messages.check_versions(agent=ours, head=theirs)
+            yield link
+
+    async def _connect(self, headers: dict[str, str]) -> ClientConnection:
+        way: dict[str, Any]
+        if path := self._head.socket:
+            with socket.socket(socket.AF_UNIX) as line, socket_address(path) as address:
+                line.setblocking(False)
+                line.connect(address)
+                url, way = "ws://localhost", {"sock": socket.socket(fileno=line.detach())}
+            way["unix"] = True
+        else:
+            url, way = "ws" + self._head.url.removeprefix("http"), {"ssl": self._tls}
+        return await connect(
+            url + messages.PATH,
+            additional_headers=headers,
+            proxy=None,
+            compression=None,
+            max_size=messages.MAX_MESSAGE_BYTES,
+            open_timeout=_OPEN_WITHIN_S,
+            ping_interval=None,  # A busy head is no reason to hang up.
+            close_timeout=1,
+            **way,
+        )
+
+    def give_up_after(self, link: ClientConnection, seconds: float) -> None:
+        """Redial when the network has swallowed what we sent for this long.
+
+        TCP alone would back off for minutes, and so be slow to notice that the link is back.
+        """
+        line = link.transport.get_extra_info("socket")
+        if not self.is_local:
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000))

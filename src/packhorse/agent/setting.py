@@ -1,0 +1,49 @@
+"""Completes a lease with what only its node knows: CPUs, GPUs, paths and the way to the head."""
+
+from packhorse.agent.hardware import Hardware
+from packhorse.agent.mpi import Launchers
+from packhorse.protocol import address, streams
+from packhorse.protocol.home import Home
+from packhorse.protocol.messages import Assign
+
+# A process that a task starts on another node gets that node's values for these.
+OWN_TO_EACH_NODE = (
+    "CCP_COREIDS",
+    "CCP_GPUIDS",
+    "CUDA_VISIBLE_DEVICES",
+    "HOSTNAME",
+    streams.NODE_VARIABLE,
+    address.HEAD_VARIABLE,
+    address.AUTHORITY_VARIABLE,
+    address.TOKEN_VARIABLE,
+)
+_NO_GPU = "-1"  # An empty value would unset the variable, and so show them all.
+
+
+class Setting:
+    def __init__(self, home: Home, node: str, hardware: Hardware, head: address.Address) -> None:
+        self._hardware = hardware
+        self._commands = home.commands
+        self._fixed = {streams.NODE_VARIABLE: node, address.HEAD_VARIABLE: head.url}
+        if head.authority:
+            self._fixed[address.AUTHORITY_VARIABLE] = str(home.authority)
+        head_host = "" if head.socket else head.endpoint[0]
+        self.mpi = Launchers(home.spool(node) / "hosts", home.rsh, head_host)
+
+    def complete(self, assign: Assign) -> None:
+        env = assign.env
+        assign.pin &= self._hardware.can_pin
+        assign.cores = self._hardware.cpus(assign.cores)
+        env |= self._fixed
+        env["CCP_COREIDS"] = " ".join(map(str, assign.cores))
+        env["PATH"] = f"{env['PATH']}:{self._commands}".lstrip(":")
+        if len(assign.nodes) > 1:
+            env[streams.SLOT_VARIABLE] = str(assign.slot)
+        if assign.gpus:
+            env["CCP_GPUIDS"] = " ".join(map(str, assign.gpus))
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, assign.gpus))
+            env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        elif assign.gpus is not None:
+            env.setdefault("CUDA_VISIBLE_DEVICES", _NO_GPU)
+        if not assign.is_companion:
+            assign.env = self.mpi.variables(assign) | env

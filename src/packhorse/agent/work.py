@@ -1,0 +1,60 @@
+"""The leases of a node, from their arrival until the head has their results."""
+
+import asyncio
+import logging
+
+from packhorse.agent.pool import Pool
+from packhorse.agent.setting import Setting
+from packhorse.agent.spool import Spool
+from packhorse.agent.streams import Streams
+from packhorse.protocol.messages import Ask, Assign, Recall
+from packhorse.protocol.streams import Reply
+
+log = logging.getLogger(__name__)
+
+_DECLINE_AFTER_S = 1.0
+
+
+class Work:
+    def __init__(self, spool: Spool, pool: Pool, setting: Setting) -> None:
+        self.spool = spool
+        self._pool = pool
+        self._setting = setting
+        self._streams = Streams(pool)
+
+    def start(self, assign: Assign) -> None:
+        try:
+            self._setting.complete(assign)
+            self._pool.start(assign)
+        except OSError as error:
+            # Out of disk, descriptors or processes. The pause keeps the head from asking in a spin.
+            log.warning("Cannot take lease %d, and giving it back: %s", assign.lease, error)
+            self.spool.decline(assign.lease)
+            loop = asyncio.get_running_loop()
+            loop.call_later(_DECLINE_AFTER_S, self.spool.changed, assign.lease)
+        else:
+            if assign.is_companion:
+                self._streams.allow(assign)
+
+    def recall(self, recall: Recall) -> None:
+        self._pool.recall(recall)
+
+    async def answer(self, ask: Ask) -> Reply:
+        return await self._streams.answer(ask)
+
+    def forget(self, lease: int) -> None:
+        self.spool.discard(lease)
+        self._streams.forget(lease)
+        self._setting.mpi.forget(lease)
+
+    async def keep_only(self, offsets: dict[int, int]) -> None:
+        """Kill what the head has taken back, and report on the rest from where it has heard."""
+        taken_back = self.spool.leases() - offsets.keys()
+        await self._pool.kill(taken_back)
+        for lease in taken_back:
+            self.forget(lease)
+        for lease, offset in offsets.items():
+            self.spool.rewind(lease, offset)
+
+    async def close(self, grace_s: float) -> None:
+        await self._pool.close(grace_s)

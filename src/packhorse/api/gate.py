@@ -1,0 +1,73 @@
+"""No request gets past here without a credential of the right kind, or if it is too large."""
+
+from typing import Annotated
+
+from fastapi import Depends, Response
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from packhorse.api.support import problem, refusal
+from packhorse.head.access import Caller
+from packhorse.head.head import Head
+from packhorse.model import limits
+from packhorse.model.errors import PackhorseError
+from packhorse.protocol import messages
+
+_JOIN_REQUEST_BYTES = 2**16
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.scope["user"]
+    return caller
+
+
+Who = Annotated[Caller, Depends(_caller)]
+
+
+class Gate:
+    """Puts the Caller in the scope's `user`, or for machines their token in its `auth`."""
+
+    def __init__(self, app: ASGIApp, head: Head) -> None:
+        self._app = app
+        self._head = head
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        try:
+            await self._identify(scope, headers)
+        except PackhorseError as error:
+            response = refusal(error)
+            if scope["type"] == "http":
+                response.headers["connection"] = "close"
+            if response.status_code == 401:
+                response.headers["www-authenticate"] = "Bearer"
+            await response(scope, receive, send)
+            return
+        most_bytes = limits.DOCUMENT_BYTES if "user" in scope else _JOIN_REQUEST_BYTES
+        await (_refusal_by_size(headers, most_bytes) or self._app)(scope, receive, send)
+
+    async def _identify(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        access, uid = self._head.access, scope["state"]["peer_uid"]
+        token = headers.get(b"authorization", b"").decode("latin-1").rpartition(" ")[2]
+        if scope["path"] == messages.PATH:
+            scope["auth"] = access.node(uid, token)
+        elif scope["path"] == messages.JOIN_PATH:
+            scope["auth"] = access.joiner(token)
+        else:
+            scope["user"] = await access.user(uid, token)
+            return
+        version = headers.get(messages.VERSION_HEADER.encode(), b"").decode("latin-1")[:20]
+        try:
+            messages.check_versions(agent=version, head=str(messages.VERSION))
+        except PackhorseError as error:
+            if scope["auth"] and scope["path"] == messages.PATH:
+                self._head.links.refusals[scope["auth"].subject] = str(error)
+            raise
+
+
+def _refusal_by_size(headers: dict[bytes, bytes], most_bytes: int) -> Response | None:
+    if b"transfer-encoding" in headers:
+        return problem(411, "bad-request", "The request has no Content-Length.")
+    if int(headers.get(b"content-length", 0)) > most_bytes:
+        return problem(413, "too-large", f"The request is over {most_bytes:,} bytes.")
+    return None

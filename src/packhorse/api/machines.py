@@ -1,0 +1,69 @@
+"""Routes that only Packhorse's own processes use: joining, the agents' link, and streams."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from fastapi import FastAPI, Path, Request, Response, WebSocket, WebSocketDisconnect
+
+from packhorse.api.gate import Who
+from packhorse.api.support import answer
+from packhorse.head.head import Head
+from packhorse.model.errors import InvalidInput, PackhorseError
+from packhorse.model.requests import JoinRequest
+from packhorse.protocol import messages, streams
+from packhorse.protocol.address import Address
+
+_MOST_CALL_BYTES = 2**22  # More than an exec takes.
+
+
+def add_routes(app: FastAPI, head: Head) -> None:
+    @app.post(messages.JOIN_PATH, include_in_schema=False)
+    async def join(body: JoinRequest, request: Request) -> Response:
+        membership = await head.accounts.join(request.auth, body)
+        membership.head = Address("", membership.head.token, head.face.authority)
+        return answer(membership)
+
+    @app.websocket(messages.PATH)
+    async def agent_link(socket: WebSocket) -> None:
+        async def receive() -> bytes:
+            try:
+                return await socket.receive_bytes()
+            except WebSocketDisconnect:
+                raise ConnectionError from None
+
+        async def send(message: bytes) -> None:
+            try:
+                await socket.send_bytes(message)
+            except WebSocketDisconnect:
+                raise ConnectionError from None
+
+        peer = socket.client.host if socket.client and socket.auth else ""
+        with suppress(ConnectionError, WebSocketDisconnect):
+            await socket.accept(
+                headers=[(messages.VERSION_HEADER.encode(), b"%d" % messages.VERSION)]
+            )
+            try:
+                await head.links.serve(socket.auth, peer, receive, send)
+            except PackhorseError as refusal:
+                await socket.close(reason=refusal.cause[:100])
+
+    @app.post("/v1/slots/{slot}/nodes/{node}/streams/{stream}", include_in_schema=False)
+    async def call_stream(
+        slot: int,
+        node: str,
+        stream: Annotated[str, Path(max_length=64)],
+        request: Request,
+        caller: Who,
+    ) -> Response:
+        body = await request.body()
+        if len(body) > _MOST_CALL_BYTES:
+            raise InvalidInput("too-large", f"The call is over {_MOST_CALL_BYTES:,} bytes.")
+        try:
+            call = _decode_call(body)
+        except msgspec.DecodeError as error:
+            raise InvalidInput("bad-request", f"This is no call on a stream: {error}.") from None
+        return answer(await head.streams.call(caller, slot, node, stream, call))
+
+
+_decode_call = msgspec.json.Decoder(streams.Call).decode

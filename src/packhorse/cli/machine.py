@@ -1,0 +1,60 @@
+"""What the commands that run this machine's daemons have in common."""
+
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from packhorse.cli import show
+from packhorse.cli.parsing import F, option
+from packhorse.model import forms
+from packhorse.model.errors import Unavailable, not_built
+
+if TYPE_CHECKING:
+    from packhorse.client.local import LocalCluster
+
+foreground_flag = click.option(
+    "--foreground", is_flag=True, help="Stay until interrupted, then stop as `hpc down` does."
+)
+
+
+def hardware_options(function: F) -> F:
+    for name, help in (
+        ("--gpus", "GPUs of each node, to try things out; 0 for those that NVIDIA's driver finds."),
+        ("--sockets", "Sockets of each node; 0 for the machine's NUMA nodes."),
+        ("--cores", "Cores of each node, even beyond the hardware; 0 for its own."),
+    ):
+        option(name, forms.INTEGER, help)(function)
+    return function
+
+
+def local_cluster() -> "LocalCluster":
+    if sys.platform != "linux":
+        raise not_built(f"A cluster on {sys.platform}", "an agent for that system")
+    from packhorse.client.local import LocalCluster
+
+    return LocalCluster()
+
+
+def warn_if_closed(local: "LocalCluster") -> None:
+    from packhorse.client.housekeeping import closed_to_users
+
+    if os.getuid() == 0 and (closed := closed_to_users(local.home)):
+        cause = f"{closed} is closed to other users, so their tasks cannot run hpc or mpiexec."
+        show.warnings([f"{cause} Install Packhorse under /opt, for one."])
+
+
+def announce(local: "LocalCluster", line: str, *, foreground: bool) -> None:
+    if not foreground:
+        click.echo(line)
+        return
+    stop_signals = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
+    click.echo(line)
+    while not signal.sigtimedwait(stop_signals, 0.5):
+        if not local.is_up():
+            cause = f"The {'head' if local.home.store.exists() else 'agent'} has stopped."
+            raise Unavailable("head-gone", cause, f"Its log is in {local.home.logs}.")
+    local.down()

@@ -1,0 +1,67 @@
+"""Gets a home ready for daemons: its directories, who may enter them, and its commands."""
+
+import fcntl
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from packhorse.client.daemons import python
+from packhorse.model.errors import Unavailable
+from packhorse.protocol.home import Home, write_atomically
+
+
+@contextmanager
+def holding(home: Home) -> Iterator[None]:
+    """One caller at a time starts and stops a home's daemons."""
+    try:
+        for directory in (home.root, home.pids, home.logs, home.nodes):
+            directory.mkdir(0o700, parents=True, exist_ok=True)
+        lock = open(home.root / "up.lock", "w", opener=_private)  # noqa: SIM115
+    except OSError as error:
+        cause = f"Cannot keep the cluster's state in {home.root}: {error.strerror}."
+        raise Unavailable("bad-home", cause, "Point PACKHORSE_HOME elsewhere.") from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def furnish(home: Home) -> None:
+    """Write the commands that tasks find on their PATH. Root's home is opened to every user."""
+    for name in ("hpc", "job", "cluscfg", "clusrun"):
+        write_shim(home.commands, name)
+    _write_script(home.rsh, python("packhorse.tools.rsh"))
+    if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
+        _write_script(home.commands / "mpiexec", [str(mpiexec)])
+    else:
+        (home.commands / "mpiexec").unlink(missing_ok=True)
+    if os.getuid() == 0:
+        for directory in (home.root, home.nodes, home.pids):
+            directory.chmod(directory.stat().st_mode | 0o011)
+        home.commands.chmod(0o755)
+
+
+def write_shim(directory: Path, name: str) -> None:
+    """A script that runs `hpc`, or `hpc NAME`, with this interpreter."""
+    directory.mkdir(parents=True, exist_ok=True)
+    _write_script(directory / name, [*python("packhorse"), *([] if name == "hpc" else [name])])
+
+
+def _write_script(path: Path, words: Sequence[str]) -> None:
+    script = os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+    if not path.exists() or path.read_bytes() != script:
+        write_atomically(path, script, 0o755)
+
+
+def closed_to_users(home: Home) -> Path | None:
+    """A directory that keeps other accounts from the home, or from Packhorse's own code."""
+    needed = (home.root, Path(sys.executable), Path(sys.executable).resolve(), Path(__file__))
+    above = (directory for path in needed for directory in reversed(path.parents))
+    return next((each for each in above if not each.stat().st_mode & stat.S_IXOTH), None)

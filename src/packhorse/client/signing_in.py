@@ -1,0 +1,55 @@
+"""`hpc login`: makes sure of the head, tries the token, and saves both."""
+
+from packhorse.client.connection import Connection
+from packhorse.client.logins import LOCAL, Logins
+from packhorse.model.errors import InvalidInput, NotFound, did_you_mean
+from packhorse.model.users import UserInfo
+from packhorse.model.views import ClusterInfo
+from packhorse.protocol.address import Address
+from packhorse.protocol.home import Home
+
+_ANSWER_WITHIN_S = 30.0
+
+
+def sign_in(home: Home, head: Address, pinned: str = "", name: str = "") -> tuple[str, UserInfo]:
+    """Returns the name that the cluster is saved under, and whom it takes the caller for."""
+    if name.lower() == LOCAL:
+        raise InvalidInput("bad-value", f"{LOCAL} stands for this machine's own cluster.")
+    if pinned:
+        # The authority outlasts the certificate, so that is what we keep.
+        authority = Connection(head, _ANSWER_WITHIN_S, pinned=pinned).send("GET", "/v1/authority")
+        head = Address(head.url, head.token, authority.decode())
+    connection = Connection(head, _ANSWER_WITHIN_S)
+    user = connection.get("/v1/whoami", UserInfo)
+    logins = Logins.of(home)
+    if not name:
+        name = logins.name_for(head.url) or connection.get("/v1/cluster", ClusterInfo).head.name
+        if logins.clusters.get(name.lower(), head).url != head.url or name.lower() == LOCAL:
+            name = head.url.partition("//")[2]
+    logins.current = name.lower()
+    logins.clusters[logins.current] = head
+    logins.save_in(home)
+    return logins.current, user
+
+
+def switch(home: Home, name: str) -> None:
+    logins = Logins.of(home)
+    logins.current = "" if name.lower() == LOCAL else _saved(logins, name)
+    logins.save_in(home)
+
+
+def sign_out(home: Home, name: str = "") -> str:
+    logins = Logins.of(home)
+    name = _saved(logins, name or logins.current)
+    del logins.clusters[name]
+    logins.current = "" if logins.current == name else logins.current
+    logins.save_in(home)
+    return name
+
+
+def _saved(logins: Logins, wanted: str) -> str:
+    if name := logins.name_for(wanted):
+        return name
+    fix = did_you_mean(wanted, logins.clusters, "`hpc clusters` lists those that are saved.")
+    cause = f"You have not signed in to '{wanted}'." if wanted else "No saved cluster is in use."
+    raise NotFound("no-login", cause, fix)

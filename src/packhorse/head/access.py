@@ -1,0 +1,161 @@
+"""Who is calling. On the Unix socket the kernel says so, and on the network a token.
+
+Each kind of credential is taken for one thing only: acting as a user, joining, or being a node.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import os
+import secrets
+import time
+from dataclasses import dataclass
+
+from packhorse.head.loop import Loop
+from packhorse.model.errors import Forbidden, NotSignedIn
+from packhorse.model.records import JobRecord, Token
+from packhorse.model.users import TokenKind, UserRole
+from packhorse.protocol.account import name_of
+from packhorse.scheduler.state import State
+
+_PREFIX, _TASK_PREFIX = "ph", "phjob"
+_NAMES_KEPT_S = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    user: str
+    is_administrator: bool
+    is_task: bool = False
+
+    def require_administrator(self, action: str) -> None:
+        if not self.is_administrator:
+            cause = f"Only an administrator may {action}, and {self.user} is not one."
+            raise Forbidden("administrators-only", cause, "Ask one.")
+
+    def may_act_for(self, user: str) -> bool:
+        return self.is_administrator or self.user == user
+
+    def require_owner(self, job: JobRecord) -> None:
+        if not self.may_act_for(job.owner):
+            cause = f"Job {job.id} belongs to {job.owner}."
+            raise Forbidden(
+                "not-your-job", cause, "Only its owner or an administrator may do this."
+            )
+
+
+class Access:
+    def __init__(self, loop: Loop, task_key: bytes, *, serves_everyone: bool) -> None:
+        self.serves_everyone = serves_everyone
+        self._loop = loop
+        self._task_key = task_key
+        self._uids = {os.getuid(), 0} if serves_everyone else {os.getuid()}
+        self._names = {uid: name_of(uid) for uid in self._uids}
+        # These are administrators whatever the list of users says: they could edit the store.
+        self.founders = set(self._names.values())
+        self.setup_owner = self._names[min(self._uids)]
+        self._looked_up: dict[int, tuple[float, str]] = {}
+
+    async def user(self, uid: int | None, token: str) -> Caller:
+        """`uid` is None on the network."""
+        if token.startswith(f"{_TASK_PREFIX}_"):
+            return self._caller(self._job_of(token).owner, is_task=True)
+        if token or uid is None:
+            return self._caller(self._token(token, TokenKind.USER).subject)
+        if uid in self._uids:
+            return Caller(self._names[uid], True)
+        return self._caller(await self._name_of(uid))
+
+    def joiner(self, token: str) -> Token:
+        return self._token(token, TokenKind.JOIN)
+
+    def node(self, uid: int | None, token: str) -> Token | None:
+        """None for an agent of the head's own machine."""
+        if token or uid is None:
+            return self._token(token, TokenKind.NODE)
+        if uid not in self._uids:
+            raise Forbidden("not-a-node", "Only the cluster's own agents may be its nodes.")
+        return None
+
+    def require_served(self, user: str) -> None:
+        if user not in self.founders and not self.serves_everyone:
+            raise Forbidden(
+                "not-your-cluster",
+                f"This cluster serves only {self.setup_owner}, who started it.",
+                "A cluster that root starts serves everyone.",
+            )
+
+    def _caller(self, user: str, *, is_task: bool = False) -> Caller:
+        if user in self.founders:
+            return Caller(user, True, is_task)
+        self.require_served(user)
+        state = self._loop.state
+        listed = state.users.get(user)
+        if not listed and not state.settings.allow_new_users:
+            fix = f"An administrator can run `hpc user add {user}`."
+            raise Forbidden("not-a-user", f"{user} is not a user of this cluster.", fix)
+        return Caller(user, bool(listed and listed.role is UserRole.ADMINISTRATOR), is_task)
+
+    async def _name_of(self, uid: int) -> str:
+        """The account database may be across the network."""
+        until, name = self._looked_up.get(uid, (0, ""))
+        if time.monotonic() > until:
+            name = await asyncio.to_thread(name_of, uid)
+            self._looked_up[uid] = time.monotonic() + _NAMES_KEPT_S, name
+        return name
+
+    def _token(self, text: str, kind: TokenKind) -> Token:
+        fix = _FIXES[kind]
+        if not text:
+            raise NotSignedIn("no-token", "The request has no token.", fix)
+        state = self._loop.state
+        token = state.tokens.get(text.partition("_")[2].partition("_")[0])
+        if not token or not hmac.compare_digest(token.digest, _digest(text)):
+            raise NotSignedIn("bad-token", "The token is wrong, revoked or expired.", fix)
+        if token.expiry_time is not None and token.expiry_time <= state.now:
+            raise NotSignedIn("bad-token", "The token has expired.", fix)
+        if token.kind is not kind:
+            raise Forbidden(
+                "wrong-token", f"This is a {token.kind} token, not a {kind} token.", fix
+            )
+        return token
+
+    def task_token(self, job: JobRecord) -> str:
+        """It is worked out, not stored. A job that is queued anew gets another."""
+        stay = f"{job.id} {job.create_time} {job.submit_order}".encode()
+        return f"{_TASK_PREFIX}_{job.id}_{hmac.digest(self._task_key, stay, 'sha256').hex()}"
+
+    def _job_of(self, token: str) -> JobRecord:
+        number = token.split("_")[1]
+        job = (
+            self._loop.state.jobs.get(int(number))
+            if number.isdecimal() and len(number) < 10
+            else None
+        )
+        if not job or not hmac.compare_digest(self.task_token(job.record).encode(), token.encode()):
+            raise NotSignedIn("bad-token", "The token is not that of a job which is still active.")
+        return job.record
+
+
+_FIXES = {
+    TokenKind.USER: "Get one with `hpc token create` on the head's machine, then `hpc login`.",
+    TokenKind.JOIN: "Run `hpc node token` on the head's machine for a new line to join with.",
+    TokenKind.NODE: "Join again.",
+}
+
+
+def _digest(token: str) -> str:
+    """Tokens are long and random, so a quick hash will do."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def mint(
+    state: State, kind: TokenKind, subject: str, lifetime_s: float | None
+) -> tuple[Token, str]:
+    """The record, which is then part of the state, and the token itself."""
+    token_id = secrets.token_hex(6)
+    text = f"{_PREFIX}_{token_id}_{secrets.token_hex(24)}"
+    expiry_time = None if lifetime_s is None else state.now + lifetime_s
+    token = Token(token_id, kind, _digest(text), subject, state.now, expiry_time)
+    state.tokens.put(token_id, token)
+    return token, text

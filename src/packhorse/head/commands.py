@@ -1,0 +1,75 @@
+"""clusrun: one command on many nodes, as an Admin job, and its news node by node."""
+
+from packhorse.head.access import Caller
+from packhorse.head.accounts import Accounts
+from packhorse.head.feed import Feed, Interest
+from packhorse.head.loop import Loop
+from packhorse.model import checks, limits
+from packhorse.model.errors import WrongState
+from packhorse.model.records import Run
+from packhorse.model.requests import NewCommand
+from packhorse.model.states import ENDED_TASK_STATES, JobType
+from packhorse.model.views import CommandPage, CommandReceipt, Printed, Returned
+from packhorse.scheduler import admin_jobs, selection
+from packhorse.scheduler.results import BAD_EXIT
+from packhorse.store.reader import Reader
+
+_PAGE_BYTES = 2**19
+_EVERY_TASK = (0, 0), (limits.INTEGER, 0)
+
+
+class Commands:
+    def __init__(self, loop: Loop, feed: Feed, accounts: Accounts) -> None:
+        self._loop = loop
+        self._feed = feed
+        self._accounts = accounts
+
+    async def start(self, caller: Caller, request: NewCommand) -> CommandReceipt:
+        caller.require_administrator("run commands on nodes")
+        checks.check_origin(request.origin)
+        owner = await self._accounts.acting_as(caller, request.owner)
+        with self._loop.changing() as state:
+            nodes = selection.at_least_one(state, request.nodes)
+            job = admin_jobs.submit(state, owner, "clusrun", request.task, nodes, request.origin)
+            state.note(caller.user, f"Ran job {job.id} as {owner}: {request.task.command[:500]}")
+        await self._loop.committed()
+        return CommandReceipt(job.id, [node.name for node in nodes])
+
+    async def news(
+        self, caller: Caller, job_id: int, after: int, seen: int, wait_s: float
+    ) -> CommandPage:
+        """Waits up to `wait_s` for output beyond `after`, or for more results than were `seen`."""
+        caller.require_administrator("run commands on nodes")
+        with self._feed.expect(job_id, wait_s, Interest.RESULTS) as news:
+            page = await self._loop.read(lambda reader: _page(reader, job_id, after, seen))
+            if page.output or page.results or page.ended or not wait_s:
+                return page
+            await news
+        return await self._loop.read(lambda reader: _page(reader, job_id, after, seen))
+
+
+def _page(reader: Reader, job_id: int, after: int, seen: int) -> CommandPage:
+    job = reader.job(job_id)
+    if job.type is not JobType.ADMIN:
+        raise WrongState("not-a-command", f"Job {job_id} is no command on nodes.")
+    chunks = reader.output_as_it_came(job_id, *_EVERY_TASK, after, _PAGE_BYTES)
+    output = [Printed(chunk.task_id - 1, chunk.data) for chunk in chunks]
+    page = CommandPage(output, [], chunks[-1].serial if chunks else after, ended=False)
+    if page.next < reader.last_serial(job_id):
+        return page
+    runs = reader.runs(job_id, *_EVERY_TASK, limits.NODES, ENDED_TASK_STATES)
+    results = {run.task_id: _result(run) for run in runs}
+    if job.state.ended:
+        page.ended = True
+        for task in reader.tasks(job_id):
+            cause = task.halt or job.ending
+            results.setdefault(task.id, Returned(task.id - 1, None, cause.message if cause else ""))
+    page.results = list(results.values()) if len(results) > seen else []
+    return page
+
+
+def _result(run: Run) -> Returned:
+    """The exit code says all there is to say of a command that ran to its own end."""
+    if run.message.startswith(BAD_EXIT) or not run.message:
+        return Returned(run.task_id - 1, run.exit_code, "")
+    return Returned(run.task_id - 1, None, run.message)

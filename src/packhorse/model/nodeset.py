@@ -1,0 +1,65 @@
+"""Node sets: `n[01-16,20]` stands for seventeen names."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from packhorse.model import limits
+from packhorse.model.errors import InvalidInput
+
+_RANGE = r"([0-9]{1,9})(?:-([0-9]{1,9})(?:/[0-9]{1,9})?)?"
+_NODE_SET = re.compile(rf"(?:[\w.-]|\[{_RANGE}(?:,{_RANGE})*+\])++", re.ASCII)
+
+
+def expand(text: str) -> list[str]:
+    """The names that one entry of a list of nodes stands for."""
+    if "[" not in text and "]" not in text:
+        return [text]
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException  # Slow to import.
+
+    text = text.replace(" ", "")
+    malformed = InvalidInput(
+        "bad-node-set",
+        f"'{text[:200]}' is not a node set.",
+        "Write rising ranges of equal padding, such as n[01-16,20].",
+    )
+    if not _NODE_SET.fullmatch(text):
+        raise malformed
+    if _size(text) > limits.NODES:
+        raise InvalidInput("too-large", f"'{text[:200]}' names over {limits.NODES:,} nodes.")
+    try:
+        return list(NodeSet(text, resolver=RESOLVER_NOGROUP))
+    except NodeSetException:
+        raise malformed from None
+
+
+def _size(text: str) -> int:
+    """Worked out first, since the library would list every name."""
+    return math.prod(
+        sum(abs(int(last or first) - int(first)) + 1 for first, last in re.findall(_RANGE, ranges))
+        for ranges in re.findall(r"\[(.*?)\]", text)
+    )
+
+
+def expand_all(entries: Iterable[str]) -> list[str]:
+    names: list[str] = []
+    for entry in entries:
+        names += expand(entry)
+        if len(names) > limits.NODES:
+            raise InvalidInput("too-large", f"The list names over {limits.NODES:,} nodes.")
+    return names
+
+
+def fold(names: Iterable[str]) -> str:
+    names = list(names)
+    if len(names) < 2:
+        return "".join(names)
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
+    return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts n2 before n10."""
+    parts = re.split("([0-9]+)", name.lower())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]

@@ -1,0 +1,44 @@
+"""Users, their roles and their tokens."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+TOKEN_LIFETIME_S, JOIN_TOKEN_LIFETIME_S = 90 * 86_400, 86_400
+
+
+class UserRole(StrEnum):
+    USER = "user"
+    ADMINISTRATOR = "administrator"
+
+
+class TokenKind(StrEnum):
+    USER = "user"  # Acts as its user.
+    JOIN = "join"  # Lets machines join.
+    NODE = "node"  # Lets an agent be one node.
+
+
+@dataclass(slots=True)
+class UserInfo:
+    user: str
+    role: UserRole
+
+
+@dataclass(slots=True)
+class TokenInfo:
+    id: str
+    kind: TokenKind
+    user: str  # Whom it acts as, or who made a join token.
+    name: str
+    create_time: datetime
+    expiry_time: datetime | None
+
+
+@dataclass(slots=True)
+class NewToken:
+    """The head keeps only a hash, so this is the one time that `token` can be seen."""
+
+    token: str
+    info: TokenInfo
+    url: str  # Where the head listens on the network; empty if it does not.
+    fingerprint: str  # Of its certificate.

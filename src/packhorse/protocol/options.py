@@ -1,0 +1,52 @@
+"""What a home remembers for its daemons: the options of `hpc up`, or the outcome of `hpc join`."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import DecodeError, Struct, json
+
+from packhorse.model.errors import InvalidInput
+from packhorse.protocol.address import Address
+from packhorse.protocol.home import Home, write_atomically
+
+T = TypeVar("T")
+
+
+class Options(Struct, frozen=True, omit_defaults=True):
+    nodes: int | None = None  # None for one node, named after the machine.
+    cores: int = 0  # 0 for what the machine has, as with sockets and GPUs.
+    sockets: int = 0
+    gpus: int = 0
+    listen: str = ""  # A URL.
+    certificate: str = ""  # The paths of the site's own; else the head makes one.
+    key: str = ""
+    account: str = ""  # The service account that the head runs under, if root started it.
+
+    @property
+    def serves_everyone(self) -> bool:
+        return bool(self.account) or os.getuid() == 0
+
+
+class Membership(Struct):
+    """What makes this machine a node of a cluster elsewhere."""
+
+    node: str
+    head: Address
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    try:
+        return json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except DecodeError as error:
+        raise InvalidInput("bad-home", f"{path} is damaged: {error}.", "Delete it.") from None
+
+
+def save(path: Path, document: object, mode: int = 0o600) -> None:
+    write_atomically(path, json.format(json.encode(document)) + b"\n", mode)
+
+
+def options_of(home: Home) -> Options:
+    return load(home.options, Options) or Options()

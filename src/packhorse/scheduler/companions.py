@@ -1,0 +1,47 @@
+"""The leases that hold the other nodes of a sub-task that spans several.
+
+The sub-task's result counts only once they have all closed. By then none of its processes is left
+anywhere, and the head knows whether it failed by itself or for the loss of a node.
+"""
+
+from packhorse.model.journal import Closed, Closure, Ended, Entry
+from packhorse.model.records import Lease, Verdict
+from packhorse.model.states import TaskState
+from packhorse.scheduler import leases
+from packhorse.scheduler.results import CUT_SHORT, LeaseUpdate
+from packhorse.scheduler.state import Confirm, State
+
+
+def apply(state: State, companion: Lease, entries: list[Entry]) -> None:
+    state.changes.leases[companion.id] = companion
+    lead = state.leases.get(companion.slot)
+    for entry in entries:
+        if isinstance(entry, Ended) and lead:
+            user_s, kernel_s = lead.companion_cpu_s
+            lead.companion_cpu_s = (
+                user_s + (entry.user_cpu_s or 0),
+                kernel_s + (entry.kernel_cpu_s or 0),
+            )
+            state.changes.leases[lead.id] = lead
+        elif isinstance(entry, Closed):
+            _closed(state, companion, lead, entry.closure)
+
+
+def _closed(state: State, companion: Lease, lead: Lease | None, closure: Closure) -> None:
+    leases.retire(state, state.jobs[companion.job_id], companion)
+    state.touched.add(companion.job_id)
+    if lead is None:
+        return
+    if (closure is not Closure.DONE or not companion.recalled) and not lead.stop_all:
+        verdict = Verdict(
+            TaskState.QUEUED,
+            CUT_SHORT[closure].format(companion.node),
+            state.settings.cancel_grace_s,
+            lost_node=companion.node,
+            costs_retry=closure is not Closure.SHUT_DOWN,
+        )
+        leases.recall(state, lead, verdict)
+    if not leases.companions(state, lead):
+        LeaseUpdate(state, lead).release_result()
+        if lead.id not in state.leases:
+            state.send(state.nodes[lead.node], Confirm(lead.id))

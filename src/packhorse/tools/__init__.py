@@ -1,0 +1,1 @@
+"""Programs that run inside tasks, as clients of the cluster."""
