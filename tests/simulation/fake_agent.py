@@ -13,9 +13,10 @@ from packhorse.model.journal import (
     Report,
     Started,
 )
-from packhorse.model.records import NodeRecord
-from packhorse.model.states import COMPUTE_NODES, HEAD_NODES
+from packhorse.model.machine import Machine
 from packhorse.protocol.messages import Assign, Confirm, Recall, Welcome
+
+GPUS = {"n2": 2, "n4": 1}
 
 
 @dataclass
@@ -47,9 +48,11 @@ class FakeAgent:
         self.connected = self.welcomed = False
         self.inbox, self.outbox = deque(), deque()
 
-    def record(self):
-        groups = [HEAD_NODES, COMPUTE_NODES] if self.name == "n1" else [COMPUTE_NODES]
-        return NodeRecord(self.name, self.sockets, 1024, groups, f"boot {self.boots}")
+    def machine(self):
+        roles = ["head", "compute"] if self.name == "n1" else []
+        return Machine(
+            self.name, self.sockets, 1024, ["model"] * GPUS.get(self.name, 0), roles=roles
+        )
 
     def hang_up(self):
         self.connected = self.welcomed = False
@@ -84,6 +87,8 @@ class FakeAgent:
                     assert self.journals.pop(order.lease).closed
                 case Recall() if order.lease in self.journals:
                     journal = self.journals[order.lease]
+                    if journal.assign.is_companion and not journal.closed:
+                        journal.entries.append(Ended(self.world.now, Outcome.STOPPED, 0))
                     journal.stopping |= journal.running in order.stops
                     self.give_back(journal)
 
@@ -98,7 +103,7 @@ class FakeAgent:
         """The first open journal of each slot."""
         slots = {}
         for journal in self.journals.values():
-            if not journal.closed:
+            if not journal.closed and not journal.assign.is_companion:
                 slots.setdefault(journal.assign.slot, journal)
         return list(slots.values())
 

@@ -29,14 +29,19 @@ def _check_node(state, node):
     exclusive = [job.id for job in holders if job.record.spec.exclusive]
     assert node.exclusive_to == next(iter(exclusive), None)
     assert not exclusive or len(holders) == 1
-    assert (node.name in state.spare) == bool(node.free and node.connected)
+    assert (node.name in state.spare) == bool(node.free and node.takes_work)
+    slots = [s for job in holders for s in job.slots.values() if node.name in s.placement]
+    gpus = [next(iter(slot.leases.values())).gpus.get(node.name, 0) for slot in slots]
+    assert _disjoint_union([*gpus, node.free_gpus]) == node.gpus
+    assert node.reserved_mb == sum(slot.lane.shape.memory_mb for slot in slots)
+    assert node.reserved_mb <= node.machine.memory_mb
     assert node.leases == {i: each for i, each in state.leases.items() if each.node == node.name}
 
 
 def _disjoint_union(masks):
     union = 0
     for mask in masks:
-        assert not union & mask, "a core is given out twice"
+        assert not union & mask, "a core or GPU is given out twice"
         union |= mask
     return union
 
@@ -63,6 +68,7 @@ def _check_cores(state, job):
 def _check_tasks(job):
     for task in job.tasks:
         held = [lease for lease in job.leases.values() if lease.task_id == task.id]
+        held = [lease for lease in held if not lease.is_companion]
         leased = [instance for lease in held for instance in lease.instances]
         assert task.leased == len(leased)
         assert task.running == sum(lease.start_time is not None for lease in held)
@@ -85,7 +91,8 @@ def _check_tasks(job):
 
 def check_after_step(state):
     for job in state.jobs.values():
-        if job.record.state is JobState.QUEUED or (not job.held_units and not job.record.ending):
+        idle = not (job.leases if job.is_admin else job.held_units)
+        if job.record.state is JobState.QUEUED or (idle and not job.record.ending):
             assert pending_reason(state, job), f"job {job.id} waits and does not say why"
         if job.idle and not job.earmarked and not job.record.ending:
             preparing = any(hold.phase is Phase.PREPARING for hold in job.record.holds.values())
@@ -106,7 +113,10 @@ def durable_part(state):
 
     return {
         "jobs": {job.id: of_job(job) for job in state.jobs.values()},
-        "nodes": {node.name: (node.record, node.free) for node in state.nodes.values()},
+        "nodes": {
+            node.name: (node.record, node.free, node.claims) for node in state.nodes.values()
+        },
+        "groups": {group.name: group for group in state.groups.values()},
         "leases": state.leases,
         "children": state.children,
         "counters": copy.copy(state.counters),

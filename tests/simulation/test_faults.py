@@ -9,7 +9,7 @@ from packhorse.scheduler import events
 from packhorse.scheduler.results import LeaseUpdate
 
 WORK = {"progress": 100, "new_job": 6, "slow_task": 2}
-USERS = {"meddle": 10, "requeue_ended": 1.5}
+USERS = {"meddle": 10, "requeue_ended": 1.5, "manage": 5}
 HEAD_FAULTS = {"crash_head": 1.5, "partition": 2, "repeat_message": 3}
 NODE_FAULTS = {"kill_agent": 1.5, "reboot_node": 1, "lose_node": 1.5}
 

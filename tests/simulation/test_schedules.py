@@ -182,7 +182,8 @@ def test_exclusive_jobs_and_tasks(make_world):
 
 def test_required_nodes_are_given_whole_and_in_order(make_world):
     world = make_world(nodes=[[2], [3], [4]])
-    (lease,) = start(world, task(required_nodes=["n2", "N1"])).leases.values()
+    lease, companion = start(world, task(required_nodes=["n2", "N1"])).leases.values()
+    assert (lease.node, companion.node) == ("n2", "n1")
     assert list(lease.placement.items()) == [("n2", 0b111), ("n1", 0b11)]
 
 

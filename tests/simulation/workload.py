@@ -1,14 +1,15 @@
-"""Random jobs of every kind, and random things that users do to them."""
+"""Random jobs of every kind, and random things that users and administrators do."""
 
 from datetime import UTC, datetime
 
 from packhorse import GroupOp, JobSpec, Resources, Sweep, TaskSpec, TaskType, Unit
+from packhorse.model.requests import GroupChanges, NewGroup
 from packhorse.model.values import Origin, TaskId
-from packhorse.scheduler import control, submission
+from packhorse.scheduler import admin_jobs, control, fleet, groups, selection, submission
 
 
 def _resources(random):
-    unit = random.choice([Unit.CORE, Unit.CORE, Unit.CORE, Unit.SOCKET, Unit.NODE])
+    unit = random.choice([Unit.CORE, Unit.CORE, Unit.CORE, Unit.SOCKET, Unit.NODE, Unit.GPU])
     low = random.choice([None, 1, 1, 2, 3, 5] if unit is Unit.CORE else [None, 1, 2])
     return Resources(unit, low, random.choice([None, low, (low or 1) + random.randint(0, 4)]))
 
@@ -28,6 +29,8 @@ def random_task(random, number, nodes):
         task.required_nodes = random.sample(nodes, random.choice([1, 2]))
     if number % 4 and chance(0.5):
         task.depends_on = [f"t{random.randrange(number % 4)}"]
+    if chance(0.15):
+        task.memory_mb = random.choice([200, 600, 1024])
     task.rerunnable = chance(0.9)
     return task
 
@@ -51,7 +54,7 @@ def random_job(random, world):
         tasks=[random_task(random, n, nodes) for n in range(random.choice([0, 1, 1, 3, 4, 9]))],
     )
     if chance(0.1):
-        job.node_groups = ["HeadNodes", "ComputeNodes"]
+        job.node_groups = random.sample(["HeadNodes", "ComputeNodes", "g"], 2)
         job.node_group_op = random.choice(list(GroupOp))
     if chance(0.1):
         job.hold_until = datetime.fromtimestamp(world.now + 3, UTC)
@@ -101,5 +104,24 @@ def meddle(random, world, job):
             lambda: submission.modify(state, job, spec, {}),
             lambda: submission.add_tasks(state, job, late, Origin()),
             lambda: submission.submit(state, job, spec, Origin(), world.ended_jobs()),
+        ]
+    )()
+
+
+def manage(random, world, name):
+    """Raises PackhorseError as an administrator's request might."""
+    state, force = world.state, random.random() < 0.4
+    nodes, everywhere = selection.nodes(state, [name]), selection.nodes(state, ["*"])
+    random.choice(
+        [
+            lambda: fleet.take_offline(state, "u", nodes, force=force),
+            lambda: fleet.bring_online(state, "u", nodes),
+            lambda: fleet.bring_online(state, "u", everywhere),
+            lambda: fleet.remove(state, "u", nodes, force=force),
+            lambda: groups.create(state, "u", NewGroup("g", nodes=[name])),
+            lambda: groups.edit(state, "u", "g", GroupChanges(add=[name])),
+            lambda: groups.edit(state, "u", "g", GroupChanges(remove=[name])),
+            lambda: groups.delete(state, "u", "g"),
+            lambda: admin_jobs.submit(state, "u", "", TaskSpec("flaky"), everywhere, Origin()),
         ]
     )()

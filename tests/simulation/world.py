@@ -9,14 +9,16 @@ from simulation import workload
 from simulation.fake_agent import FakeAgent
 from simulation.invariants import check_after_step, check_invariants, durable_part
 
-from packhorse import JobState, PackhorseError, TaskState, TaskType
+from packhorse import JobState, NotFound, PackhorseError, TaskState, TaskType, WrongState
+from packhorse.head.access import Caller
 from packhorse.head.orders import Orders
 from packhorse.head.task_views import TaskViews
 from packhorse.model.journal import Closure
 from packhorse.model.records import Requeue
+from packhorse.model.requests import GroupChanges
 from packhorse.model.values import Origin
 from packhorse.model.views import TaskCounts
-from packhorse.scheduler import control, events, step, submission
+from packhorse.scheduler import control, events, fleet, groups, step, submission
 from packhorse.scheduler.restore import restore
 from packhorse.store.reader import Reader, reading
 from packhorse.store.writer import Writer
@@ -63,7 +65,7 @@ class World:
             self.writer.commit(batch)
         self._audit(changes)
         for name, todo in actions.items() if send else ():
-            self.agents[name].inbox.append(list(Orders({}, "").of(state, todo)))
+            self.agents[name].inbox.append(list(Orders({}, lambda job: "").of(state, todo)))
 
     def _audit(self, changes):
         self.acknowledged |= {record.id: record.state for record in changes.jobs.values()}
@@ -87,6 +89,7 @@ class World:
         for other in agent.at_work():
             if other is not journal and other.running is not None:
                 assert set(other.assign.cores).isdisjoint(journal.assign.cores), "a core is shared"
+                assert set(other.assign.gpus or ()).isdisjoint(journal.assign.gpus or ())
         # Only a node that was given up may hold a second copy.
         copies = [
             other
@@ -99,7 +102,8 @@ class World:
     def connect(self, agent):
         agent.hang_up()
         agent.connected = True
-        events.node_connected(self.state, agent.record(), set(agent.journals))
+        epoch = f"boot {agent.boots}"
+        events.node_connected(self.state, agent.name, agent.machine(), epoch, set(agent.journals))
 
     def disconnect(self, agent):
         if agent.connected:
@@ -198,7 +202,14 @@ class World:
 
     def lose_node(self, agent):
         agent.hang_up()
-        events.node_lost(self.state, agent.name)
+        if agent.name in self.state.nodes:
+            events.node_lost(self.state, agent.name)
+
+    def manage(self, agent):
+        with suppress(PackhorseError):
+            workload.manage(self.random, self, agent.name)
+        if agent.name not in self.state.nodes:
+            agent.hang_up()
 
     def step(self, weights):
         self.now += 0.002
@@ -236,6 +247,10 @@ class World:
     def heal_and_drain(self):
         for agent in self.agents.values():
             self.connect(agent)
+        with suppress(WrongState):
+            fleet.bring_online(self.state, "u", list(self.state.nodes.values()))
+        with suppress(NotFound):
+            groups.edit(self.state, "u", "g", GroupChanges(add=["*"]))
         for job in self.state.jobs.values():
             endless = job.record.spec.run_until_canceled or job.types[TaskType.SERVICE]
             if endless or job.record.state is JobState.CONFIGURING:
@@ -254,7 +269,9 @@ class World:
         """Each job's counts are those of its sub-tasks, all of which have ended."""
         for job_id in self.acknowledged:
             counts = TaskCounts()
-            for task in TaskViews(reader, job_id).page(True, (), None, 10**6).tasks:
+            for task in (
+                TaskViews(reader, Caller("u", False), job_id).page(True, (), None, 10**6).tasks
+            ):
                 counts.add(task.state, 1)
             assert counts == reader.job(job_id).final_counts
             assert counts.ended == counts.total

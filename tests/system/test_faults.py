@@ -12,7 +12,6 @@ import pytest
 from support import UNTIL_GO, alive, id_in, kill, lines, until
 
 from packhorse import JobSpec, JobState, Resources, Sweep, TaskSpec, Unavailable
-from packhorse.agent import cgroup
 
 QUICK_TIMEOUT = {"HeartbeatInterval": 0.5, "InactivityCount": 3}
 
@@ -95,8 +94,7 @@ def test_b2_never_two_copies_after_the_agent_is_killed(own, runners_too):
     assert (job.wait(60).state, job.task(1).info().attempt) == ("Finished", 1)
     assert not os.path.exists("two")
     own.run("hpc down")
-    group = (own.home / "nodes/node1/cgroup").read_text()
-    assert cgroup.own() is None or not os.path.exists(group)
+    assert not any(map(os.path.exists, lines(own.home / "nodes/node1/cgroups")))
 
 
 @pytest.mark.slow

@@ -1,13 +1,12 @@
 """`hpc up`, `down` and `status`, and starting with no set-up."""
 
-import os
 import signal
-import socket
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support import UNTIL_GO, Site, alive, lines, require, until
+from support import UNTIL_GO, Site, alive, lines, until
 
 from packhorse import JobState, NotFound
 
@@ -28,8 +27,10 @@ def test_b24_a_first_submit_starts_the_cluster_which_outlives_the_login(own):
 def test_first_submits_at_the_same_time_start_one_cluster(tmp_path):
     site = Site(tmp_path / ("too long for a socket's address " * 4))
     try:
-        clients = [site.start("job submit --wait echo hello") for _ in range(4)]
-        outputs = sorted(client.communicate()[0] for client in clients)
+        with ExitStack() as stack:
+            line = "job submit --wait echo hello"
+            clients = [stack.enter_context(site.start(line)) for _ in range(4)]
+            outputs = sorted(client.communicate()[0] for client in clients)
         assert outputs == [f"Job has been submitted. ID: {n}.\nhello\n" for n in (1, 2, 3, 4)]
     finally:
         site.close()
@@ -52,7 +53,7 @@ def test_down_stops_tasks_at_no_cost_and_up_remembers_its_options(own):
     own.run("hpc down")
 
     own.run("hpc up --nodes 0")
-    assert own.api.nodes() == []
+    assert [node.roles for node in own.api.nodes()] == [["head", "broker"]]
     assert "no compute node" in job.info().pending_reason
     Path("go").touch()
     own.run("hpc up --nodes 1")
@@ -84,32 +85,3 @@ def test_ended_jobs_are_purged_and_their_ids_not_used_again(site):
     with pytest.raises(NotFound):
         ended.output()
     assert site.api.create().id == waiting.id + 1
-
-
-@pytest.mark.parametrize(
-    "headers",
-    [
-        b"GET /v1/jobs HTTP/1.1\r\nHost: x",
-        b"POST /v1/jobs HTTP/1.1\r\nHost: x\r\nContent-Type: application/json",
-        b"GET /v1/agent HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
-        b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
-    ],
-)
-def test_another_user_is_refused_even_if_the_socket_lets_them_in(site, headers):
-    require(os.getuid() == 0, "only root can act as another user")
-    path = site.home / "head.sock"
-    assert path.stat().st_mode & 0o077 == 0
-    os.chdir(site.home)
-    modes = {each: each.stat().st_mode for each in (site.home, path)}
-    with socket.socket(socket.AF_UNIX) as line:
-        for each in modes:
-            each.chmod(0o777)
-        os.seteuid(65534)
-        try:
-            line.connect("head.sock")
-        finally:
-            os.seteuid(0)
-            for each, mode in modes.items():
-                each.chmod(mode)
-        line.sendall(headers + b"\r\n\r\n")
-        assert line.recv(4096).startswith(b"HTTP/1.1 403")

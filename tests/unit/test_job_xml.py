@@ -124,7 +124,7 @@ def test_what_is_ignored_is_warned_of(text, words):
         ('<?xml version="1.0" encoding="utf-16"?><Job/>', "declares UTF-16"),
         ('\n<?xml version="1.0"?><Job/>', "Remove what stands before"),
         ('<Job\nIsExclusive="yes"/>', "IsExclusive is 'yes'"),
-        ('<Job UnitType="Gpu"/>', "GPU units"),
+        ('<Job UnitType="Rack"/>', "UnitType is 'Rack'"),
         ('<Job SoftwareLicense="solver:2"/>', "counted licences"),
         ('<Task CommandLine="x"/>', "--taskfile"),
         ('<Job><Task CommandLine="x"/></Job>', "outside <Tasks>"),

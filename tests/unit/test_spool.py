@@ -12,7 +12,7 @@ from packhorse.protocol.messages import Assign
 
 def assign(lease):
     fields = msgspec.structs.fields(Assign)
-    blank = {f.name: None if f.name == "runtime_s" else f.type() for f in fields}
+    blank = {f.name: f.type() if callable(f.type) else None for f in fields}
     return Assign(**blank | {"lease": lease})
 
 

@@ -5,9 +5,10 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from packhorse.client.connection import Connection
-from packhorse.model.errors import Unavailable
+from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.protocol.address import Address
 from packhorse.protocol.streams import PIECE_BYTES, Call, Open, Read, Reply, Write
 
@@ -40,10 +41,11 @@ class Remote:
 
     def _feed(self, input_fd: int) -> None:
         offset, data, reply = 0, b"", Reply()
-        while reply.known:
-            data = data or os.read(input_fd, PIECE_BYTES)
-            reply = self._call(Write(offset, data))
-            offset, data = reply.input_bytes, data[reply.input_bytes - offset :]
+        with suppress(PackhorseError):  # The reading thread meets it too, and reports it.
+            while reply.known:
+                data = data or os.read(input_fd, PIECE_BYTES)
+                reply = self._call(Write(offset, data))
+                offset, data = reply.input_bytes, data[reply.input_bytes - offset :]
 
     def _call(self, call: Call) -> Reply:
         pauses = _pauses()

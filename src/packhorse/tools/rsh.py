@@ -4,30 +4,44 @@ It runs a shell line on another node of the same task, as the task's owner, and 
 """
 
 import os
+import signal
+import subprocess
 import sys
+from typing import BinaryIO
 
 from packhorse.client.logins import chosen_head
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.node_checks import check_node_name
 from packhorse.protocol.home import Home
 from packhorse.protocol.streams import NODE_VARIABLE, SLOT_VARIABLE
+from packhorse.tools import hydra
 from packhorse.tools.remote import Remote
 
 _OUR_FAILURE = 255  # As ssh's.
 
 
 def run(node: str, line: str) -> int:
+    if not hydra.is_proxy(line):
+        return _run(node, line, sys.stdout.buffer)
+    with open(os.memfd_create("calls"), "w+b") as calls:
+        exit_code = _run(node, hydra.watched(line), calls)
+        calls.seek(0)
+        hydra.end_job_if_broken(node, calls.read())
+    return exit_code
+
+
+def _run(node: str, line: str, stdout: BinaryIO) -> int:
     if node.lower() == os.environ.get(NODE_VARIABLE, "").lower():
-        os.execvp("bash", ["bash", "-c", line])
+        return subprocess.call(["bash", "-c", line], stdout=stdout)
     check_node_name(node)
     head, slot = chosen_head(None, Home()), os.environ.get(SLOT_VARIABLE)
     if not (head and slot):
         cause = f"{node} is not a node of this task."
         raise InvalidInput("outside-allocation", cause, "Ask for more with --numnodes.")
     for piece in Remote(head, int(slot), node).run(line, sys.stdin.fileno()):
-        for file, data in ((sys.stdout, piece.stdout), (sys.stderr, piece.stderr)):
-            file.buffer.write(data)
-            file.buffer.flush()
+        for file, data in ((stdout, piece.stdout), (sys.stderr.buffer, piece.stderr)):
+            file.write(data)
+            file.flush()
     assert piece.exit_code is not None
     return piece.exit_code
 
@@ -35,8 +49,11 @@ def run(node: str, line: str) -> int:
 def main() -> None:
     if len(sys.argv) < 3:
         sys.exit("Usage: packhorse-rsh NODE COMMAND...")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A canceled task's output needs no traceback.
     try:
         exit_code = run(sys.argv[1], " ".join(sys.argv[2:]))
+    except BrokenPipeError:
+        os._exit(_OUR_FAILURE)  # Or what could not be written is tried again at exit.
     except PackhorseError as error:
         print(f"packhorse-rsh: {error}", file=sys.stderr)
         exit_code = _OUR_FAILURE

@@ -1,0 +1,120 @@
+"""Every route over real TLS, with no credential and with each wrong kind."""
+
+import json
+import re
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+from support import UNTIL_GO, until
+
+from packhorse.api.server import build_app
+from packhorse.protocol import messages
+
+TASK = {"command": "true"}
+NODES = {"nodes": ["n1"]}
+# Any other route, a new one too, must refuse a user who does not own what it is about.
+FOR_EVERY_USER = {
+    "GET /openapi.json",
+    "GET /v1/authority",
+    "GET /v1/cluster",
+    "GET /v1/cluster/parameters",
+    "GET /v1/cluster/variables",
+    "GET /v1/cores",
+    "GET /v1/events",
+    "GET /v1/groups",
+    "GET /v1/groups/{name:path}",
+    "GET /v1/jobs",
+    "GET /v1/jobs/{job_id}",
+    "GET /v1/jobs/{job_id}/history",
+    "GET /v1/jobs/{job_id}/tasks",
+    "GET /v1/nodes",
+    "GET /v1/nodes/{name}",
+    "GET /v1/tasks/{task_id}",
+    "GET /v1/tokens",
+    "GET /v1/whoami",
+    "POST /v1/job-batches",
+}
+# Bodies that would do, where an empty one would not.
+GUARDED_BODIES = {
+    "POST /v1/jobs": {"job": {"tasks": [TASK]}, "owner": "alice"},
+    "POST /v1/tokens": {"user": "alice"},
+    "POST /v1/jobs/{job_id}/tasks": {"tasks": [TASK]},
+    "POST /v1/commands": {"task": TASK, **NODES},
+    "POST /v1/nodes": [{"name": "new"}],
+    "PATCH /v1/nodes": NODES,
+    "POST /v1/nodes/online": NODES,
+    "POST /v1/nodes/offline": NODES,
+    "POST /v1/nodes/remove": NODES,
+    "POST /v1/groups": {"name": "new"},
+    "POST /v1/node-templates": {"name": "new"},
+    "PUT /v1/node-templates": {"name": "new"},
+    "POST /v1/slots/{slot}/nodes/{node}/streams/{stream}": {"type": "Read", "piece": 0},
+}
+VERSION = {messages.VERSION_HEADER: str(messages.VERSION)}
+UPGRADE = VERSION | {
+    "Connection": "Upgrade",
+    "Upgrade": "websocket",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": "A" * 22 + "==",
+}
+ROUTES = [
+    f"{method} {route.path}"
+    for route in build_app(Mock()).routes
+    for method in sorted(getattr(route, "methods", {"GET"}) - {"HEAD"})
+]
+
+
+@pytest.fixture
+def statuses(head, alice, nodes):
+    """Calls routes from n3, about a job of Alice's that runs on two nodes."""
+    job = alice.submit(f"--requirednodes n1,n2 'echo $PACKHORSE_SLOT; {UNTIL_GO}'")
+    values = {
+        "job_id": job.id,
+        "task_id": f"{job.id}.1",
+        "slot": until(job.output).strip(),
+        "node": "n2",
+        "stream": "s",
+        "name": "n1",
+        "name:path": "ComputeNodes",
+        "token_id": alice.json("hpc token create")["info"]["id"],
+    }
+
+    def request(route, token):
+        method, pattern = route.split()
+        path = re.sub("{(.*?)}", lambda match: str(values[match[1]]), pattern)
+        body = GUARDED_BODIES.get(route, None if method in ("GET", "DELETE") else {})
+        return method, path, body, token, UPGRADE if path == messages.PATH else VERSION
+
+    def call(routes, token):
+        line = f"python {Path(__file__).with_name('caller.py')} {head.api.status().head.url}"
+        requests = json.dumps([request(route, token) for route in routes])
+        answers = nodes["n3"].run(f"{line} /var/lib/packhorse/ca.pem", input=requests).stdout
+        return dict(zip(routes, map(int, answers.split()), strict=True))
+
+    yield call
+    assert job.info().state == "Running"
+
+
+def test_every_route_is_refused_without_a_credential(statuses):
+    assert len(ROUTES) > 50
+    for token in ("", "ph_0_0", "phjob_1_0"):
+        assert statuses(ROUTES, token) == dict.fromkeys(ROUTES, 401)
+
+
+def test_every_route_of_owners_and_administrators_is_refused_to_another_user(statuses, bob):
+    token = bob.out("hpc token create").strip()
+    guarded = [route for route in ROUTES if route not in FOR_EVERY_USER]
+    assert statuses(guarded, token) == dict.fromkeys(guarded, 403)
+    shared = [route for route in FOR_EVERY_USER if route.startswith("GET")]
+    assert statuses(shared, token) == dict.fromkeys(shared, 200)
+
+
+def test_a_machines_credentials_are_good_for_one_route_each(statuses, head, nodes):
+    of_node = json.loads((nodes["n1"].home / "membership.json").read_text())["head"]["token"]
+    for token, own in (
+        (of_node, messages.PATH),
+        (head.json("hpc node token")["token"], messages.JOIN_PATH),
+    ):
+        others = [route for route in ROUTES if not route.endswith(own)]
+        assert statuses(others, token) == dict.fromkeys(others, 403)

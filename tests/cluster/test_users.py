@@ -1,0 +1,162 @@
+"""Two real accounts on a cluster that root runs."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from lab import GROUP
+from support import UNTIL_GO, field, lines, until
+
+from packhorse import JobState
+
+
+@pytest.fixture
+def laptop(nodes):
+    """Alice, on a machine other than the head's."""
+    laptop = nodes["n1"].as_user("alice")
+    yield laptop
+    laptop.run("rm -rf " + str(laptop.lab.home_of("alice") / ".local"))
+
+
+def sign_in(client, head, token, options=""):
+    about = head.api.status().head
+    return client.run(
+        f"hpc login {about.url} --fingerprint {about.fingerprint} {options}", input=token
+    )
+
+
+def test_a_task_runs_as_its_owner_with_their_groups_and_home(alice, bob):
+    home = alice.lab.home_of("alice")
+    assert (
+        alice.finish("'id -un; id -Gn; echo $HOME'").output() == f"alice\nalice {GROUP}\n{home}\n"
+    )
+    assert bob.finish("id -Gn").output() == "bob\n"
+
+
+def test_a_tasks_files_are_opened_as_its_owner(alice, bob):
+    alice.finish("--stdout made/out.txt 'umask 077; echo secret > private'")
+    assert os.stat("made/out.txt").st_uid == os.stat("private").st_uid != 0
+    for flags in (
+        "--stdin private",
+        "--stdout private",
+        "--stderr /etc/planted",
+        "--workdir /var/lib/packhorse/logs",
+    ):
+        job = bob.submit(f"{flags} cat")
+        assert job.wait(60).state is JobState.FAILED
+        assert "Permission denied" in job.task(1).info().error
+    assert lines("private") == ["secret"]
+
+
+def test_a_task_can_read_none_of_the_daemons_secrets(bob, head):
+    script = "find /var/lib/packhorse/ /var/lib/packhorse/nodes/n1/journals -type f -readable"
+    names = "membership.json store.sqlite keys/head.pem keys/tasks.key logins.json"
+    tries = f"sh -c 'cd /var/lib/packhorse; cat {names} nodes/n1/journals/identity'"
+    for node in (head, head.lab.hosts["n1"]):
+        assert node.as_user("bob").run(tries, check=False).stdout == ""
+        assert node.as_user("bob").run(script, check=False).stdout == ""
+    inherited = bob.finish("'ls /proc/self/fd; cat /proc/$PPID/environ 2>&- || true'").output()
+    assert inherited.split() == ["0", "1", "2", "3"]
+
+
+def test_users_see_that_others_jobs_exist_but_not_their_output_or_variables(alice, bob, head):
+    job = alice.finish("--jobenv JOB_KEY=hush1 --env TASK_KEY=hush2 'echo hush$((1 + 2))'")
+    assert bob.json("job list /state:all") == list(
+        filter(lambda each: each["owner"] == "bob", bob.json("job list /all"))
+    )
+    assert job.id in [each["id"] for each in bob.json("job list /all")]
+    for line in (
+        f"job view {job.id} --json",
+        f"job view {job.id} /detailed",
+        f"job listtasks {job.id} --json",
+        f"hpc task view {job.id}.1",
+        f"hpc task view {job.id}.1 /detailed",
+        f"job export {job.id}",
+        f"job output {job.id}",
+        "job list /all --json",
+    ):
+        seen = bob.run(line, check=False)
+        assert not any(f"hush{n}" in seen.stdout + seen.stderr for n in (1, 2, 3)), line
+    assert alice.out(f"job output {job.id}") == head.out(f"job output {job.id}") == "hush3\n"
+
+
+def test_an_administrator_may_act_for_others_until_the_role_is_taken_away(alice, bob, head):
+    assert "Only an administrator" in bob.refused("job submit --user alice id")
+    assert "Only an administrator" in bob.refused("clusrun id")
+    head.run("hpc user add bob --role administrator")
+    assert {"user": "bob", "role": "administrator"} in bob.json("hpc user list")
+    assert bob.finish("--user LAB\\\\alice id -un").output() == "alice\n"
+    assert "\nbob\n" in bob.out("clusrun --fold id -un")
+    head.run("hpc user remove bob")
+    assert "Only an administrator" in bob.refused("hpc node offline n1")
+
+
+def test_a_closed_cluster_serves_listed_users_alone(alice, bob, head):
+    head.run("hpc user add alice")
+    head.run("cluscfg setparams AllowNewUsers=false")
+    alice.finish("true")
+    assert "hpc user add bob" in bob.refused("job list")
+    head.run("hpc user remove alice")
+
+
+def test_signing_in_from_another_machine(head, alice, laptop):
+    assert "not signed in" in laptop.refused("job list")
+    token, url = alice.out("hpc token create --name laptop"), head.api.status().head.url
+    assert token.count("\n") == 1
+    assert "--fingerprint" in laptop.run(f"hpc login {url}", input=token, check=False).stderr
+    wrong = f"hpc login {url} --fingerprint {'0' * 64}"
+    assert "Nothing was sent" in laptop.run(wrong, input=token, check=False).stderr
+    assert "head as alice (user)" in sign_in(laptop, head, token).stdout
+    assert laptop.out("job submit --wait id -un").endswith("\nalice\n")
+
+    sign_in(laptop, head, head.out("hpc token create"), "--name boss")
+    saved = laptop.json("hpc clusters")
+    assert [(each["name"], each["current"]) for each in saved] == [("head", False), ("boss", True)]
+    assert "Only an administrator" in laptop.refused("hpc log --scheduler head")
+    laptop.run("hpc log")
+    laptop.run("hpc logout")
+    laptop.run("hpc login head")
+
+    (listed,) = (each for each in laptop.json("hpc token list") if each["name"] == "laptop")
+    laptop.run(f"hpc token revoke {listed['id']}")
+    assert "revoked" in laptop.refused("job list")
+    for path in head.home.glob("store.sqlite*"), head.home.glob("logs/*"):
+        assert not any(token.strip().encode() in each.read_bytes() for each in path)
+
+
+def test_a_token_expires(head, alice, laptop):
+    sign_in(laptop, head, alice.out("hpc token create --lifetime 3s"))
+    assert "expired" in until(lambda: laptop.run("job list", check=False).stderr)
+
+
+def test_a_task_acts_as_its_owner_until_its_job_ends(head, alice, bob, nodes):
+    others = bob.submit(f"'{UNTIL_GO}'")
+    script = f"""
+        job modify $CCP_JOBID /progressmsg:halfway
+        job cancel {others.id}; hpc token create; clusrun true
+        env | grep ^PACKHORSE_ > draft; mv draft variables; {UNTIL_GO}
+    """
+    job = alice.submit(f"--requestednodes n1 '{script}'")
+    variables = dict(line.split("=", 1) for line in until(lambda: lines("variables")))
+    thief = nodes["n1"].as_user("bob")
+    assert json.loads(thief.run("job list --json", env=variables).stdout)[0]["owner"] == "alice"
+    Path("go").touch()
+    assert job.wait(60).state is others.wait(60).state is JobState.FINISHED
+    assert field(alice.out(f"job view {job.id}"), "Progress Message") == "halfway"
+    for words in ("belongs to bob", "makes no other", "Only an administrator"):
+        assert words in job.output()
+    assert "still active" in thief.run("job list", env=variables, check=False).stderr
+
+
+def test_a_cluster_that_a_user_starts_serves_that_user_alone(lab):
+    machine = lab.add("desk")
+    alice, bob = machine.as_user("alice"), machine.as_user("bob")
+    assert alice.out("job submit --wait id -un").endswith("\nalice\n")
+    home = lab.home_of("alice") / ".local/state/packhorse"
+    line = f"job submit --scheduler unix:{home}/head.sock id"
+    assert "belongs to another user" in bob.run(line, check=False).stderr
+    for path in (home / "head.sock", home, *home.parents[:3]):
+        path.chmod(0o777)
+    assert "serves only alice" in bob.run(line, check=False).stderr
+    assert "serves only alice" in alice.run("hpc token create --user bob", check=False).stderr
