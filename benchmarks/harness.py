@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from packhorse import Cluster
 from packhorse.client.local import LocalCluster
 
@@ -64,6 +66,17 @@ def medians(rounds: int, *contenders: Callable[[], object]) -> list[float]:
     """Each one's median time in seconds. They take turns, so that drift hits all alike."""
     times = [[timed(contender) for contender in contenders] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def cpu_percent(processes: list[psutil.Process], period_s: float) -> float:
+    """Of one core."""
+
+    def cpu_s() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    before = cpu_s()
+    time.sleep(period_s)
+    return 100 * (cpu_s() - before) / period_s
 
 
 def print_row(result: Result) -> None:

@@ -10,7 +10,19 @@ import time
 from collections.abc import Callable, Iterator
 
 import psutil
-from harness import CORES, HPC, Bench, Result, fresh_cluster, medians, print_row, run, timed
+from harness import (
+    CORES,
+    HPC,
+    Bench,
+    Result,
+    cpu_percent,
+    fresh_cluster,
+    medians,
+    print_row,
+    run,
+    timed,
+)
+from many_nodes import clusrun, thousand_nodes
 
 from packhorse import Job, JobState, Sweep, TaskSpec
 
@@ -138,20 +150,17 @@ def start_up(bench: Bench) -> Iterator[Result]:
 
 
 def idle(bench: Bench) -> Iterator[Result]:
-    period_s, status = 30, bench.cluster.status()
+    status = bench.cluster.status()
     agent = psutil.Process(status.nodes[0].pid)
     processes = [psutil.Process(status.head.pid), agent, *agent.children(recursive=True)]
-
-    def cpu_s() -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in processes)
-
-    before = cpu_s()
-    time.sleep(period_s)
-    percent = 100 * (cpu_s() - before) / period_s
+    percent = cpu_percent(processes, 30)
     yield Result("Idle head and agent together", f"{percent:.2f}% CPU", "", "under 1%", percent < 1)
 
 
-BENCHMARKS = {each.__name__: each for each in (sweep, latency, many_jobs, million, start_up, idle)}
+BENCHMARKS = {
+    each.__name__: each
+    for each in (sweep, latency, many_jobs, million, start_up, idle, thousand_nodes, clusrun)
+}
 
 
 def main(names: list[str]) -> None:

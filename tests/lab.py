@@ -80,6 +80,7 @@ class Host(Site):
         return other
 
     def join(self, head, options=""):
+        self.api = head.api
         return self.run(f"env {head.out('hpc node token').strip()} {options}")
 
     def processes(self):

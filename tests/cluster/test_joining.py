@@ -169,9 +169,8 @@ def test_the_units_run_the_head_under_its_own_account(lab, boss):
     worker.join(boss)
     before = boss.finish("echo kept")
     boss.run(f"hpc service install --directory {boss.units}")
-    checked = boss.run(
-        f"systemd-analyze verify {boss.units}/packhorse-head.service {boss.units}/packhorse-agent@boss.service"
-    )
+    files = (boss.units / f"packhorse-{name}.service" for name in ("head", "agent@boss"))
+    checked = boss.run(f"systemd-analyze verify {' '.join(map(str, files))}")
     assert "packhorse" not in checked.stderr
     boss.run("hpc down")
 

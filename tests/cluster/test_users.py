@@ -94,7 +94,7 @@ def test_an_administrator_may_act_for_others_until_the_role_is_taken_away(alice,
 
 def test_a_closed_cluster_serves_listed_users_alone(alice, bob, head):
     head.run("hpc user add alice")
-    head.run("cluscfg setparams AllowNewUsers=false")
+    head.run("cluscfg setparams AllowNewUserConnections=false")
     alice.finish("true")
     assert "hpc user add bob" in bob.refused("job list")
     head.run("hpc user remove alice")

@@ -57,3 +57,8 @@ def site(_one_node):
 def pair(_two_nodes):
     """node1 and node2, with four cores each."""
     yield from _lent(_two_nodes)
+
+
+@pytest.fixture(scope="session")
+def four_nodes(tmp_path_factory):
+    yield from _started(tmp_path_factory, "--nodes 4 --cores 2")

@@ -135,8 +135,9 @@ def _ended_with_us(start: Callable[[], NodeCommand]) -> Iterator[NodeCommand]:
             raise KeyboardInterrupt
         yield run
     except KeyboardInterrupt:
+        click.echo("\nCanceling. Another Ctrl-C kills at once.", err=True)
         _cancel(run.job)
-        click.echo("\nThe command was canceled on every node.", err=True)
+        click.echo("The command was canceled on every node.", err=True)
         sys.exit(_INTERRUPTED)
     except OSError:
         _cancel(run.job)

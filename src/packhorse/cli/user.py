@@ -13,7 +13,7 @@ from packhorse.model.users import UserRole
 @json_flag
 @on_cluster
 def list_users(cluster: Cluster, as_json: bool) -> None:
-    """List users. Other accounts are users too, unless AllowNewUsers is false."""
+    """List users. Other accounts are users too, while AllowNewUserConnections is true."""
     users = cluster.manage.users()
     show.listing(users, {"User": lambda each: each.user, "Role": lambda each: each.role}, as_json)
 

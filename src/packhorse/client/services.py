@@ -120,6 +120,10 @@ def _hand_over(local: LocalCluster, account: str) -> None:
 
 
 def _run(*command: str) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    env = os.environ | {"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
+    try:
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        raise Unavailable("command-failed", f"This machine has no {command[0]}.") from None
     if done.returncode:
         raise Unavailable("command-failed", f"{command[0]} failed: {done.stderr.strip()}")

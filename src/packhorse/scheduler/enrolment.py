@@ -28,6 +28,8 @@ def import_nodes(state: State, user: str, specs: Sequence[NodeSpec]) -> ImportRe
         spec.name = node.name if node else spec.name
         spec.groups = groups.ensure(state, user, spec.groups)
         spec.template = spec.template and _template_for(state, user, spec.template, result)
+        if spec.template:  # So that jobs for these groups can wait for the node.
+            spec.groups = [*dict.fromkeys(spec.groups + templates.one(state, spec.template).groups)]
         if node and node.record.spec == spec:
             result.skipped.append(node.name)
             continue
