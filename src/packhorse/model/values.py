@@ -116,4 +116,4 @@ def is_windows_path(path: str) -> bool:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun.lower()}{'' if count == 1 else 's'}"
+    return f"{count:,} {'GPU' if noun == Unit.GPU else noun.lower()}{'' if count == 1 else 's'}"
