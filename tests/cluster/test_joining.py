@@ -62,6 +62,29 @@ def test_a_machine_joins_comes_back_and_is_revoked(lab, boss):
     assert (log[0], log[-1]) == (("root", "Joined."), ("root", "Removed."))
 
 
+def test_an_agent_outlasts_a_head_that_does_not_know_it(lab, boss):
+    worker = lab.add("worker")
+    worker.join(boss)
+    job = boss.api.submit(f"echo once >> started; {UNTIL_GO}")
+    until(Path("started").exists)
+    boss.run("hpc down")
+    boss.run("sh -c 'mv /var/lib/packhorse/store.sqlite* .'")
+    boss.run("hpc up")
+    until(lambda: "token is wrong" in (worker.home / "logs" / "agent-worker.log").read_text())
+    boss.run("hpc down")
+    boss.run("sh -c 'rm /var/lib/packhorse/store.sqlite*; mv store.sqlite* /var/lib/packhorse'")
+    boss.run("hpc up")
+    Path("go").touch()
+    assert (job.wait(60).state, lines("started")) == (JobState.FINISHED, ["once"])
+
+
+def test_a_name_is_taken_from_the_moment_of_joining(lab, boss):
+    first, twin = lab.add("first"), lab.add("twin")
+    line = boss.out("hpc node token").strip()
+    first.run(f"env {line} --service", check=False)  # No systemd is there to start its agent.
+    assert "has a node first already" in refusal(twin, f"{line} --name first")
+
+
 def test_what_stops_a_machine_from_joining(lab, boss):
     worker, twin = lab.add("worker"), lab.add("twin")
     short, line = boss.out("hpc node token --lifetime 1s"), boss.out("hpc node token").strip()
@@ -132,6 +155,13 @@ def test_an_imported_machine_is_known_by_its_mac_and_set_up_once(lab, boss):
     until(lambda: node(boss, "n02")["state"] == "Offline")
     view = field(boss.out("hpc node view n02"), "Problem").split("`")[1]
     assert field(boss.out(view), "Output") == "no disk"
+    boss.run("hpc node edit n02 --template fat")
+    until(lambda: node(boss, "n02")["state"] == "Online")
+
+    boss.run("hpc nodexml new spare.xml spare")
+    boss.run("hpc node import spare.xml")
+    assert "3 Nodes succeeded" in boss.out("clusrun true")
+    assert boss.run("clusrun --nodes spare true", check=False).returncode == 255
 
 
 def test_a_head_with_the_sites_certificate(lab):
@@ -193,6 +223,20 @@ def test_the_units_run_the_head_under_its_own_account(lab, boss):
     assert (head.returncode, agent.returncode) == (0, 0)
     boss.run("hpc up")
     assert boss.running("packhorse.api.daemon")[0].uids().real != 0
+
+
+def test_daemons_that_systemd_is_to_run_are_left_to_it(lab, boss):
+    require_program("systemctl")
+    worker = lab.add("worker")
+    worker.join(boss)
+    worker.run("hpc service install")
+    worker.run("systemctl enable packhorse-agent@worker.service")
+    worker.run("hpc down")
+    assert "systemctl failed" in worker.run("hpc up", check=False).stderr  # The lab boots none.
+    assert worker.processes() == []
+    worker.run("hpc leave")
+    enabled = worker.run("systemctl is-enabled packhorse-agent@worker.service", check=False)
+    assert enabled.stdout == "disabled\n"
 
 
 def test_the_cloud_init_file_makes_a_machine_join(lab, boss):

@@ -92,6 +92,28 @@ def test_an_administrator_may_act_for_others_until_the_role_is_taken_away(alice,
     assert "Only an administrator" in bob.refused("hpc node offline n1")
 
 
+def test_what_an_administrator_left_behind_ends_with_the_role(bob, head):
+    head.run("hpc user add bob --role administrator")
+    line = bob.out("hpc node token").strip()
+    code = (
+        "from packhorse import Cluster\nwith Cluster().events() as e: print(flush=True); print(*e)"
+    )
+    with bob.start(f"python -c '{code}'") as follower:
+        follower.stdout.readline()
+        head.run("hpc user add bob --role user")
+        head.finish("--jobenv KEY=hush true")
+        assert follower.communicate(timeout=30) == ("\n", "")
+    stranger = head.lab.hosts["n1"].run(f"env PACKHORSE_HOME={Path.cwd()}/new {line}", check=False)
+    assert "Only an administrator" in stranger.stderr
+    head.run("hpc user remove bob")
+
+
+def test_no_node_is_handed_an_administrators_token(head):
+    assert "PACKHORSE_TOKEN" not in head.out("clusrun env")
+    job = head.finish("--requestednodes n1 'hpc status && ! clusrun true'")
+    assert "a task's token is never one" in job.output()
+
+
 def test_a_closed_cluster_serves_listed_users_alone(alice, bob, head):
     head.run("hpc user add alice")
     head.run("cluscfg setparams AllowNewUserConnections=false")

@@ -1,10 +1,21 @@
 """Seeded runs of random work under random faults. The checks are in `world` and `invariants`."""
 
 import os
+from contextlib import suppress
 
 import pytest
 
-from packhorse import JobSpec, JobState, Sweep, TaskSpec
+from packhorse import InvalidInput, JobSpec, JobState, Resources, Sweep, TaskSpec, Unit
+from packhorse.model.journal import (
+    Closed,
+    Closure,
+    Ended,
+    GaveBack,
+    Outcome,
+    Output,
+    Report,
+    Started,
+)
 from packhorse.scheduler import events
 from packhorse.scheduler.results import LeaseUpdate
 
@@ -59,3 +70,22 @@ def test_the_simulation_catches_a_scheduler_that_believes_repeated_reports(make_
 
     with pytest.raises(AssertionError):
         run()
+
+
+@pytest.mark.parametrize("seed", seeds(20, 100))
+def test_a_journal_that_makes_no_sense_costs_only_its_lease(make_world, seed):
+    world = make_world(seed=seed)
+    wide = TaskSpec("fine", resources=Resources(Unit.NODE, 2, 2))
+    job = world.submit(JobSpec(tasks=[wide, TaskSpec("fine", sweep=Sweep(1, 50))]))
+    ended = Ended(world.now, Outcome.EXITED, 1)
+    entries = [Started(world.now), ended, Output(0, b"x"), GaveBack(), *map(Closed, Closure)]
+    for _ in range(30):
+        world.turn(send=False)
+        if world.state.leases:
+            lease = world.random.choice(list(world.state.leases.values()))
+            nonsense = world.random.choices(entries, k=world.random.randint(1, 3))
+            with suppress(InvalidInput):
+                report = Report(lease.id, lease.offset, lease.offset + 1, nonsense)
+                events.reported(world.state, lease.node, report)
+    world.check_store()
+    assert job.counts().total == 51

@@ -12,7 +12,7 @@ from websockets.exceptions import WebSocketException
 
 from packhorse.agent.dial import Dialer
 from packhorse.agent.work import Work
-from packhorse.model.errors import NotSignedIn, PackhorseError
+from packhorse.model.errors import PackhorseError
 from packhorse.model.machine import Machine
 from packhorse.protocol import messages
 from packhorse.protocol.messages import Ask, Assign, Confirm, Order, Pace, Recall, Welcome
@@ -59,7 +59,7 @@ class Link:
             except* (OSError, EOFError, WebSocketException, PackhorseError) as problems:
                 cause = problems.exceptions[0]
             self._head = None
-            if isinstance(cause, NotSignedIn):
+            if isinstance(cause, PackhorseError) and cause.code == messages.REVOKED:
                 return True
             if loop.time() - dialed_at > _HEALTHY_AFTER_S:
                 delay_s, last_problem = _SOONEST_REDIAL_S, ""

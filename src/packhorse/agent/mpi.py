@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from packhorse.protocol.address import is_loopback
 from packhorse.protocol.messages import Assign
 
 # By the value of CCP_MPI_HOSTFILE_FORMAT. MPICH reads form 1, and Open MPI form 2.
@@ -85,9 +86,10 @@ class Launchers:
         with suppress(ValueError, StopIteration):
             wanted = ipaddress.ip_network(assign.env.get("CCP_MPI_NETMASK", ""), strict=False)
             return next(name for name, card in cards if card.ip in wanted)
+        peer = "" if is_loopback(assign.peer) else assign.peer  # The head may see only a proxy.
         with suppress(OSError, StopIteration), socket.socket(type=socket.SOCK_DGRAM) as probe:
             # Connecting a datagram socket looks the route up, and sends nothing.
-            probe.connect((assign.peer or self._head_host or "127.0.0.1", 9))
+            probe.connect((peer or self._head_host or "127.0.0.1", 9))
             return next(name for name, card in cards if str(card.ip) == probe.getsockname()[0])
         return "lo"
 

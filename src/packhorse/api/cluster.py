@@ -1,12 +1,13 @@
 """Routes for the cluster as a whole: status, settings and events."""
 
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import FastAPI, Query, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from packhorse.api.gate import Who
+from packhorse.api.gate import Who, is_still
 from packhorse.api.support import answer, encode
 from packhorse.head.head import Head
 from packhorse.model import limits
@@ -56,6 +57,7 @@ def add_routes(app: FastAPI, head: Head) -> None:
         responses={200: {"model": Event}},
     )
     async def stream_events(
+        request: Request,
         caller: Who,
         job: Annotated[int | None, Query(ge=1, le=limits.INTEGER)] = None,
         tasks: bool = False,
@@ -70,8 +72,11 @@ def add_routes(app: FastAPI, head: Head) -> None:
 
         async def lines() -> AsyncIterator[bytes]:
             yield b": subscribed\n\n" + _as_lines(first)
-            async for events in batches:
-                yield _as_lines(events)
+            async with aclosing(batches):
+                async for events in batches:
+                    if not await is_still(request, caller):
+                        return
+                    yield _as_lines(events)
 
         return _EventStream(lines())
 

@@ -1,5 +1,6 @@
 """No request gets past here without a credential of the right kind, or if it is too large."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Response
@@ -22,6 +23,14 @@ async def _caller(connection: HTTPConnection) -> Caller:
 
 
 Who = Annotated[Caller, Depends(_caller)]
+
+
+async def is_still(connection: HTTPConnection, caller: Caller) -> bool:
+    """For an answer that lasts: the token may be revoked meanwhile, or the role taken away."""
+    try:
+        return bool(await connection.scope["identify"]() == caller)
+    except PackhorseError:
+        return False
 
 
 class Gate:
@@ -54,6 +63,7 @@ class Gate:
         elif scope["path"] == messages.JOIN_PATH:
             scope["auth"] = access.joiner(token)
         else:
+            scope["identify"] = partial(access.user, uid, token)
             scope["user"] = await access.user(uid, token)
             return
         version = headers.get(messages.VERSION_HEADER.encode(), b"").decode("latin-1")[:20]

@@ -6,7 +6,7 @@ import click
 
 from packhorse.cli import machine
 from packhorse.cli.parsing import command, option
-from packhorse.client import services
+from packhorse.client import services, systemd
 from packhorse.model import forms
 from packhorse.model.errors import InvalidInput
 from packhorse.protocol.options import options_of
@@ -14,7 +14,7 @@ from packhorse.protocol.options import options_of
 
 @command("install")
 @option("--account", forms.TEXT, "The head's account, made if need be.", default=services.ACCOUNT)
-@option("--directory", forms.PATH, "Where units go.", default=str(services.UNIT_DIRECTORY))
+@option("--directory", forms.PATH, "Where units go.", default=str(systemd.UNIT_DIRECTORY))
 @click.option("--now", is_flag=True, help="Enable and start them. Running tasks start again.")
 def install(account: str, directory: str, now: bool) -> None:
     """Write systemd units for what `hpc up` or `hpc join` has set up on this machine."""

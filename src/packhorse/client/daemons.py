@@ -14,18 +14,20 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from packhorse.client import systemd
 from packhorse.model.errors import NotFound, Unavailable, WrongState
 from packhorse.protocol.account import login_variables
 from packhorse.protocol.address import JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE
 from packhorse.protocol.home import Home
 
 _AGENT = "agent-"
-_STOP_WITHIN_S = 15.0
+_START_WITHIN_S = _STOP_WITHIN_S = 15.0
 
 
 class Daemon:
     def __init__(self, home: Home, name: str, module: str, *arguments: str) -> None:
         self.name = name
+        self._home = home
         self.log = home.logs / f"{name}.log"
         self.pid_file = home.pids / name
         self._command = [*python(module), str(home.root), *arguments]
@@ -43,7 +45,21 @@ class Daemon:
                 return int(file.read() or 0) or None
         return None
 
+    @property
+    def unit(self) -> str | None:
+        """Set if systemd is to run it."""
+        return systemd.unit_of(self.name) if systemd.is_enabled(self._home, self.name) else None
+
     def start(self, account: str = "") -> None:
+        if not (unit := self.unit):
+            self._spawn(account)
+            return
+        systemd.run("systemctl", "start", unit)
+        give_up_at = time.monotonic() + _START_WITHIN_S
+        while not self.pid() and time.monotonic() < give_up_at:
+            time.sleep(0.02)
+
+    def _spawn(self, account: str) -> None:
         hidden = (JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE)
         how: dict[str, Any] = {"env": {k: v for k, v in os.environ.items() if k not in hidden}}
         if account and (entry := account_named(account)).pw_uid != os.getuid():
@@ -80,6 +96,9 @@ class Daemon:
         os.execv(self._command[0], self._command)
 
     def did_not_start(self) -> Unavailable:
+        if unit := self.unit:
+            fix = f"See `journalctl -u {unit}`."
+            return Unavailable("did-not-start", f"The {self.name} did not start.", fix)
         lines = self.log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
         cause = f"The {self.name} did not start: {lines[-1] if lines else 'It logged nothing.'}"
         return Unavailable("did-not-start", cause, f"Its log is {self.log}.")

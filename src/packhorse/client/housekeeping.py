@@ -30,7 +30,7 @@ def holding(home: Home) -> Iterator[None]:
 
 
 def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
 def furnish(home: Home) -> None:

@@ -6,7 +6,7 @@ import time
 
 import msgspec
 
-from packhorse.client import daemons
+from packhorse.client import daemons, systemd
 from packhorse.client.connection import Connection
 from packhorse.client.housekeeping import furnish, holding
 from packhorse.client.local import LocalCluster, check_counts
@@ -55,6 +55,9 @@ def join(local: LocalCluster, head: Address, pinned: str, name: str, **hardware:
 
 def start_and_await_link(local: LocalCluster) -> None:
     (agent,) = local.agents(options_of(local.home))
+    if agent.unit:  # Its log goes to the journal.
+        local.up()
+        return
     with agent.log.open("a+b") as log:
         local.up()
         give_up_at, news = time.monotonic() + _WITHIN_S, b""
@@ -70,6 +73,8 @@ def leave(local: LocalCluster) -> Membership:
         raise WrongState("not-joined", "This machine has not joined a cluster.")
     with holding(local.home):
         daemons.stop(daemons.running_agents(local.home))
+        if unit := daemons.agent(local.home, membership.node).unit:
+            systemd.run("systemctl", "disable", unit)
         local.home.membership.unlink(missing_ok=True)
         shutil.rmtree(local.home.nodes)
     return membership

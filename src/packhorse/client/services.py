@@ -3,19 +3,17 @@
 import os
 import pwd
 import re
-import subprocess
 from pathlib import Path
 
 import msgspec
 
-from packhorse.client import daemons
+from packhorse.client import daemons, systemd
 from packhorse.client.housekeeping import closed_to_users, furnish, holding
 from packhorse.client.local import LocalCluster
-from packhorse.model.errors import Forbidden, InvalidInput, Unavailable
+from packhorse.model.errors import Forbidden, InvalidInput
 from packhorse.protocol.home import Home, write_atomically
 from packhorse.protocol.options import options_of, save
 
-UNIT_DIRECTORY = Path("/etc/systemd/system")
 ACCOUNT = "packhorse"
 
 _UNIT = """\
@@ -25,7 +23,7 @@ Wants=network-online.target
 After=network-online.target remote-fs.target nss-user-lookup.target
 
 [Service]
-Environment={home}
+{home}
 ExecStart={command}
 Restart=on-failure
 RestartSec=2
@@ -54,7 +52,7 @@ def require_root() -> None:
 
 
 def install(
-    local: LocalCluster, directory: Path = UNIT_DIRECTORY, account: str = ACCOUNT
+    local: LocalCluster, directory: Path = systemd.UNIT_DIRECTORY, account: str = ACCOUNT
 ) -> list[str]:
     """Write the unit files. Returns the names of the units to enable."""
     require_root()
@@ -63,7 +61,7 @@ def install(
         furnish(home)
         directory.mkdir(parents=True, exist_ok=True)
         agents = local.agents(options_of(home))
-        units = [f"packhorse-agent@{agent.node}.service" for agent in agents]
+        units = [systemd.unit_of(agent.name) for agent in agents]
         agent_unit = _unit(home, "agent of the node %i", "--node=%i", _OF_AN_AGENT)
         write_atomically(directory / "packhorse-agent@.service", agent_unit, 0o644)
         if local.membership():
@@ -76,22 +74,17 @@ def install(
 
 def enable(local: LocalCluster, units: list[str]) -> None:
     """Have systemd run the daemons from now on, in place of any that were started by hand."""
-    _run("systemctl", "daemon-reload")
-    _run("systemctl", "enable", *units)
+    systemd.run("systemctl", "daemon-reload")
+    systemd.run("systemctl", "enable", *units)
     local.down()
-    _run("systemctl", "start", *units)
+    systemd.run("systemctl", "start", *units)
 
 
 def _unit(home: Home, what: str, argument: str, own: str) -> bytes:
-    words = (_quoted(word.replace("$", "$$")) for word in daemons.python("packhorse"))
+    words = (systemd.quoted(word.replace("$", "$$")) for word in daemons.python("packhorse"))
     command = f"{' '.join(words)} service run {argument}"
-    variable = _quoted(f"PACKHORSE_HOME={home.root}")
+    variable = systemd.home_setting(home)
     return os.fsencode(_UNIT.format(what=what, home=variable, command=command, own=own))
-
-
-def _quoted(word: str) -> str:
-    escaped = re.sub(r'["\\]', r"\\\g<0>", word).replace("%", "%%").replace("\n", "\\n")
-    return escaped if re.fullmatch(r"[\w/.=-]+", word) else f'"{escaped}"'
 
 
 def _hand_over(local: LocalCluster, account: str) -> None:
@@ -106,7 +99,7 @@ def _hand_over(local: LocalCluster, account: str) -> None:
         entry = pwd.getpwnam(account)
     except KeyError:
         system = ("--system", "--user-group", "--no-create-home", "--shell=/usr/sbin/nologin")
-        _run("useradd", *system, f"--home-dir={home.root}", account)
+        systemd.run("useradd", *system, f"--home-dir={home.root}", account)
         entry = pwd.getpwnam(account)
     restart = local.is_up() and options.account != account
     daemons.stop([local.head] if restart else [])
@@ -117,13 +110,3 @@ def _hand_over(local: LocalCluster, account: str) -> None:
     save(home.options, msgspec.structs.replace(options, account=account), 0o644)
     if restart:
         local.head.start(account)
-
-
-def _run(*command: str) -> None:
-    env = os.environ | {"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
-    try:
-        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    except FileNotFoundError:
-        raise Unavailable("command-failed", f"This machine has no {command[0]}.") from None
-    if done.returncode:
-        raise Unavailable("command-failed", f"{command[0]} failed: {done.stderr.strip()}")

@@ -16,6 +16,7 @@ from packhorse.model.errors import Forbidden, NotSignedIn
 from packhorse.model.records import JobRecord, Token
 from packhorse.model.users import TokenKind, UserRole
 from packhorse.protocol.account import name_of
+from packhorse.protocol.messages import REVOKED
 from packhorse.scheduler.state import State
 
 _PREFIX, _TASK_PREFIX = "ph", "phjob"
@@ -29,6 +30,9 @@ class Caller:
     is_task: bool = False
 
     def require_administrator(self, action: str) -> None:
+        if self.is_task:
+            cause = f"Only an administrator may {action}, and a task's token is never one."
+            raise Forbidden("administrators-only", cause, "Give it a token of `hpc token create`.")
         if not self.is_administrator:
             cause = f"Only an administrator may {action}, and {self.user} is not one."
             raise Forbidden("administrators-only", cause, "Ask one.")
@@ -59,7 +63,8 @@ class Access:
     async def user(self, uid: int | None, token: str) -> Caller:
         """`uid` is None on the network."""
         if token.startswith(f"{_TASK_PREFIX}_"):
-            return self._caller(self._job_of(token).owner, is_task=True)
+            # Root on a node can read it, and must not get the cluster by that.
+            return Caller(self._caller(self._job_of(token).owner).user, False, is_task=True)
         if token or uid is None:
             return self._caller(self._token(token, TokenKind.USER).subject)
         if uid in self._uids:
@@ -67,7 +72,9 @@ class Access:
         return self._caller(await self._name_of(uid))
 
     def joiner(self, token: str) -> Token:
-        return self._token(token, TokenKind.JOIN)
+        permit = self._token(token, TokenKind.JOIN)
+        self._caller(permit.subject).require_administrator("let machines join")
+        return permit
 
     def node(self, uid: int | None, token: str) -> Token | None:
         """None for an agent of the head's own machine."""
@@ -85,16 +92,16 @@ class Access:
                 "A cluster that root starts serves everyone.",
             )
 
-    def _caller(self, user: str, *, is_task: bool = False) -> Caller:
+    def _caller(self, user: str) -> Caller:
         if user in self.founders:
-            return Caller(user, True, is_task)
+            return Caller(user, True)
         self.require_served(user)
         state = self._loop.state
         listed = state.users.get(user)
         if not listed and not state.settings.allow_new_users:
             fix = f"An administrator can run `hpc user add {user}`."
             raise Forbidden("not-a-user", f"{user} is not a user of this cluster.", fix)
-        return Caller(user, bool(listed and listed.role is UserRole.ADMINISTRATOR), is_task)
+        return Caller(user, bool(listed and listed.role is UserRole.ADMINISTRATOR))
 
     async def _name_of(self, uid: int) -> str:
         """The account database may be across the network."""
@@ -112,6 +119,8 @@ class Access:
         token = state.tokens.get(text.partition("_")[2].partition("_")[0])
         if not token or not hmac.compare_digest(token.digest, _digest(text)):
             raise NotSignedIn("bad-token", "The token is wrong, revoked or expired.", fix)
+        if token.kind is TokenKind.NODE and token.expiry_time is not None:
+            raise NotSignedIn(REVOKED, "The node was removed, or has joined anew.", fix)
         if token.expiry_time is not None and token.expiry_time <= state.now:
             raise NotSignedIn("bad-token", "The token has expired.", fix)
         if token.kind is not kind:

@@ -18,6 +18,7 @@ from packhorse.scheduler import enrolment
 from packhorse.scheduler.state import State
 
 _LONGEST_LIFETIME_S = 100 * 365 * 86_400
+_REVOKED_NODES_KEPT_S = 365 * 86_400
 
 
 class Accounts:
@@ -114,7 +115,7 @@ class Accounts:
             if len(held) >= limits.TOKENS_PER_USER:
                 cause = f"{user} has {len(held)} tokens, which is the limit."
                 raise InvalidInput("too-large", cause, "`hpc token revoke` makes room.")
-            for old in [token for token in state.tokens.values() if _has_expired(state, token)]:
+            for old in [token for token in state.tokens.values() if _is_obsolete(state, token)]:
                 state.tokens.remove(old.id)
             token, text = mint(state, kind, user, lifetime_s)
             token.name, token.imported_only = name, imported_only
@@ -145,13 +146,18 @@ class Accounts:
         with self._loop.changing() as state:
             node = enrolment.admit(state, request, imported_only=permit.imported_only)
             token, text = mint(state, TokenKind.NODE, node.name, None)
-            enrolment.join(state, node, token.id, permit.subject, self._access.setup_owner)
+            enrolment.join(state, node, request, token.id, permit.subject, self._access.setup_owner)
         await self._loop.committed()
         return Membership(node.name, Address("", text))
 
 
 def _has_expired(state: State, token: Token) -> bool:
     return token.expiry_time is not None and token.expiry_time <= state.now
+
+
+def _is_obsolete(state: State, token: Token) -> bool:
+    kept_s = _REVOKED_NODES_KEPT_S if token.kind is TokenKind.NODE else 0
+    return token.expiry_time is not None and token.expiry_time + kept_s <= state.now
 
 
 def _listed_tokens(state: State) -> list[Token]:

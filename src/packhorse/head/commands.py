@@ -29,7 +29,7 @@ class Commands:
         checks.check_origin(request.origin)
         owner = await self._accounts.acting_as(caller, request.owner)
         with self._loop.changing() as state:
-            nodes = selection.at_least_one(state, request.nodes)
+            nodes = selection.for_command(state, request.nodes)
             job = admin_jobs.submit(state, owner, "clusrun", request.task, nodes, request.origin)
             state.note(caller.user, f"Ran job {job.id} as {owner}: {request.task.command[:500]}")
         await self._loop.committed()

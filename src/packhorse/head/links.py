@@ -223,8 +223,9 @@ class Links:
 def _name_for(state: State, credential: Token | None, claimed: str) -> str:
     """An agent can be no node but its own."""
     if credential:
-        if not state.tokens.get(credential.id):
-            raise NotSignedIn("bad-token", "The node was removed.")
+        node = state.find_node(credential.subject)
+        if not node or node.record.token_id != credential.id:
+            raise NotSignedIn(messages.REVOKED, "The node was removed.")
         return credential.subject
     node_checks.check_node_name(claimed)
     node = state.find_node(claimed)

@@ -109,7 +109,9 @@ class Orders:
             "CCP_RUNTIME": str(spec.runtime_s or job_spec.runtime_s or limits.INTEGER),
             "CCP_ENVLIST": ",".join(name for name in dict(chosen) if env[name]),
         }
-        if state.nodes[lease.node].record.token_id:  # On the head's machine, the kernel vouches.
+        # On the head's machine, the kernel vouches. An Admin job must not carry root's say-so to
+        # every node, where whoever has broken in could read it.
+        if state.nodes[lease.node].record.token_id and not job.is_admin:
             env[TOKEN_VARIABLE] = self._token_for(job.record)
         return env
 

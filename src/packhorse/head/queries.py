@@ -1,7 +1,7 @@
 """What clients can ask the head about. No answer tells of a change that is not on disk yet."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from functools import partial
 
 from packhorse.head.access import Caller
@@ -157,7 +157,7 @@ class Queries:
 
     async def events(
         self, caller: Caller, job_id: int | None, tasks: bool
-    ) -> AsyncIterator[list[Event]]:
+    ) -> AsyncGenerator[list[Event]]:
         """For one job: how it stands now, then its changes until it ends. Else all changes."""
         with self._feed.subscribe(caller, job_id, tasks) as subscription:
             first = [] if job_id is None else [Event(job=await self.job(caller, job_id))]

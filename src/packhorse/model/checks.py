@@ -105,8 +105,20 @@ def check_variables(variables: Mapping[str, str], who: str) -> None:
         if not name.strip() or "=" in name or _CONTROL.search(name):
             raise invalid(f"{who}: {name!r} cannot name a variable or custom property.")
         check_text(value, f"{who}: the value of {name}", limits.VALUE_BYTES)
+    if netmask := variables.get("CCP_MPI_NETMASK"):
+        _check_netmask(netmask, who)
     size = sum(len(f"{name}={value}".encode()) for name, value in variables.items())
     check_count(size, limits.VARIABLES_BYTES, who, "bytes of variables or custom properties")
+
+
+def _check_netmask(text: str, who: str) -> None:
+    import ipaddress
+
+    try:
+        ipaddress.IPv4Network(text, strict=False)
+    except ValueError:
+        cause = f"{who}: CCP_MPI_NETMASK is '{text[:100]}', which is no IPv4 network."
+        raise invalid(cause, "Write 10.1.0.0/16 or 10.1.0.0/255.255.0.0.") from None
 
 
 def check_origin(origin: Origin) -> None:

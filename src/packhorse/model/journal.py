@@ -5,8 +5,13 @@ concerns the next one, and Output and Ended the one that started last.
 """
 
 from enum import IntEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+# What a node says is checked as it is decoded, since all of it must fit the store and the views.
+_Seconds = Annotated[float, Meta(ge=0, le=2**37)]
+_Bytes = Annotated[int, Meta(ge=0, le=2**52)]
 
 
 class Outcome(IntEnum):
@@ -24,24 +29,24 @@ class Closure(IntEnum):
 
 
 class Started(Struct, array_like=True, tag=0, gc=False):
-    time: float
+    time: _Seconds
 
 
 class Output(Struct, array_like=True, tag=1, gc=False):
-    offset: int
+    offset: _Bytes
     data: bytes
 
 
 class Ended(Struct, array_like=True, tag=2, gc=False):
-    time: float
+    time: _Seconds
     outcome: Outcome
-    exit_code: int | None = None
-    user_cpu_s: float | None = None
-    kernel_cpu_s: float | None = None
-    peak_memory_bytes: int | None = None
-    output_bytes: int = 0
-    output_dropped_bytes: int = 0
-    message: str = ""
+    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    user_cpu_s: _Seconds | None = None
+    kernel_cpu_s: _Seconds | None = None
+    peak_memory_bytes: _Bytes | None = None
+    output_bytes: _Bytes = 0
+    output_dropped_bytes: _Bytes = 0
+    message: Annotated[str, Meta(max_length=4096)] = ""
 
 
 class GaveBack(Struct, array_like=True, tag=3, gc=False):
@@ -62,5 +67,5 @@ class Report(Struct, array_like=True):
 
     lease: int
     start: int
-    end: int
+    end: _Bytes
     entries: list[Entry]

@@ -1,13 +1,17 @@
 """What an agent reports of its node."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+_Cores = Annotated[int, Meta(ge=1, le=4096)]
 
 
 class Machine(Struct, frozen=True):
     hostname: str
-    sockets: list[int]  # The number of cores in each.
-    memory_mb: int
-    gpus: list[str] = []
+    sockets: Annotated[list[_Cores], Meta(max_length=64)]  # The number of cores in each.
+    memory_mb: Annotated[int, Meta(ge=0, le=2**40)]
+    gpus: Annotated[list[str], Meta(max_length=1024)] = []
     mac_addresses: list[str] = []
     guid: str = ""
     enforces_memory: bool = False

@@ -29,6 +29,7 @@ class NodeRecord(Struct, omit_defaults=True):
     online: bool = True
     imported: bool = False
     token_id: str = ""  # Of its credential. A node of the head's own machine needs none.
+    joined_with: list[str] = []  # Its MAC addresses and GUID, known before its agent connects.
     machine: Machine | None = None
     # Changes when the node may have forgotten something: a reboot, or a wiped directory.
     epoch: str = ""

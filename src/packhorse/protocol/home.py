@@ -43,11 +43,13 @@ def _usual_home() -> Path:
 
 def write_atomically(path: Path, data: bytes, mode: int) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    draft.unlink(missing_ok=True)
+    # Exclusively, which follows no link: root writes where the head's account can too.
+    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(data)
         file.flush()
+        os.chmod(file.fileno() if os.chmod in os.supports_fd else draft, mode)
         os.fsync(file.fileno())
-    draft.chmod(mode)
     draft.replace(path)
 
 

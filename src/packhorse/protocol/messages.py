@@ -18,6 +18,7 @@ VERSION_HEADER = "packhorse-protocol"
 PATH = "/v1/agent"
 JOIN_PATH = "/v1/join"
 MAX_MESSAGE_BYTES = 2**28
+REVOKED = "node-revoked"  # The one refusal on which an agent gives up.
 CONNECTED = "Connected to the head."  # `hpc join` waits for this line in the agent's log.
 
 

@@ -41,6 +41,7 @@ def set_up(state: State, node: Node, owner: str, commands: Sequence[str]) -> Non
     """The node takes no other job until the commands have run. The first to fail ends them."""
     line = " && ".join(f"bash -c {shlex.quote(command)}" for command in commands)
     job = submit(state, owner, f"set-up of {node.name}", TaskSpec(line), [node], Origin("/"))
+    node.record.online |= bool(node.record.setup_failure)  # That failure took it offline.
     node.record.setup_job, node.record.setup_failure = job.id, ""
 
 

@@ -25,6 +25,7 @@ def apply(state: State, companion: Lease, entries: list[Entry]) -> None:
             state.changes.leases[lead.id] = lead
         elif isinstance(entry, Closed):
             _closed(state, companion, lead, entry.closure)
+            return
 
 
 def _closed(state: State, companion: Lease, lead: Lease | None, closure: Closure) -> None:

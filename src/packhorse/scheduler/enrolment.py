@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from packhorse.model import checks, limits, node_checks
 from packhorse.model.errors import Forbidden, InvalidInput, WrongState
+from packhorse.model.machine import Machine
 from packhorse.model.nodes import ImportResult, NodeSpec, NodeTemplate
 from packhorse.model.records import NodeRecord
 from packhorse.model.requests import JoinRequest
@@ -99,19 +100,23 @@ def _recognise(state: State, request: JoinRequest) -> Node | None:
 
 def _may_be_same_machine(node: Node, request: JoinRequest) -> bool:
     """One that was imaged afresh takes its old place. Another of the same name must not."""
-    known = node.record.machine
-    if known is None or (request.guid and request.guid == known.guid):
-        return True
-    return not known.mac_addresses or not set(known.mac_addresses).isdisjoint(request.mac_addresses)
+    known = {*node.record.joined_with, *_marks(node.machine)}
+    return not known or not known.isdisjoint(_marks(request))
 
 
-def join(state: State, node: Node, token_id: str, user: str, setup_owner: str) -> None:
+def _marks(machine: JoinRequest | Machine) -> set[str]:
+    return {*machine.mac_addresses, machine.guid} - {""}
+
+
+def join(
+    state: State, node: Node, request: JoinRequest, token_id: str, user: str, setup_owner: str
+) -> None:
     """`user` made the token that the machine came with."""
     record = node.record
     if record.token_id:
-        state.tokens.remove(record.token_id)
+        fleet.revoke_credential(state, node)
         events.node_lost(state, node.name)
-    record.token_id = token_id
+    record.token_id, record.joined_with = token_id, sorted(_marks(request))
     if record.spec.template:
         if record.setup_job:
             state.touched.add(record.setup_job)

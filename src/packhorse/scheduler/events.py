@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from packhorse.model.journal import Closed, Closure, Entry, Report
+from packhorse.model.errors import InvalidInput
+from packhorse.model.journal import Closed, Closure, Ended, Entry, Output, Report, Started
 from packhorse.model.machine import Machine
 from packhorse.model.nodes import NodeRole, NodeSpec
 from packhorse.model.records import Lease, NodeRecord
@@ -63,10 +64,34 @@ def reported(state: State, name: str, report: Report) -> None:
     lease = node.leases.get(report.lease)
     if lease is None or report.start != lease.offset:
         return  # Late news of a lease that was taken back, or news heard before.
+    if not lease.is_companion and not _is_possible(lease, report.entries):
+        _apply(state, lease, [Closed(Closure.LOST)])
+        raise InvalidInput("bad-report", f"Its journal of lease {lease.id} makes no sense.")
     lease.offset = report.end
     _apply(state, lease, report.entries)
     if lease.id not in node.leases:
         state.send(node, Confirm(lease.id))
+
+
+def _is_possible(lease: Lease, entries: list[Entry]) -> bool:
+    """A damaged journal must cost its own lease, and not upset the head."""
+    running, closed = lease.start_time is not None and not lease.held_result, False
+    waiting = len(lease.instances) - (lease.start_time is not None)
+    for entry in entries:
+        kind = type(entry)
+        if closed:
+            return False
+        if kind is Started:
+            if running or not waiting:
+                return False
+            running, waiting = True, waiting - 1
+        elif kind is Ended or kind is Output:
+            if not running:
+                return False
+            running = kind is Output
+        else:
+            waiting, closed = 0, kind is Closed
+    return True
 
 
 def _apply(state: State, lease: Lease, entries: list[Entry]) -> None:

@@ -60,12 +60,18 @@ def remove(state: State, user: str, nodes: Sequence[Node], *, force: bool = Fals
         raise WrongState("node-busy", f"Jobs are running on {_names(busy)}.", fix)
     for node in nodes:
         events.node_lost(state, node.name)
-        if node.record.token_id:
-            state.tokens.remove(node.record.token_id)
+        revoke_credential(state, node)
         if node.record.setup_job:
             state.touched.add(node.record.setup_job)
         state.delete_node(node)
         state.note(user, "Removed.", node.name)
+
+
+def revoke_credential(state: State, node: Node) -> None:
+    """It is kept as expired: an agent gives up on that, but not on a head that does not know it."""
+    if token := state.tokens.get(node.record.token_id):
+        token.expiry_time = state.now
+        state.tokens.put(token.id, token)
 
 
 def edit(state: State, user: str, changes: NodeChanges, setup_owner: str) -> None:

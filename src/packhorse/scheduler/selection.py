@@ -70,6 +70,14 @@ def at_least_one(state: State, entries: list[str]) -> list[Node]:
     raise _no_nodes(entries)
 
 
+def for_command(state: State, entries: list[str]) -> list[Node]:
+    """A node that has yet to join counts only if it is named."""
+    named = set(nodes(state, (e for e in entries if e != EVERY_NODE and not e.startswith("@"))))
+    if found := [node for node in nodes(state, entries) if node.record.has_joined or node in named]:
+        return found
+    raise _no_nodes(entries)
+
+
 def _no_nodes(entries: list[str]) -> InvalidInput:
     cause = f"There is no node in {','.join(entries)[:200]}." if entries else "No node is named."
     return InvalidInput("no-nodes", cause)
