@@ -10,8 +10,10 @@ from packhorse.cli.parsing import FormType, command, json_flag, on_cluster, opti
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
 from packhorse.model.errors import not_built
-from packhorse.model.nodes import NodeRole
+from packhorse.model.nodes import NodeInfo, NodeRole
+from packhorse.model.states import Engine
 from packhorse.model.values import plural
+from packhorse.model.views import ClusterInfo
 from packhorse.protocol.address import DEFAULT_PORT, parse_url
 
 _EVERYWHERE = "0.0.0.0"
@@ -28,6 +30,7 @@ _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 
 
 @command("up")
+@option("--engine", forms.one_of(Engine), "Who grants jobs their nodes; builtin by default.")
 @option(
     "--nodes", forms.INTEGER, "Make node1 to nodeN here, to try things out; 0 for no compute node."
 )
@@ -41,8 +44,7 @@ _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 @option("--key", _FILE, "Its private key, if that is not in the same file.")
 @machine.foreground_flag
 @click.option("--store", hidden=True)
-@click.option("--engine", hidden=True)
-def up(foreground: bool, store: str | None, engine: str | None, **options: object) -> None:
+def up(foreground: bool, store: str | None, **options: object) -> None:
     """Start the cluster on this machine, or the parts of it that are missing.
 
     The options are remembered for the next time. On a machine that has joined a cluster, this
@@ -50,8 +52,6 @@ def up(foreground: bool, store: str | None, engine: str | None, **options: objec
     """
     if store is not None:
         raise not_built("--store", "other databases")
-    if engine is not None:
-        raise not_built("--engine", "other engines")
     local = machine.local_cluster()
     local.up(**options)
     if joined := local.membership():
@@ -60,10 +60,21 @@ def up(foreground: bool, store: str | None, engine: str | None, **options: objec
         info = Cluster(home=local.home.root).status()
         cores = sum(node.cores for node in info.nodes if NodeRole.COMPUTE in node.roles)
         line = f"The cluster is up: {plural(len(info.nodes), 'node')}, {plural(cores, 'core')}."
-        if info.head.url != local.home.url:
+        if info.head.engine is Engine.SLURM:
+            line = _on_slurm(info)
+            machine.warn_if_closed(local)
+        elif info.head.url != local.home.url:
             line += f"\nIt listens at {info.head.url}. `hpc node token` tells how a machine joins."
             machine.warn_if_closed(local)
     machine.announce(local, line, foreground=foreground)
+
+
+def _on_slurm(info: ClusterInfo) -> str:
+    if info.engine_problem:
+        show.warnings([f"{info.engine_problem} Jobs wait until that is mended."])
+    nodes = [node for node in info.nodes if NodeRole.COMPUTE in node.roles]
+    size = f"{plural(len(nodes), 'node')}, {plural(sum(node.cores for node in nodes), 'core')}"
+    return f"The cluster is up, on Slurm: {size}.\nIts agents will call {info.head.url}."
 
 
 @command("down")
@@ -87,15 +98,21 @@ def status(cluster: Cluster, as_json: bool) -> None:
     click.echo(f"Head: {head.name}, Packhorse {head.version}, pid {head.pid}, {head.url}")
     if head.fingerprint:
         click.echo(f"Fingerprint: {head.fingerprint}")
+    if head.engine is Engine.SLURM:
+        click.echo(f"Engine: Slurm. {info.engine_problem}".strip())
     jobs = ", ".join(f"{count:,} {state}" for state, count in info.job_counts.items())
     click.echo(f"Jobs: {jobs or 'none'}\n")
     show.table(
         ("Node", "State", "Health", "Cores", "In use", "Sockets", "Agent pid"),
         (
-            (n.name, n.state, n.health, n.cores, n.cores_in_use, n.sockets, n.pid or "unreachable")
+            (n.name, n.state, n.health, n.cores, n.cores_in_use, n.sockets, _agent(n))
             for n in info.nodes
         ),
     )
+
+
+def _agent(node: NodeInfo) -> int | str:
+    return node.pid or ("-" if node.slurm_state else "unreachable")
 
 
 @command("log")

@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
-from packhorse.client import daemons
+from packhorse.client import daemons, on_slurm
 from packhorse.client.connection import Connection
 from packhorse.client.daemons import Daemon
 from packhorse.client.housekeeping import furnish, holding
 from packhorse.model.errors import InvalidInput, NotFound, Unavailable, WrongState
 from packhorse.model.nodes import NodeInfo, NodeRole
 from packhorse.model.requests import Selection
+from packhorse.model.states import Engine
 from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.options import Membership, Options, load, options_of, save
@@ -70,6 +71,8 @@ class LocalCluster:
         with holding(self.home):
             agents = daemons.running_agents(self.home)
             was_running = bool(agents or self.head.pid())
+            if self.head.pid() and options_of(self.home).engine is Engine.SLURM:
+                on_slurm.release_all(self.home)
             daemons.stop(agents)
             daemons.stop([self.head])
             return was_running
@@ -81,7 +84,7 @@ class LocalCluster:
     def agents(self, options: Options) -> list[Daemon]:
         if membership := self.membership():
             return [daemons.agent(self.home, membership.node)]
-        if options.nodes == 0:
+        if options.nodes == 0 or options.engine is Engine.SLURM:
             return [daemons.agent(self.home, machine_name(), NodeRole.HEAD, NodeRole.BROKER)]
         first, *others = [f"node{n + 1}" for n in range(options.nodes or 0)] or [machine_name()]
         shared = ["--shared"] if others else []
@@ -95,7 +98,10 @@ class LocalCluster:
             saved, **{k: v for k, v in given.items() if v is not None}
         )
         check_counts(options)
-        if self.membership() and (options.nodes, options.listen) != (saved.nodes, saved.listen):
+        if options.engine is Engine.SLURM:
+            options = on_slurm.completed(options, chosen_now=bool(given.get("engine")))
+        changes_head = options.nodes != saved.nodes or _of_the_head(options) != _of_the_head(saved)
+        if self.membership() and changes_head:
             cause = "This machine is a node of a cluster elsewhere, so it runs no head."
             raise WrongState("joined", cause, "`hpc leave` ends that.")
         if (given.get("certificate") or given.get("key")) and not (
@@ -123,6 +129,8 @@ class LocalCluster:
         started = self._start_missing(agents)
         try:
             self._remove_former(self._await_ready(agents), agents)
+            if options.engine is Engine.SLURM:
+                on_slurm.await_slurm(self.home)
         except Unavailable:
             if not self.head.pid():
                 daemons.stop(started)  # Those that were there before may have tasks to keep alive.
@@ -153,7 +161,7 @@ class LocalCluster:
     def _remove_former(self, nodes: list[NodeInfo], agents: Collection[Daemon]) -> None:
         """A node of earlier options would count as capacity that never comes."""
         current = {agent.node for agent in agents}
-        for name in (node.name.lower() for node in nodes if not node.pid):
+        for name in (node.name.lower() for node in nodes if not node.pid and not node.slurm_state):
             if name not in current and self.home.spool(name).is_dir():
                 with suppress(NotFound):
                     head = Connection(Address(self.home.url))
@@ -169,8 +177,9 @@ def check_counts(options: Options) -> None:
 
 
 def _of_the_head(options: Options) -> tuple[object, ...]:
-    return options.listen, options.certificate, options.key
+    slurm = options.engine, options.slurm_path, options.slurm_conf
+    return options.listen, options.certificate, options.key, slurm
 
 
 def _of_agents(options: Options) -> tuple[object, ...]:
-    return options.cores, options.sockets, options.gpus, options.nodes == 0
+    return options.cores, options.sockets, options.gpus, options.nodes == 0, options.engine

@@ -22,7 +22,7 @@ from packhorse.model.errors import Unavailable
 from packhorse.model.views import HeadInfo
 from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.options import Options
-from packhorse.store.database import open_database
+from packhorse.store.database import open_store
 
 
 class Head:
@@ -33,7 +33,7 @@ class Head:
         self.default_env = {"CCP_CLUSTER_NAME": name}
         names = dict.fromkeys(("CCP_SCHEDULER", "CCP_CONNECTIONSTRING"), name)
 
-        loop = self._loop = Loop(open_database(home.store))
+        loop = self._loop = Loop(open_store(home))
         key = certificates.task_key(home)
         self.access = Access(loop, key, serves_everyone=options.serves_everyone)
         self.links = Links(loop, Orders(self.default_env | names, self.access.task_token))

@@ -98,11 +98,13 @@ class NodeInfo:
     pid: int | None  # Of its agent, while that is connected.
     version: str  # Of its agent.
     spec: NodeSpec
+    slurm_state: str = ""  # As sinfo gives it, for a node of Slurm's.
 
 
 def idle_cores(node: NodeInfo) -> int:
     """Those that a job could get now."""
-    takes_work = node.pid and node.state is NodeState.ONLINE and NodeRole.COMPUTE in node.roles
+    is_there = node.pid or (node.slurm_state and node.health is NodeHealth.OK)
+    takes_work = is_there and node.state is NodeState.ONLINE and NodeRole.COMPUTE in node.roles
     return node.cores - node.cores_in_use if takes_work else 0
 
 

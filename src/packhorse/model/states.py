@@ -80,6 +80,13 @@ class GroupOp(StrEnum):
     UNIFORM = "Uniform"
 
 
+class Engine(StrEnum):
+    """Who grants a job its nodes."""
+
+    BUILT_IN = "builtin"
+    SLURM = "slurm"
+
+
 class Affinity(StrEnum):
     """Whose tasks are pinned to their cores."""
 

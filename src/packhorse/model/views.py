@@ -5,7 +5,7 @@ from datetime import datetime
 
 from packhorse.model.nodes import NodeInfo
 from packhorse.model.specs import JobSpec
-from packhorse.model.states import JobState, JobType, TaskState, TaskType
+from packhorse.model.states import Engine, JobState, JobType, TaskState, TaskType
 from packhorse.model.values import Resources
 
 
@@ -174,6 +174,7 @@ class HeadInfo:
     url: str  # On the network if it listens there, else of its Unix socket.
     fingerprint: str  # Of its certificate, if it has one.
     version: str
+    engine: Engine = Engine.BUILT_IN
 
 
 @dataclass(slots=True)
@@ -182,6 +183,7 @@ class ClusterInfo:
     nodes: list[NodeInfo]
     job_counts: dict[JobState, int]
     task_counts: TaskCounts  # Of the jobs that have not ended.
+    engine_problem: str = ""  # Why Slurm does not answer.
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import DecodeError, Struct, json
 
 from packhorse.model.errors import InvalidInput
+from packhorse.model.states import Engine
 from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home, write_atomically
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 
 class Options(Struct, frozen=True, omit_defaults=True):
+    engine: Engine = Engine.BUILT_IN
     nodes: int | None = None  # None for one node, named after the machine.
     cores: int = 0  # 0 for what the machine has, as with sockets and GPUs.
     sockets: int = 0
@@ -21,6 +23,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     listen: str = ""  # A URL.
     certificate: str = ""  # The paths of the site's own; else the head makes one.
     key: str = ""
+    slurm_path: str = ""  # The PATH and SLURM_CONF under which `hpc up` found Slurm.
+    slurm_conf: str = ""
     account: str = ""  # The service account that the head runs under, if root started it.
 
     @property

@@ -7,9 +7,14 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DBAPIError
 
 from packhorse.model.errors import Unavailable
+from packhorse.protocol.home import Home
 from packhorse.store import tables
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def open_store(home: Home) -> Engine:
+    return open_database(home.store)
 
 
 def open_database(path: Path) -> Engine:

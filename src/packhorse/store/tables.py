@@ -28,7 +28,9 @@ def _by_name(table: str) -> Table:
 cluster = _by_name("cluster")  # The settings and the id counters.
 nodes = _by_name("nodes")
 # By the fields of model.records.Catalogs.
-catalogs = {name: _by_name(name) for name in ("groups", "node_templates", "users", "tokens")}
+catalogs = {
+    name: _by_name(name) for name in ("groups", "node_templates", "users", "tokens", "allocations")
+}
 
 # In the order of the fields of model.records.Note.
 notes = Table(

@@ -8,7 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    for table in ("cluster", "nodes", "groups", "node_templates", "users", "tokens"):
+    for table in ("cluster", "nodes", "groups", "node_templates", "users", "tokens", "allocations"):
         op.create_table(
             table,
             sa.Column("name", sa.Text, primary_key=True),
