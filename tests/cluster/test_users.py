@@ -95,9 +95,7 @@ def test_an_administrator_may_act_for_others_until_the_role_is_taken_away(alice,
 def test_what_an_administrator_left_behind_ends_with_the_role(bob, head):
     head.run("hpc user add bob --role administrator")
     line = bob.out("hpc node token").strip()
-    code = (
-        "from packhorse import Cluster\nwith Cluster().events() as e: print(flush=True); print(*e)"
-    )
+    code = "import packhorse as p\nwith p.Cluster().events() as e: print(flush=True); print(*e)"
     with bob.start(f"python -c '{code}'") as follower:
         follower.stdout.readline()
         head.run("hpc user add bob --role user")

@@ -163,11 +163,12 @@ def test_case_nodes_xml(four):
 def test_gpus_are_handed_out_one_to_a_task(own):
     own.run("hpc up --cores 4 --gpus 3")
     report = f"echo $CUDA_VISIBLE_DEVICES >> seen; {UNTIL_GO}"
-    jobs = [own.submit(f"--numgpus {count} '{report}'") for count in (2, 1, 1)]
+    jobs = [own.submit(f"--numgpus {count} '{report}'") for count in (2, 1)]
     until(lambda: len(lines("seen")) == 2)
     assert sorted(lines("seen")) == ["0,1", "2"]
-    assert "It needs 1 GPU" in jobs[2].info().pending_reason
     assert own.finish("printenv CUDA_VISIBLE_DEVICES").output() == "-1\n"
+    jobs.append(own.submit("--numgpus 1 true"))
+    assert "It needs 1 GPU" in jobs[2].info().pending_reason
     assert "can never run" in own.refused("job submit --numgpus 4 true")
     Path("go").touch()
     assert [job.wait(60).state for job in jobs] == [JobState.FINISHED] * 3

@@ -8,6 +8,7 @@ MAX_PACKET_BYTES = 2**15
 MOST_DESCRIPTORS = 4
 # Set for every process that an agent is responsible for, to a value that is that agent's own.
 MARK = "PACKHORSE_AGENT"
+GUEST = "PACKHORSE_GUEST"  # Set for the runners of an agent that Slurm has started.
 NO_EXIT_CODE = 255  # As ssh gives when the fault is not the command's.
 
 

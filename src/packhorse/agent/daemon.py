@@ -1,10 +1,8 @@
 """The agent process. `hpc up` and `hpc join` start it."""
 
 import argparse
-import asyncio
 import logging
 import os
-import signal
 import socket
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from packhorse import __version__
 from packhorse.agent import cgroup, control, linux
 from packhorse.agent.dial import Dialer
 from packhorse.agent.hardware import Hardware
-from packhorse.agent.link import Link
+from packhorse.agent.link import Link, told_to_stop
 from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.pool import Pool, kill_all
 from packhorse.agent.setting import Setting
@@ -23,16 +21,11 @@ from packhorse.agent.spool import Spool
 from packhorse.agent.work import Work
 from packhorse.model.machine import Machine
 from packhorse.protocol import identity
-from packhorse.protocol.account import own_account
 from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home
 from packhorse.protocol.options import Membership, load, options_of
 
 log = logging.getLogger(__name__)
-
-_SHUTDOWN_GRACE_S = 2.0
-# Where the fork server finds this package and its libraries.
-_INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
 async def _clear_predecessor(mark: str, groups_note: Path) -> None:
@@ -62,9 +55,7 @@ async def _serve(arguments: argparse.Namespace) -> None:
     limits = MemoryLimits(unified, legacy)
 
     linux.become_subreaper()
-    env = {name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ}
-    env |= {"HOME": own_account().pw_dir, control.MARK: spool.identity}
-    pool = Pool(spool, node, env, unified, legacy, limits)
+    pool = Pool(spool, node, {}, unified, legacy, limits)
     # Of the agents that share the head's machine, the first has its GPUs.
     is_first = bool(membership) or "head" in arguments.roles
     hardware = Hardware(options_of(home), shared=arguments.shared, owns_gpus=is_first)
@@ -80,26 +71,11 @@ async def _serve(arguments: argparse.Namespace) -> None:
         arguments.roles,
     )
     link = Link(Dialer(head), node, machine, Work(spool, pool, Setting(home, node, hardware, head)))
-    if await _until_stopped(link):
+    if await link.serve_until(told_to_stop()):
         log.error("The head has removed this node. `hpc join` with a new token brings it back.")
         home.membership.unlink(missing_ok=True)
     for group in groups:
         cgroup.remove(group)
-
-
-async def _until_stopped(link: Link) -> bool:
-    """Returns whether the head has revoked the node."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with asyncio.TaskGroup() as tasks:
-        serving = tasks.create_task(link.serve())
-        serving.add_done_callback(lambda _: stop.set())
-        await stop.wait()
-        revoked = serving.done() and serving.result()
-        await link.leave(0 if revoked else _SHUTDOWN_GRACE_S)
-        serving.cancel()
-    return revoked
 
 
 def main() -> None:

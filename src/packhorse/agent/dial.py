@@ -1,5 +1,6 @@
 """Opens the WebSocket to the head."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,11 +14,29 @@ from packhorse.protocol import messages
 from packhorse.protocol.address import Address
 from packhorse.protocol.home import socket_address
 
-_OPEN_WITHIN_S = 15.0
+_OPEN_WITHIN_S, _FIND_WITHIN_S = 15.0, 4.0
+
+
+async def reachable(heads: list[Address]) -> Address:
+    """The first address at which the head, and no other server, answers."""
+    problems = []
+    for head in heads:
+        try:
+            async with asyncio.timeout(_FIND_WITHIN_S):
+                tls = head.tls() if head.uses_tls else None
+                _, line = await asyncio.open_connection(*head.endpoint, ssl=tls)
+        except OSError as error:
+            problems.append(f"{head.url} ({error.strerror or 'no answer'})")
+        else:
+            line.transport.abort()
+            return head
+    raise ConnectionError(f"Cannot reach the head at {', '.join(problems)}.")
 
 
 class Dialer:
-    def __init__(self, head: Address) -> None:
+    def __init__(self, head: Address, patience_s: float | None = None) -> None:
+        """With `patience_s`, hang up on a head that is frozen for so long."""
+        self._patience_s = patience_s
         self.is_local = head.socket is not None
         self._head = head
         self._tls = head.tls() if head.uses_tls else None
@@ -53,7 +72,8 @@ class Dialer:
             compression=None,
             max_size=messages.MAX_MESSAGE_BYTES,
             open_timeout=_OPEN_WITHIN_S,
-            ping_interval=None,  # A busy head is no reason to hang up.
+            ping_interval=self._patience_s and self._patience_s / 2,
+            ping_timeout=self._patience_s,
             close_timeout=1,
             **way,
         )

@@ -18,7 +18,14 @@ from packhorse.agent import cgroup, control, linux
 from packhorse.agent.runner import Runner
 
 # The agent decides when a runner ends. Blocked, since tasks would inherit an ignored signal.
-_BLOCKED = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTERM}
+_BLOCKED = {
+    signal.SIGCHLD,
+    signal.SIGCONT,
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGPIPE,
+    signal.SIGTERM,
+}
 
 
 def main() -> None:

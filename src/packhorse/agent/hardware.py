@@ -27,6 +27,7 @@ class Hardware:
         self.memory_mb = psutil.virtual_memory().total // 2**20
         found = _nvidia_gpus() if owns_gpus else []
         self.gpus = (found + ["unknown"] * options.gpus)[: options.gpus] if options.gpus else found
+        self.gpu_ids = list(map(str, range(len(self.gpus))))  # As CUDA takes them.
 
     def cpus(self, cores: list[int]) -> list[int]:
         """The kernel's numbers for cores as the head counts them."""

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import os
 import random
+import signal
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -15,7 +17,7 @@ from packhorse.agent.work import Work
 from packhorse.model.errors import PackhorseError
 from packhorse.model.machine import Machine
 from packhorse.protocol import messages
-from packhorse.protocol.messages import Ask, Assign, Confirm, Order, Pace, Recall, Welcome
+from packhorse.protocol.messages import Ask, Assign, Confirm, Errand, Order, Pace, Recall, Welcome
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +25,50 @@ _SOONEST_REDIAL_S = 0.02
 _LATEST_LOCAL_REDIAL_S, _LATEST_REDIAL_S = 0.5, 4.0
 _HEALTHY_AFTER_S = 5.0
 _LEAST_PATIENCE_S = 3.0
+_SHUTDOWN_GRACE_S = 2.0
+
+
+def told_to_stop() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
 
 
 class Link:
-    def __init__(self, dialer: Dialer, node: str, machine: Machine, work: Work) -> None:
+    def __init__(
+        self, dialer: Dialer, node: str, machine: Machine, work: Work, allocation_size: int = 0
+    ) -> None:
+        self.away_since: float | None = time.monotonic()  # None while the head is there.
+        self.problem = ""  # Why it was last not there.
         self._dialer = dialer
         self._node = node
         self._machine = machine
+        self._allocation_size = allocation_size
         self._work = work
         self._spool = work.spool
         self._heart: asyncio.Task[None] | None = None
         self._head: ClientConnection | None = None  # Set once it has welcomed us.
         self._leaving = False
 
-    async def leave(self, grace_s: float) -> None:
+    def hello(self) -> messages.Hello:
+        held = self._spool.epoch, self._spool.leases()
+        return messages.Hello(
+            self._node, os.getpid(), self._machine, *held, self._allocation_size, self._leaving
+        )
+
+    async def serve_until(self, stop: asyncio.Event) -> bool:
+        """Returns whether the head has revoked the node."""
+        async with asyncio.TaskGroup() as tasks:
+            serving = tasks.create_task(self.serve())
+            serving.add_done_callback(lambda _: stop.set())
+            await stop.wait()
+            revoked = serving.done() and serving.result()
+            await self._leave(0 if revoked else _SHUTDOWN_GRACE_S)
+            serving.cancel()
+        return revoked
+
+    async def _leave(self, grace_s: float) -> None:
         """Stop all tasks and, if the head is there, tell it, so that they can go elsewhere."""
         self._leaving = True
         with suppress(WebSocketException, TimeoutError):
@@ -45,8 +77,12 @@ class Link:
         await self._work.close(grace_s)
         with suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
-                while self._head and self._spool.news.is_set():
+                while self._head and self._has_news():
                     await asyncio.sleep(0.01)
+
+    def _has_news(self) -> bool:
+        """On Slurm no later agent will find our journals, so they must be confirmed too."""
+        return bool(self._spool.leases()) if self._allocation_size else self._spool.news.is_set()
 
     async def serve(self) -> bool:
         """Returns when we are leaving, or with True when the head has revoked this node."""
@@ -58,12 +94,13 @@ class Link:
                 await self._converse()
             except* (OSError, EOFError, WebSocketException, PackhorseError) as problems:
                 cause = problems.exceptions[0]
-            self._head = None
+            self._head, self.away_since = None, self.away_since or time.monotonic()
             if isinstance(cause, PackhorseError) and cause.code == messages.REVOKED:
                 return True
             if loop.time() - dialed_at > _HEALTHY_AFTER_S:
                 delay_s, last_problem = _SOONEST_REDIAL_S, ""
-            if (problem := str(cause) or repr(cause)) != last_problem:
+            self.problem = problem = str(cause) or repr(cause)
+            if problem != last_problem:
                 log.info("Not connected to the head, and redialing: %s", problem)
             # At random, so that a thousand nodes do not all come at once.
             await asyncio.sleep(delay_s * random.uniform(0.5, 1))
@@ -72,11 +109,7 @@ class Link:
 
     async def _converse(self) -> None:
         async with self._dialer.connected() as head, asyncio.TaskGroup() as tasks:
-            spool = self._spool
-            hello = messages.Hello(
-                self._node, os.getpid(), self._machine, spool.epoch, spool.leases()
-            )
-            await head.send(messages.encode(hello))
+            await head.send(messages.encode(self.hello()))
             while True:
                 orders = messages.decode_orders(await head.recv(decode=False))
                 await self._obey(orders, head, tasks)
@@ -86,13 +119,17 @@ class Link:
     ) -> None:
         for order in orders:
             match order:
-                case Assign() if order.lease not in self._spool and not self._leaving:
+                case Assign() if order.lease in self._spool:
+                    pass
+                case Assign() if self._leaving:
+                    self._work.decline(order.lease)
+                case Assign():
                     self._work.start(order)
                 case Confirm():
                     self._work.forget(order.lease)
                 case Recall():
                     self._work.recall(order)
-                case Ask():
+                case Ask() | Errand():
                     tasks.create_task(self._answer(head, order))
                 case Pace():
                     if self._heart:
@@ -102,10 +139,10 @@ class Link:
                 case Welcome():
                     log.info(messages.CONNECTED)
                     await self._work.keep_only(order.offsets)
-                    self._head = head
+                    self._head, self.away_since = head, None
                     tasks.create_task(self._report(head))
 
-    async def _answer(self, head: ClientConnection, ask: Ask) -> None:
+    async def _answer(self, head: ClientConnection, ask: Ask | Errand) -> None:
         reply = await self._work.answer(ask)
         await head.send(messages.encode(messages.Answer(ask.number, reply)))
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from packhorse.agent import cgroup, control, linux
 from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.spool import Spool
+from packhorse.protocol.account import own_account
 from packhorse.protocol.messages import Assign, Recall, encode
 
 log = logging.getLogger(__name__)
@@ -53,9 +54,11 @@ class Pool:
         limits: MemoryLimits,
     ) -> None:
         self.on_exit: Callable[[control.Exited], None] = lambda _: None
+        self.spared: set[int] = set()  # Children of the agent that belong to no task.
         self._spool = spool
         self._node = node
-        self._env = env
+        own = {"HOME": own_account().pw_dir, control.MARK: spool.identity}
+        self._env = interpreter_variables() | own | env
         self._group = group
         self._groups = [each for each in (group, memory_group) if each]
         self._limits = limits
@@ -98,6 +101,10 @@ class Pool:
         self._loop.add_reader(ours.fileno(), self._hear, runner)
         self._runners.add(runner)
         return runner
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._by_lease
 
     def start(self, assign: Assign) -> None:
         runner = self._by_slot.get(assign.slot) or self._idle_runner(assign)
@@ -211,7 +218,7 @@ class Pool:
         burial.add_done_callback(self._burials.discard)
 
     def _strays(self) -> set[int]:
-        ours = {self._server.pid, *(runner.pid for runner in self._runners)}
+        ours = {self._server.pid, *self.spared, *(runner.pid for runner in self._runners)}
         return set(linux.descendants(ours)) - self._unkillable
 
     async def _bury(self, runner: _Runner) -> None:
@@ -225,6 +232,12 @@ class Pool:
         for lease in runner.leases:
             del self._by_lease[lease]
             self._spool.abandon(lease)
+
+
+def interpreter_variables() -> dict[str, str]:
+    """Those by which another Python finds this package and its libraries."""
+    names = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 async def kill_all(find: Callable[[], set[int]]) -> set[int]:

@@ -27,6 +27,7 @@ REPORT_EVERY_S = 0.25
 FLUSH_OUTPUT_S = 0.05
 # Work that waits this long behind one sub-task goes back to the head, to find another core.
 PATIENCE_S = 0.25
+_SIGTERM_FOLLOWS_S = 0.5
 
 
 class OpenLease:
@@ -55,6 +56,7 @@ class Runner:
         self._agent = agent
         self._node = node
         self._mark = mark
+        self._is_guest = control.GUEST in os.environ
         self._account: dict[str, str] = {}  # Set once we have become the owner.
         self._memory_events = ""
         self._memory_kills = 0
@@ -103,10 +105,24 @@ class Runner:
             if assign.announce or time.monotonic() > self._rang_at + REPORT_EVERY_S:
                 self._ring(lease)
             ended = self._run(lease, instance)
+            if self._is_guest and self._slurm_is_ending_us():
+                break
             # For a task that was stopped because we are leaving, the closure is the result.
             if self._leaving is None or ended.outcome is not Outcome.STOPPED:
                 lease.note(ended)
         self._close(lease)
+
+    def _slurm_is_ending_us(self) -> bool:
+        """It signals every process, so a task may die before the agent can say why.
+
+        All get SIGCONT first and SIGTERM after, in no fixed order among them.
+        """
+        if not signal.sigtimedwait([signal.SIGCONT], 0):
+            return False
+        if not signal.sigtimedwait([signal.SIGTERM], _SIGTERM_FOLLOWS_S):
+            return False
+        self._leave(Closure.SHUT_DOWN, 0)
+        return True
 
     def _as_owner(self) -> dict[str, str]:
         """The agent gives us the leases of one owner only."""
@@ -124,6 +140,8 @@ class Runner:
         self._watch(lease, visit, output)
         self._running, self._overdue = None, False
         lease.note(visit.result(output))
+        if self._is_guest:
+            self._slurm_is_ending_us()
 
     def _spawn(self, spawn: control.Spawn, fds: list[int]) -> None:
         for fd in fds:

@@ -23,6 +23,7 @@ _NO_GPU = "-1"  # An empty value would unset the variable, and so show them all.
 class Setting:
     def __init__(self, home: Home, node: str, hardware: Hardware, head: address.Address) -> None:
         self._hardware = hardware
+        self.inherited: dict[str, str] = {}  # Variables that a task has unless it sets them.
         self._commands = home.commands
         self._fixed = {streams.NODE_VARIABLE: node, address.HEAD_VARIABLE: head.url}
         if head.authority:
@@ -40,10 +41,10 @@ class Setting:
         if len(assign.nodes) > 1:
             env[streams.SLOT_VARIABLE] = str(assign.slot)
         if assign.gpus:
-            env["CCP_GPUIDS"] = " ".join(map(str, assign.gpus))
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, assign.gpus))
+            gpus = [self._hardware.gpu_ids[number] for number in assign.gpus]
+            env["CCP_GPUIDS"], env["CUDA_VISIBLE_DEVICES"] = " ".join(gpus), ",".join(gpus)
             env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         elif assign.gpus is not None:
             env.setdefault("CUDA_VISIBLE_DEVICES", _NO_GPU)
-        if not assign.is_companion:
-            assign.env = self.mpi.variables(assign) | env
+        for_mpi = {} if assign.is_companion else self.mpi.variables(assign)
+        assign.env = self.inherited | for_mpi | env

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 
+from packhorse.agent.errands import Errands
 from packhorse.agent.pool import Pool
 from packhorse.agent.setting import Setting
 from packhorse.agent.spool import Spool
 from packhorse.agent.streams import Streams
-from packhorse.protocol.messages import Ask, Assign, Recall
+from packhorse.protocol.messages import Ask, Assign, Errand, Recall
 from packhorse.protocol.streams import Reply
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ class Work:
         self._pool = pool
         self._setting = setting
         self._streams = Streams(pool)
+        self._errands = Errands(pool)
 
     def start(self, assign: Assign) -> None:
         try:
@@ -29,17 +31,21 @@ class Work:
         except OSError as error:
             # Out of disk, descriptors or processes. The pause keeps the head from asking in a spin.
             log.warning("Cannot take lease %d, and giving it back: %s", assign.lease, error)
-            self.spool.decline(assign.lease)
-            loop = asyncio.get_running_loop()
-            loop.call_later(_DECLINE_AFTER_S, self.spool.changed, assign.lease)
+            self.decline(assign.lease, _DECLINE_AFTER_S)
         else:
             if assign.is_companion:
                 self._streams.allow(assign)
 
+    def decline(self, lease: int, delay_s: float = 0) -> None:
+        self.spool.decline(lease)
+        asyncio.get_running_loop().call_later(delay_s, self.spool.changed, lease)
+
     def recall(self, recall: Recall) -> None:
         self._pool.recall(recall)
 
-    async def answer(self, ask: Ask) -> Reply:
+    async def answer(self, ask: Ask | Errand) -> Reply:
+        if isinstance(ask, Errand):
+            return await self._errands.run(ask)
         return await self._streams.answer(ask)
 
     def forget(self, lease: int) -> None:

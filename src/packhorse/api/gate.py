@@ -12,6 +12,7 @@ from packhorse.head.access import Caller
 from packhorse.head.head import Head
 from packhorse.model import limits
 from packhorse.model.errors import PackhorseError
+from packhorse.model.records import Token
 from packhorse.protocol import messages
 
 _JOIN_REQUEST_BYTES = 2**16
@@ -70,7 +71,7 @@ class Gate:
         try:
             messages.check_versions(agent=version, head=str(messages.VERSION))
         except PackhorseError as error:
-            if scope["auth"] and scope["path"] == messages.PATH:
+            if isinstance(scope["auth"], Token) and scope["path"] == messages.PATH:
                 self._head.links.refusals[scope["auth"].subject] = str(error)
             raise
 

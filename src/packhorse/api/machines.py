@@ -1,4 +1,4 @@
-"""Routes that only Packhorse's own processes use: joining, the agents' link, and streams."""
+"""Routes that only Packhorse's own processes use: `hpc up`, joining, agents' links and streams."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -23,6 +23,14 @@ def add_routes(app: FastAPI, head: Head) -> None:
         membership = await head.accounts.join(request.auth, body)
         membership.head = Address("", membership.head.token, head.face.authority)
         return answer(membership)
+
+    @app.post("/v1/slurm/resume", status_code=204, include_in_schema=False)
+    async def resume_slurm(caller: Who) -> None:
+        await head.slurm.resume(caller)
+
+    @app.post("/v1/slurm/suspend", status_code=204, include_in_schema=False)
+    async def suspend_slurm(caller: Who) -> None:
+        await head.slurm.suspend(caller)
 
     @app.websocket(messages.PATH)
     async def agent_link(socket: WebSocket) -> None:

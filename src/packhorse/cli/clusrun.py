@@ -44,6 +44,7 @@ _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "S
 @switch("--fold", "Print output that is the same on several nodes once.", "--folded", "fold")
 @option("--outputdir", forms.PATH, "Write each node's output to NODE.out in this directory here.")
 @option("--timeout", forms.SECONDS, "Stop the command after this many seconds.", "runtime_s")
+@option("--deadline", forms.SECONDS, "On Slurm: give up on nodes after this many seconds.")
 @option("--env", forms.PAIRS, "Variables for it. May be repeated.", multiple=True)
 @option("--workdir", forms.PATH, "Where it runs; here by default.", "work_dir", default="")
 @option("--stdin", forms.PATH, "A file on each node to read standard input from.", default="")
@@ -62,6 +63,7 @@ def clusrun(
     interleaved: bool,
     fold: bool,
     outputdir: str | None,
+    deadline: int | None,
     env: Sequence[dict[str, str]],
     user: str | None,
     as_json: bool,
@@ -88,7 +90,7 @@ def clusrun(
     if outputdir:
         Path(outputdir).mkdir(parents=True, exist_ok=True)
     with _ended_with_us(
-        lambda: cluster.manage.run(task, wanted, owner=account_of(user or ""))
+        lambda: cluster.manage.run(task, wanted, owner=account_of(user or ""), deadline_s=deadline)
     ) as run:
         if as_json:
             results = clusrun_output.as_json(run)

@@ -59,6 +59,7 @@ def job(info: JobInfo) -> list[Field]:
         ("Requested Nodes", ",".join(spec.requested_nodes)),
         ("Allocated Nodes", ",".join(info.nodes)),
         ("Current Allocation", ", ".join(f"{name} {n}" for name, n in info.allocation.items())),
+        *([("Slurm Jobs", ",".join(map(str, info.slurm_jobs)))] if info.slurm_jobs else []),
         ("Submit Time", info.submit_time),
         ("Start Time", info.start_time),
         ("End Time", info.end_time),

@@ -108,6 +108,7 @@ def _fields(node: NodeInfo) -> list[Field]:
         ("State", node.state),
         ("Health", node.health),
         ("Problem", node.problem),
+        *([("Slurm State", node.slurm_state)] if node.slurm_state else []),
         ("Roles", ",".join(node.roles)),
         ("Groups", ",".join(node.groups)),
         ("Description", node.spec.description),

@@ -37,11 +37,19 @@ class Management:
         self._head = connection
 
     def run(
-        self, task: TaskSpec | str, nodes: Iterable[str] = EVERY_NODE, *, owner: str = ""
+        self,
+        task: TaskSpec | str,
+        nodes: Iterable[str] = EVERY_NODE,
+        *,
+        owner: str = "",
+        deadline_s: float | None = None,
     ) -> NodeCommand:
-        """Start a command on each of the nodes at once, busy or offline, as `clusrun` does."""
+        """Start a command on each of the nodes at once, busy or offline, as `clusrun` does.
+
+        On Slurm it waits its turn on each, for up to `deadline_s`.
+        """
         spec = TaskSpec(task) if isinstance(task, str) else task
-        request = requests.NewCommand(spec, as_list(nodes), current_origin(), owner)
+        request = requests.NewCommand(spec, as_list(nodes), current_origin(), owner, deadline_s)
         receipt = self._head.call("POST", "/v1/commands", CommandReceipt, request)
         return NodeCommand(self._head, receipt.id, receipt.nodes)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from packhorse.client.connection import Connection
-from packhorse.model.errors import InvalidInput, NotFound, Unavailable
+from packhorse.model.errors import InvalidInput, NotFound, Unavailable, WrongState
 from packhorse.protocol.address import Address, url_of
 from packhorse.protocol.home import Home
 from packhorse.protocol.options import Options
@@ -51,5 +51,5 @@ def await_slurm(home: Home) -> None:
 
 
 def release_all(home: Home) -> None:
-    with suppress(Unavailable, NotFound):
+    with suppress(Unavailable, WrongState):
         Connection(Address(home.url), _ANSWER_WITHIN_S).send("POST", "/v1/slurm/suspend", None)

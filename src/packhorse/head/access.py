@@ -12,14 +12,16 @@ import time
 from dataclasses import dataclass
 
 from packhorse.head.loop import Loop
+from packhorse.model.allocations import Allocation, Stage
 from packhorse.model.errors import Forbidden, NotSignedIn
 from packhorse.model.records import JobRecord, Token
 from packhorse.model.users import TokenKind, UserRole
 from packhorse.protocol.account import name_of
 from packhorse.protocol.messages import REVOKED
+from packhorse.scheduler import allocations
 from packhorse.scheduler.state import State
 
-_PREFIX, _TASK_PREFIX = "ph", "phjob"
+_PREFIX, _TASK_PREFIX, _GUEST_PREFIX = "ph", "phjob", "phslurm"
 _NAMES_KEPT_S = 60.0
 
 
@@ -46,6 +48,13 @@ class Caller:
             raise Forbidden(
                 "not-your-job", cause, "Only its owner or an administrator may do this."
             )
+
+
+@dataclass(frozen=True, slots=True)
+class Guest:
+    """An agent that Slurm has started."""
+
+    tag: str  # Of its allocation.
 
 
 class Access:
@@ -76,8 +85,10 @@ class Access:
         self._caller(permit.subject).require_administrator("let machines join")
         return permit
 
-    def node(self, uid: int | None, token: str) -> Token | None:
+    def node(self, uid: int | None, token: str) -> Token | Guest | None:
         """None for an agent of the head's own machine."""
+        if token.startswith(f"{_GUEST_PREFIX}_"):
+            return self._guest(token)
         if token or uid is None:
             return self._token(token, TokenKind.NODE)
         if uid not in self._uids:
@@ -129,10 +140,28 @@ class Access:
             )
         return token
 
+    def guest_token(self, tag: str) -> str:
+        return f"{_GUEST_PREFIX}_{tag}_{self._sign(f'allocation {tag}')}"
+
+    def _guest(self, token: str) -> Guest:
+        guest = Guest(token.split("_")[1])
+        if not hmac.compare_digest(self.guest_token(guest.tag).encode(), token.encode()):
+            raise NotSignedIn("bad-token", "The token is not one of this cluster's.")
+        allocation_of(self._loop.state, guest)
+        return guest
+
+    @property
+    def cluster_id(self) -> str:
+        """Tells this cluster's jobs in Slurm from those of the same user's other clusters."""
+        return self._sign("cluster")[:10]
+
+    def _sign(self, text: str) -> str:
+        return hmac.digest(self._task_key, text.encode(), "sha256").hex()
+
     def task_token(self, job: JobRecord) -> str:
         """It is worked out, not stored. A job that is queued anew gets another."""
-        stay = f"{job.id} {job.create_time} {job.submit_order}".encode()
-        return f"{_TASK_PREFIX}_{job.id}_{hmac.digest(self._task_key, stay, 'sha256').hex()}"
+        stay = f"{job.id} {job.create_time} {job.submit_order}"
+        return f"{_TASK_PREFIX}_{job.id}_{self._sign(stay)}"
 
     def _job_of(self, token: str) -> JobRecord:
         number = token.split("_")[1]
@@ -144,6 +173,13 @@ class Access:
         if not job or not hmac.compare_digest(self.task_token(job.record).encode(), token.encode()):
             raise NotSignedIn("bad-token", "The token is not that of a job which is still active.")
         return job.record
+
+
+def allocation_of(state: State, guest: Guest) -> Allocation:
+    allocation = allocations.by_tag(state, guest.tag)
+    if not allocation or allocation.stage is Stage.RELEASED:
+        raise NotSignedIn(REVOKED, "The allocation was given back.")
+    return allocation
 
 
 _FIXES = {

@@ -14,7 +14,7 @@ from packhorse.model.users import NewToken, TokenInfo, TokenKind, UserInfo, User
 from packhorse.model.views import HeadInfo
 from packhorse.protocol.address import Address
 from packhorse.protocol.options import Membership
-from packhorse.scheduler import enrolment
+from packhorse.scheduler import enrolment, fleet
 from packhorse.scheduler.state import State
 
 _LONGEST_LIFETIME_S = 100 * 365 * 86_400
@@ -89,6 +89,7 @@ class Accounts:
 
     async def create_join_token(self, caller: Caller, request: JoinTokenRequest) -> NewToken:
         caller.require_administrator("let machines join")
+        fleet.require_own_nodes(self._loop.state)
         if self._about.url.startswith("unix:"):
             cause = "The head does not listen on the network, so no machine could join it."
             raise WrongState("not-listening", cause, "Run `hpc up --listen` first.")

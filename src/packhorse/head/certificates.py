@@ -23,6 +23,7 @@ from packhorse.protocol.options import Options
 
 _PEM = serialization.Encoding.PEM
 _AUTHORITY_LIFETIME, _LIFETIME = timedelta(days=30 * 365), timedelta(days=10 * 365)
+_EVERYWHERE = ("0.0.0.0", "::")
 _RENEW_WITHIN = timedelta(days=365)
 _CLOCK_SKEW = timedelta(days=7)  # A freshly imaged machine may not know the time yet.
 
@@ -75,6 +76,15 @@ def face_of(home: Home, options: Options) -> Face:
     return Face(address.url_of("https", host, port), tls, fingerprint, authority.decode())
 
 
+def urls_of(face: Face, options: Options) -> list[str]:
+    """A login node is in several networks, and there is no telling which one the nodes are in."""
+    host, port = address.Address(options.listen).endpoint
+    if host not in _EVERYWHERE or options.certificate:
+        return [face.url]
+    hosts = sorted(_own_addresses(), key=address.is_loopback)
+    return [address.url_of("https", each, port) for each in hosts]
+
+
 def _own_addresses() -> list[str]:
     every = (each for card in psutil.net_if_addrs().values() for each in card)
     return [each.address for each in every if each.family == socket.AF_INET]
@@ -82,7 +92,7 @@ def _own_addresses() -> list[str]:
 
 def _reachable_as(host: str) -> str:
     """For a head that listens everywhere, an address. Its name may mean nothing to others."""
-    if host not in ("0.0.0.0", "::"):
+    if host not in _EVERYWHERE:
         return host
     return next((each for each in _own_addresses() if not address.is_loopback(each)), "127.0.0.1")
 

@@ -27,10 +27,15 @@ class Commands:
     async def start(self, caller: Caller, request: NewCommand) -> CommandReceipt:
         caller.require_administrator("run commands on nodes")
         checks.check_origin(request.origin)
+        if request.deadline_s is not None and not 0 < request.deadline_s <= limits.INTEGER:
+            raise checks.invalid("The deadline must be a number of seconds above 0.")
         owner = await self._accounts.acting_as(caller, request.owner)
         with self._loop.changing() as state:
             nodes = selection.for_command(state, request.nodes)
             job = admin_jobs.submit(state, owner, "clusrun", request.task, nodes, request.origin)
+            if state.on_slurm:
+                wait_s = request.deadline_s or state.settings.slurm_command_wait_s
+                job.record.start_by = state.now + wait_s
             state.note(caller.user, f"Ran job {job.id} as {owner}: {request.task.command[:500]}")
         await self._loop.committed()
         return CommandReceipt(job.id, [node.name for node in nodes])

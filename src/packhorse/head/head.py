@@ -17,11 +17,15 @@ from packhorse.head.loop import Loop
 from packhorse.head.operations import Operations
 from packhorse.head.orders import Orders
 from packhorse.head.queries import Queries
+from packhorse.head.slurm import Slurm
+from packhorse.head.slurm_client import SlurmClient
 from packhorse.head.streams import Streams
 from packhorse.model.errors import Unavailable
+from packhorse.model.states import Engine
 from packhorse.model.views import HeadInfo
 from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.options import Options
+from packhorse.scheduler import slurm_nodes
 from packhorse.store.database import open_store
 
 
@@ -29,7 +33,9 @@ class Head:
     def __init__(self, home: Home, options: Options) -> None:
         name = machine_name()
         self.face = certificates.face_of(home, options)
-        about = HeadInfo(name, os.getpid(), self.face.url, self.face.fingerprint, __version__)
+        about = HeadInfo(
+            name, os.getpid(), self.face.url, self.face.fingerprint, __version__, options.engine
+        )
         self.default_env = {"CCP_CLUSTER_NAME": name}
         names = dict.fromkeys(("CCP_SCHEDULER", "CCP_CONNECTIONSTRING"), name)
 
@@ -45,10 +51,18 @@ class Head:
         self.operations = Operations(loop, self.queries, self.accounts)
         self.commands = Commands(loop, self.feed, self.accounts)
         self.streams = Streams(loop, self.links)
+        with loop.changing() as state:
+            slurm_nodes.use_engine(state, options.engine)
+        client = SlurmClient(self.links, self.access, self.face, options)
+        self.slurm = Slurm(loop, self.links, client)
+        if options.engine is Engine.SLURM:
+            loop.listeners.append(self.slurm)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        chores = (self._loop.run(), self.links.watch(), self.operations.purge_forever())
+        chores = [self._loop.run(), self.links.watch(), self.operations.purge_forever()]
+        if self._loop.state.on_slurm:
+            chores.append(self.slurm.run())
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(chore) for chore in chores]

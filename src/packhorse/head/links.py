@@ -10,16 +10,18 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from packhorse.head.access import Guest, allocation_of
 from packhorse.head.loop import Loop
 from packhorse.head.node_views import node_info
 from packhorse.head.orders import Orders
 from packhorse.model import node_checks
+from packhorse.model.allocations import host_of
 from packhorse.model.errors import Forbidden, NotSignedIn, Unavailable
-from packhorse.model.nodes import NodeInfo
+from packhorse.model.nodes import NodeInfo, NodeRole
 from packhorse.model.records import Changes, Token
 from packhorse.protocol import messages
 from packhorse.protocol.streams import Call, Reply
-from packhorse.scheduler import events
+from packhorse.scheduler import events, slurm_events
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import Action, State
 
@@ -71,13 +73,15 @@ class Links:
         self._lost: set[str] = set()
         self._numbers = itertools.count()
         self.refusals: dict[str, str] = {}  # Why a node's agent was last turned away.
+        self.given_up: set[str] = set()  # Silent shares. They may have left results behind.
+        self.on_news: Callable[[], None] = lambda: None  # An agent has come or gone.
 
     def info(self, node: Node) -> NodeInfo:
         link = self._links.get(node.name)
         return node_info(node, link.pid if link else None, self.refusals.get(node.name, ""))
 
     async def serve(
-        self, credential: Token | None, peer: str, receive: Receive, send: Send
+        self, credential: Token | Guest | None, peer: str, receive: Receive, send: Send
     ) -> None:
         """Converse with one agent. `receive` and `send` raise ConnectionError when it has gone.
 
@@ -85,17 +89,17 @@ class Links:
         """
         hello = messages.decode_hello(await receive())
         with self._loop.changing() as state:
-            name = _name_for(state, credential, hello.node)
-            machine = replace(hello.machine, roles=[]) if credential else hello.machine
-            self._hang_up(name)
-            name = events.node_connected(state, name, machine, hello.epoch, hello.leases).name
+            name = _welcome(state, credential, hello).name
+            self.hang_up(name)
             if name in self._lost:
-                state.note("", "It is reachable again.", name)
+                state.note("", "It is reachable again.", host_of(name))
         link = self._links[name] = _Link(hello.pid)
         self._orders.addresses[name], self._silent_ticks[name] = peer, 0
         self._lost.discard(name)
+        self.given_up.discard(name)
         self.refusals.pop(name, None)
         log.info("Node %s connected.", name)
+        self.on_news()
 
         halves = link.speak(send), self._listen(name, link, receive)
         tasks = list(map(asyncio.create_task, halves))
@@ -110,6 +114,7 @@ class Links:
             if self._links.get(name) is link:
                 del self._links[name]
                 log.info("Node %s disconnected.", name)
+                self.on_news()
                 with suppress(Unavailable), self._loop.changing() as state:
                     events.node_disconnected(state, name)
 
@@ -125,7 +130,10 @@ class Links:
                     continue
                 if isinstance(news, messages.Leaving):
                     with self._loop.changing() as state:
-                        events.node_disconnected(state, name)
+                        if state.nodes[name].allocation:
+                            slurm_events.agent_leaving(state, state.nodes[name])
+                        else:
+                            events.node_disconnected(state, name)
                 elif news:
                     with self._loop.changing(can_wait=True) as state:
                         for report in news:
@@ -142,34 +150,55 @@ class Links:
             link.over.set()
 
     async def ask(self, name: str, lease: int, stream: str, call: Call) -> Reply:
-        await self._loop.committed()  # So that it follows the lease, and the Welcome.
+        return await self._request(name, lambda number: messages.Ask(number, lease, stream, call))
+
+    async def errand(
+        self, user: str, argv: list[str], env: dict[str, str], stdin: bytes, timeout_s: float
+    ) -> Reply:
+        """Have the agent of the head's machine run a program."""
+        nodes = (self._loop.state.nodes[name] for name in self._links)
+        name = next((node.name for node in nodes if NodeRole.HEAD in node.record.roles), None)
+        if name is None:
+            raise Unavailable(
+                "no-agent", "The agent of the head's machine is down.", "Run `hpc up`."
+            )
+        return await self._request(
+            name, lambda number: messages.Errand(number, user, argv, env, stdin, timeout_s)
+        )
+
+    async def _request(self, name: str, order: Callable[[int], messages.Order]) -> Reply:
+        await self._loop.committed()  # So that it follows the Welcome, and what led to it.
         link = self._links.get(name)
         if link is None:
             raise _unreachable(name)
         number = next(self._numbers)
         link.asked[number] = asyncio.get_running_loop().create_future()
-        link.post([messages.Ask(number, lease, stream, call)])
+        link.post([order(number)])
         try:
             return await link.asked[number]
         finally:
             del link.asked[number]
 
-    def _hang_up(self, name: str) -> None:
+    def hang_up(self, name: str) -> None:
         if link := self._links.pop(name, None):
             link.over.set()
 
     def drop_removed(self) -> None:
-        """Forget the nodes that were removed."""
-        for name in (
-            self._links.keys() | self._silent_ticks.keys()
-        ) - self._loop.state.nodes.keys():
-            self._hang_up(name)
+        """Call it in the same breath as whatever may remove a node."""
+        self._forget(self._loop.state.changes)
+
+    def _forget(self, changes: Changes) -> None:
+        for name in (name for name, record in changes.nodes.items() if record is None):
+            self.hang_up(name)
             del self._silent_ticks[name]
             self._lost.discard(name)
+            self.given_up.discard(name)
             self.refusals.pop(name, None)
+            self._orders.addresses.pop(name, None)
 
     def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
         state = self._loop.state
+        self._forget(changes)
         mail = [
             (self._links[name], list(self._orders.of(state, todo)))
             for name, todo in actions.items()
@@ -188,9 +217,10 @@ class Links:
 
     def reset(self) -> None:
         for name in list(self._links):
-            self._hang_up(name)
+            self.hang_up(name)
         self._silent_ticks.clear()
         self._lost.clear()
+        self.given_up.clear()
 
     async def watch(self) -> NoReturn:
         """Silence is counted in ticks, so a head that was itself stalled blames no node for it."""
@@ -212,12 +242,31 @@ class Links:
             if self._silent_ticks[name] * _TICK_S >= timeout_s:
                 log.warning("Node %s was silent for %g s and is lost.", name, timeout_s)
                 self._lost.add(name)
-                self._hang_up(name)
+                self.hang_up(name)
                 with self._loop.changing() as state:
-                    events.node_lost(state, name)
-                    state.note("", f"It was silent for {timeout_s:g} s, and is lost.", name)
-            elif nodes[name].record.has_joined:
+                    if nodes[name].allocation:
+                        events.node_disconnected(state, name)
+                        self.given_up.add(name)
+                        self.on_news()
+                    else:
+                        events.node_lost(state, name)
+                    state.note(
+                        "", f"It was silent for {timeout_s:g} s, and is lost.", host_of(name)
+                    )
+            elif nodes[name].record.has_agent:
                 self._silent_ticks[name] += 1
+
+
+def _welcome(state: State, credential: Token | Guest | None, hello: messages.Hello) -> Node:
+    if not isinstance(credential, Guest):
+        name = _name_for(state, credential, hello.node)
+        machine = replace(hello.machine, roles=[]) if credential else hello.machine
+        return events.node_connected(state, name, machine, hello.epoch, hello.leases)
+    told = hello.node, hello.allocation_size, hello.machine, hello.epoch, hello.leases
+    share = slurm_events.agent_connected(state, allocation_of(state, credential), *told)
+    if hello.is_leaving:
+        slurm_events.agent_leaving(state, share)
+    return share
 
 
 def _name_for(state: State, credential: Token | None, claimed: str) -> str:
@@ -235,4 +284,4 @@ def _name_for(state: State, credential: Token | None, claimed: str) -> str:
 
 
 def _unreachable(name: str) -> Unavailable:
-    return Unavailable("node-unreachable", f"Node {name} is unreachable.")
+    return Unavailable("node-unreachable", f"Node {host_of(name)} is unreachable.")

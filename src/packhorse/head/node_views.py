@@ -14,31 +14,38 @@ from packhorse.scheduler.state import State
 def node_info(node: Node, pid: int | None, refusal: str) -> NodeInfo:
     """`refusal` is why the head last turned its agent away, if it did."""
     health, problem = _health(node, refusal)
-    machine = node.machine
+    machine, slurm, parts = node.machine, node.record.slurm, [node, *node.shares]
+    cores_in_use = sum((part.cores & ~part.free).bit_count() for part in parts)
     return NodeInfo(
         name=node.name,
         state=node.state,
         health=health,
         problem=problem,
-        roles=list(node.record.roles),
+        roles=node.roles,
         groups=node.group_names,
         cores=node.cores.bit_count(),
         sockets=len(machine.sockets),
         memory_mb=machine.memory_mb,
         gpus=machine.gpus,
-        cores_in_use=(node.cores & ~node.free).bit_count(),
-        gpus_in_use=(node.gpus & ~node.free_gpus).bit_count(),
-        memory_reserved_mb=node.reserved_mb,
+        cores_in_use=max(cores_in_use, slurm.busy_cores if slurm else 0),
+        gpus_in_use=sum((part.gpus & ~part.free_gpus).bit_count() for part in parts),
+        memory_reserved_mb=sum(part.reserved_mb for part in parts),
         enforces_memory=machine.enforces_memory,
-        jobs=sorted(node.jobs),
+        jobs=sorted({job_id for part in parts for job_id in part.jobs}),
         pid=pid,
         version=machine.version,
         spec=dataclasses.replace(node.record.spec, groups=list(node.record.spec.groups)),
+        slurm_state=slurm.state if slurm else "",
     )
 
 
 def _health(node: Node, refusal: str) -> tuple[NodeHealth, str]:
     record = node.record
+    if slurm := record.slurm:
+        problem = f"Slurm has it as {slurm.state}. {slurm.reason}".strip()
+        if not slurm.is_up:
+            return NodeHealth.ERROR, problem
+        return NodeHealth.OK, problem if slurm.is_drained else ""
     if not record.has_joined:
         return NodeHealth.ERROR, "It has not joined yet."
     if not node.connected:
@@ -49,11 +56,16 @@ def _health(node: Node, refusal: str) -> tuple[NodeHealth, str]:
 
 
 def core_infos(state: State, node: Node) -> list[CoreInfo]:
-    unused = CoreState.IDLE if node.takes_work and is_compute(node) else CoreState.OFFLINE
+    slurm = node.record.slurm
+    takes_work = slurm.is_up and not slurm.is_drained if slurm else node.takes_work
+    unused = CoreState.IDLE if takes_work and is_compute(node) else CoreState.OFFLINE
     cores = [CoreInfo(node.name, number, unused) for number in bit_numbers(node.cores)]
-    for mask, core_state, job_id, task in _uses(state, node):
-        for number in bit_numbers(mask):
-            cores[number] = CoreInfo(node.name, number, core_state, job_id, task and str(task))
+    first = 0  # Slurm does not say which cores a share has, so they are laid end to end.
+    for part in node.shares or [node]:
+        for mask, core_state, job_id, task in _uses(state, part):
+            for number in bit_numbers(mask << first & node.cores):
+                cores[number] = CoreInfo(node.name, number, core_state, job_id, task and str(task))
+        first += part.cores.bit_count()
     return cores
 
 
@@ -76,4 +88,6 @@ def group_info(state: State, name: str) -> GroupInfo:
     members = [node.name for node in selection.members(state, name)]
     if group := state.groups.get(name.casefold()):
         return GroupInfo(name, group.description, False, members)
+    if group := state.slurm_groups.get(name.casefold()):
+        return GroupInfo(name, group.description, True, members)
     return GroupInfo(name, "It follows the nodes' roles.", True, members)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from packhorse.model import limits
+from packhorse.model.allocations import host_of
 from packhorse.model.records import JobRecord, Lease
 from packhorse.model.states import Affinity, TaskType
 from packhorse.protocol import messages
@@ -48,9 +49,9 @@ class Orders:
         )
         node, nodes = (
             state.nodes[lease.node],
-            {n: c.bit_count() for n, c in lease.placement.items()},
+            {host_of(n): c.bit_count() for n, c in lease.placement.items()},
         )
-        others = (self.addresses.get(name, "") for name in nodes if name != node.name)
+        others = (self.addresses.get(name, "") for name in lease.placement if name != node.name)
         return messages.Assign(
             lease=lease.id,
             slot=lease.slot,
@@ -77,7 +78,8 @@ class Orders:
             memory_mb=spec.memory_mb or 0,
             is_companion=lease.is_companion,
             peer=next(filter(None, others), ""),
-            shares_hosts=len({state.nodes[n].machine.hostname for n in nodes}) < len(nodes),
+            shares_hosts=len({state.nodes[n].machine.hostname for n in lease.placement})
+            < len(nodes),
         )
 
     def _environment(
@@ -111,7 +113,7 @@ class Orders:
         }
         # On the head's machine, the kernel vouches. An Admin job must not carry root's say-so to
         # every node, where whoever has broken in could read it.
-        if state.nodes[lease.node].record.token_id and not job.is_admin:
+        if not state.nodes[lease.node].record.is_local and not job.is_admin:
             env[TOKEN_VARIABLE] = self._token_for(job.record)
         return env
 

@@ -47,7 +47,8 @@ class Queries:
         tasks = TaskCounts()
         for job in self._loop.state.jobs.values():
             tasks.include(job.counts())
-        return ClusterInfo(self.about, await self._fleet.nodes([EVERY_NODE]), job_counts, tasks)
+        nodes = await self._fleet.nodes([EVERY_NODE])
+        return ClusterInfo(self.about, nodes, job_counts, tasks, self._loop.state.slurm_problem)
 
     async def settings(self) -> Settings:
         settings = self._loop.state.settings

@@ -3,6 +3,7 @@
 from packhorse.head.access import Caller
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
+from packhorse.model.allocations import host_of
 from packhorse.model.errors import Forbidden, WrongState
 from packhorse.protocol.streams import Call, Reply
 from packhorse.scheduler import leases
@@ -20,7 +21,8 @@ class Streams:
             raise WrongState("task-ended", "The task has ended.")
         caller.require_owner(state.jobs[lead.job_id].record)
         for companion in leases.companions(state, lead):
-            if companion.node.lower() == node.lower():
+            if state.nodes[companion.node].key == node.lower():
                 return await self._links.ask(companion.node, companion.id, stream, call)
+        own = ", ".join(map(host_of, lead.placement))
         cause = f"{node} is not running a part of this task."
-        raise Forbidden("outside-allocation", cause, f"Its nodes are {', '.join(lead.placement)}.")
+        raise Forbidden("outside-allocation", cause, f"Its nodes are {own}.")

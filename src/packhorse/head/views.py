@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import overload
 
 from packhorse.head.access import Caller
+from packhorse.model.allocations import host_of
 from packhorse.model.records import JobRecord
 from packhorse.model.states import JobState
 from packhorse.model.values import Resources
@@ -43,7 +44,7 @@ def job_info(state: State, caller: Caller, stored: JobRecord) -> JobInfo:
         task_counts=counts,
         pending_reason=pending_reason(state, job) if job else "",
         error=record.ending.message if record.ending else "",
-        allocation={name: hold.cores.bit_count() for name, hold in record.holds.items()},
+        allocation=_cores_by_node(record),
         nodes=sorted(record.nodes_used),
         create_time=moment(record.create_time),
         submit_time=moment(record.submit_time),
@@ -52,4 +53,12 @@ def job_info(state: State, caller: Caller, stored: JobRecord) -> JobInfo:
         requeue_count=record.requeue_count,
         # Another user's variables are not shown.
         spec=spec if caller.may_act_for(record.owner) else dataclasses.replace(spec, env={}),
+        slurm_jobs=[a.slurm_id for a in job.allocations.values() if a.slurm_id] if job else [],
     )
+
+
+def _cores_by_node(record: JobRecord) -> dict[str, int]:
+    cores: dict[str, int] = {}
+    for name, hold in record.holds.items():
+        cores[host_of(name)] = cores.get(host_of(name), 0) + hold.cores.bit_count()
+    return cores

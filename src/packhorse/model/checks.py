@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from packhorse.model import forms, limits
+from packhorse.model import forms, limits, slurm_options
 from packhorse.model.errors import InvalidInput
 from packhorse.model.forms import show_duration
 from packhorse.model.properties import Property, set_values_of
@@ -137,6 +137,8 @@ def check_job(job: JobSpec) -> None:
     """The job's own properties; its tasks are checked apart."""
     _check_common(job, "The job")
     check_count(len(job.group_dependencies), limits.TASKS_PER_JOB, "The job", "group dependencies")
+    if job.slurm_options:
+        slurm_options.split(job.slurm_options, "The job")
     if job.template.casefold() not in ("", DEFAULT_TEMPLATE.casefold()):
         raise InvalidInput(
             "not-supported",

@@ -9,6 +9,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+from packhorse.model.allocations import Allocation, SlurmNode
 from packhorse.model.journal import Ended
 from packhorse.model.machine import Machine
 from packhorse.model.nodes import NodeRole, NodeSpec, NodeTemplate
@@ -35,14 +36,20 @@ class NodeRecord(Struct, omit_defaults=True):
     epoch: str = ""
     setup_job: int = 0  # Set until its template's commands have run.
     setup_failure: str = ""
+    slurm: SlurmNode | None = None  # Set if it is one of Slurm's nodes.
+    allocation: int = 0  # Set if it is a share of one.
 
     @property
     def is_local(self) -> bool:
-        return self.machine is not None and not self.token_id
+        return self.machine is not None and not (self.token_id or self.allocation)
+
+    @property
+    def has_agent(self) -> bool:
+        return bool(self.token_id or self.machine)
 
     @property
     def has_joined(self) -> bool:
-        return bool(self.token_id or self.machine)
+        return bool(self.has_agent or self.slurm)
 
 
 class Group(Struct):
@@ -112,6 +119,7 @@ class JobRecord(Struct, omit_defaults=True):
     nodes_used: set[str] = set()
     unprepared_nodes: dict[str, str] = {}  # Where NodePrep failed, and why.
     interrupted_preps: int = 0
+    start_by: float | None = None  # When an Admin job stops waiting for Slurm.
     ending: Ending | None = None
     first_failure: str = ""
     requeue_count: int = 0
@@ -251,6 +259,7 @@ class Counters(Struct):
     lease: int = 0
     chunk: int = 0
     note: int = 0
+    allocation: int = 0
 
 
 class Changes(Struct):
@@ -286,12 +295,13 @@ class StoredJob(Struct):
 
 
 class Catalogs(Struct):
-    """Groups and templates go by their case-folded names, users by name, and tokens by id."""
+    """Groups and templates go by their case-folded names, users by name, and the rest by id."""
 
     groups: dict[str, Group] = {}
     node_templates: dict[str, NodeTemplate] = {}
     users: dict[str, UserInfo] = {}
     tokens: dict[str, Token] = {}
+    allocations: dict[str, Allocation] = {}
 
 
 class Snapshot(Struct):

@@ -41,6 +41,7 @@ class NewCommand(Strict):
     nodes: list[str]
     origin: Origin = field(default_factory=Origin)
     owner: str = ""
+    deadline_s: float | None = None  # For its turn in Slurm; SlurmCommandDeadline by default.
 
 
 @dataclass(slots=True)

@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from packhorse.model import slurm_options
 from packhorse.model.checks import check_properties, check_variables
 from packhorse.model.errors import InvalidInput, did_you_mean, not_built
-from packhorse.model.forms import BOOLEAN, INTEGER, NUMBER, one_of
+from packhorse.model.forms import BOOLEAN, INTEGER, NUMBER, TEXT, one_of
 from packhorse.model.properties import prop, properties, values_of
-from packhorse.model.states import Affinity
+from packhorse.model.states import Affinity, Engine
 
 
 # fmt: off
@@ -43,6 +44,28 @@ class Settings:
     allow_new_users: bool = prop(
         True, "AllowNewUserConnections", BOOLEAN,
         "Whether accounts that `hpc user list` does not show may use the cluster.")
+    slurm_account: str = prop("", "SlurmAccount", TEXT, "For jobs that name none.")
+    slurm_partition: str = prop("", "SlurmPartition", TEXT, "For jobs that name none.")
+    slurm_qos: str = prop("", "SlurmQos", TEXT, "For jobs that name none.")
+    slurm_options: str = prop("", "SlurmOptions", TEXT, "For sbatch, before each job's own.")
+    slurm_poll_s: float = prop(
+        10, "SlurmPollInterval", NUMBER, "Seconds between calls of squeue.", valid=(0.2, 3600))
+    slurm_idle_s: float = prop(
+        10, "SlurmIdleTimeout", NUMBER, "Seconds for which a job keeps an idle allocation.",
+        valid=(0, 86_400))
+    slurm_pending_limit: int = prop(
+        100, "SlurmPendingLimit", INTEGER, "How many of a user's allocations may wait in Slurm.",
+        valid=(1, 100_000))
+    slurm_patience_s: float = prop(
+        120, "SlurmAgentPatience", NUMBER, "Seconds that an agent on Slurm waits for the head.",
+        valid=(1, 86_400))
+    slurm_directory: str = prop(
+        "~/.packhorse", "SlurmResultsDirectory", TEXT,
+        "Where such an agent then leaves its results. The head's machine must see it too.")
+    slurm_command_wait_s: float = prop(
+        60, "SlurmCommandDeadline", NUMBER, "Seconds that clusrun waits for its turn in Slurm.",
+        valid=(1, 8_640_000))
+    engine: Engine = Engine.BUILT_IN  # `hpc up` sets it.
     env: dict[str, str] = field(default_factory=dict)
     # fmt: on
 
@@ -64,6 +87,9 @@ class Settings:
                 self._check_unsettable(name, text)
         changed = dataclasses.replace(self, **changes)
         check_properties(changed, "The cluster")
+        slurm_options.split(changed.slurm_options, "The cluster")
+        if not changed.slurm_directory.startswith(("/", "~/")):
+            raise InvalidInput("bad-value", "SlurmResultsDirectory must start with / or ~/.")
         return changed
 
     def with_variables(self, variables: Mapping[str, str]) -> "Settings":

@@ -181,6 +181,14 @@ class JobSpec(_Spec):
         flag="progress", valid=(0, 100))
     progress_message: str = prop(
         "", "ProgressMessage", TEXT, "Text to show beside the progress.", flag="progressmsg")
+    slurm_account: str = prop(
+        "", "SlurmAccount", TEXT, "On Slurm: the account to charge.", flag="account")
+    slurm_partition: str = prop(
+        "", "SlurmPartition", TEXT, "On Slurm: the partition, or several.", flag="partition")
+    slurm_qos: str = prop("", "SlurmQos", TEXT, "On Slurm: the quality of service.", flag="qos")
+    slurm_options: str = prop(
+        "", "SlurmOptions", TEXT, "On Slurm: more for sbatch, as in '--constraint=ib --time=90'.",
+        flag="slurmoptions")
     env: dict[str, str] = prop(
         {}, "", PAIRS, "Variables for every task; A= unsets one. May be repeated.", flag="jobenv")
     custom_properties: dict[str, str] = prop(

@@ -57,6 +57,7 @@ class JobInfo:
     end_time: datetime | None
     requeue_count: int
     spec: JobSpec  # Without its tasks.
+    slurm_jobs: list[int] = field(default_factory=list)  # The allocations that it has or awaits.
 
 
 @dataclass(slots=True)

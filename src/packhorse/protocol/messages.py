@@ -13,7 +13,7 @@ from packhorse.model.journal import Report
 from packhorse.model.machine import Machine
 from packhorse.protocol.streams import Call, Reply
 
-VERSION = 2
+VERSION = 3
 VERSION_HEADER = "packhorse-protocol"
 PATH = "/v1/agent"
 JOIN_PATH = "/v1/join"
@@ -37,6 +37,8 @@ class Hello(Struct):
     machine: Machine
     epoch: str
     leases: set[int]  # Those that it has a journal for.
+    allocation_size: int = 0  # On Slurm, the number of nodes in its allocation.
+    is_leaving: bool = False
 
 
 class Leaving(Struct, tag=True):
@@ -106,12 +108,23 @@ class Ask(Struct, tag=True):
     call: Call
 
 
+class Errand(Struct, tag=True):
+    """For the agent of the head's machine: run a program as someone, and Answer when it ends."""
+
+    number: int
+    user: str
+    argv: list[str]
+    env: dict[str, str]
+    stdin: bytes
+    timeout_s: float
+
+
 class Answer(Struct, tag=True):
     number: int
     reply: Reply
 
 
-Order = Welcome | Pace | Assign | Recall | Confirm | Ask
+Order = Welcome | Pace | Assign | Recall | Confirm | Ask | Errand
 News = list[Report] | Leaving | Answer
 
 encode = msgpack.Encoder().encode

@@ -8,11 +8,14 @@ import shlex
 from collections.abc import Sequence
 
 from packhorse.model import checks
+from packhorse.model.allocations import FIRST, Allocation, Need
+from packhorse.model.forms import show_duration
 from packhorse.model.records import Run
+from packhorse.model.shape import Shape
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.values import Origin
-from packhorse.scheduler import leases, submission
+from packhorse.scheduler import allocations, leases, submission
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.results import record_run
@@ -46,15 +49,53 @@ def set_up(state: State, node: Node, owner: str, commands: Sequence[str]) -> Non
 
 
 def start_tasks(state: State, job: Job) -> None:
+    by_host = {_host_for(allocation): allocation for allocation in job.allocations.values()}
     for task in [lane.first() for lane in job.ready_lanes]:
         node = state.find_node(task.spec.name)
         if node and node.connected:
             leases.issue(state, job, task, {node.name: 0})
+        elif node and node.record.slurm:
+            _start_through_slurm(state, job, task, node, by_host.get(node.key))
         elif not node or node.record.setup_job != job.id:
             _fail(state, job, task, f"Node {task.spec.name} is unreachable.")
+    awaited = {lane.first().spec.name.lower() for lane in job.ready_lanes}
+    for allocation in list(job.allocations.values()):
+        if _host_for(allocation) not in awaited and not allocations.is_busy(state, allocation):
+            allocations.release(state, allocation)
     if job.record.state is JobState.QUEUED and (job.leases or not job.open_tasks):
         job.record.start_time = state.now
         state.enter(job, JobState.RUNNING)
+
+
+def _host_for(allocation: Allocation) -> str:
+    return allocation.need.shape.required_nodes[0]
+
+
+def _start_through_slurm(
+    state: State, job: Job, task: Task, host: Node, allocation: Allocation | None
+) -> None:
+    """Each node has an allocation of its own, so that one which is busy holds up no other."""
+    slurm, start_by = host.record.slurm, job.record.start_by or 0
+    assert slurm
+    shares = state.shares.get(allocation.id, []) if allocation else []
+    if shares and shares[0].takes_work:
+        leases.issue(state, job, task, {shares[0].name: 0})
+    elif not allocation and (slurm.is_drained or not slurm.is_up):
+        _fail(state, job, task, f"Slurm has node {host.name} as {slurm.state}.")
+    elif state.now >= start_by:
+        waited = show_duration(round(start_by - job.record.create_time, 1))
+        why = state.slurm_problem or (allocation.reason if allocation else "")
+        _fail(state, job, task, f"Slurm did not give us {host.name} within {waited}. {why}".strip())
+    elif not allocation:
+        need = Need(Shape(Unit.CORE, 1, 1, False, (host.key,)), Unit.CORE, 1)
+        allocations.add(state, job, need, FIRST)
+
+
+def refuse_task(state: State, job: Job, allocation: Allocation, message: str) -> None:
+    """Fail the task that waits for an allocation which will not come."""
+    for task in [lane.first() for lane in job.ready_lanes]:
+        if task.spec.name.lower() == _host_for(allocation):
+            _fail(state, job, task, message)
 
 
 def _fail(state: State, job: Job, task: Task, message: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from packhorse.model.errors import InvalidInput, NotFound
+from packhorse.model.shape import Shape
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import Unit
 from packhorse.model.values import plural
@@ -10,12 +11,11 @@ from packhorse.scheduler import selection
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node, NodeFilter, is_compute
 from packhorse.scheduler.state import State
-from packhorse.scheduler.task import Shape
 
 
 def require_capacity(state: State, spec: JobSpec, unit: Unit, shapes: Collection[Shape]) -> None:
     """Refuse what can never run. Nodes that are offline or unreachable count."""
-    nodes, allowed = state.nodes.values(), NodeFilter(spec, unit)
+    nodes, allowed = state.hosts(), NodeFilter(spec, unit)
     try:
         for group in spec.node_groups:
             selection.group_name(state, group)
@@ -28,7 +28,7 @@ def require_capacity(state: State, spec: JobSpec, unit: Unit, shapes: Collection
         raise selection.as_invalid(error) from None
     problem = _shortfall(nodes, spec, allowed, unit, shapes)
     # Nothing is known of the size of a node that has yet to join.
-    if problem and all(node.record.machine for node in nodes if allowed.allows(node)):
+    if problem and all(node.cores for node in nodes if allowed.allows(node)):
         raise InvalidInput(
             "impossible-resources",
             f"The job can never run: {problem}.",
@@ -43,7 +43,7 @@ def shortfall(job: Job, nodes: Iterable[Node]) -> str | None:
 
 def can_start(job: Job, nodes: Collection[Node]) -> bool:
     """Whether `nodes`, once empty, would let a job that holds nothing get going."""
-    record, floor = job.record, Shape(job.record.unit, job.min_units, job.min_units, False, ())
+    record, floor = job.record, Shape.plain(job.record.unit, job.min_units)
     options = [[floor, lane.shape] for lane in job.ready_lanes] or [[floor]]
     return any(
         not _shortfall(nodes, record.spec, job.filter, record.unit, shapes) for shapes in options

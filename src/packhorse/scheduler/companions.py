@@ -8,7 +8,7 @@ from packhorse.model.journal import Closed, Closure, Ended, Entry
 from packhorse.model.records import Lease, Verdict
 from packhorse.model.states import TaskState
 from packhorse.scheduler import leases
-from packhorse.scheduler.results import CUT_SHORT, LeaseUpdate
+from packhorse.scheduler.results import LeaseUpdate, why_cut_short
 from packhorse.scheduler.state import Confirm, State
 
 
@@ -34,13 +34,9 @@ def _closed(state: State, companion: Lease, lead: Lease | None, closure: Closure
     if lead is None:
         return
     if (closure is not Closure.DONE or not companion.recalled) and not lead.stop_all:
-        verdict = Verdict(
-            TaskState.QUEUED,
-            CUT_SHORT[closure].format(companion.node),
-            state.settings.cancel_grace_s,
-            lost_node=companion.node,
-            costs_retry=closure is not Closure.SHUT_DOWN,
-        )
+        message, costs_retry = why_cut_short(state, companion.node, closure)
+        grace_s = state.settings.cancel_grace_s
+        verdict = Verdict(TaskState.QUEUED, message, grace_s, companion.node, costs_retry)
         leases.recall(state, lead, verdict)
     if not leases.companions(state, lead):
         LeaseUpdate(state, lead).release_result()

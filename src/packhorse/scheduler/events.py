@@ -19,10 +19,16 @@ def node_connected(
 ) -> Node:
     """Reconcile with an agent that has the journals of the leases in `held`."""
     node = state.find_node(name) or state.add_node(Node(NodeRecord(NodeSpec(name))))
+    return reconcile(state, node, machine, epoch, held)
+
+
+def reconcile(
+    state: State, node: Node, machine: Machine, epoch: str, held: Collection[int]
+) -> Node:
     state.set_connected(node, False)
     same_epoch = epoch == node.record.epoch
     if not same_epoch or machine != node.record.machine:
-        node = _take_note_of(state, node, machine, epoch)
+        _take_note_of(state, node, machine, epoch)
 
     for lease in [lease for lease in node.leases.values() if lease.id not in held]:
         if not same_epoch or lease.offset:
@@ -42,16 +48,15 @@ def node_connected(
     return node
 
 
-def _take_note_of(state: State, node: Node, machine: Machine, epoch: str) -> Node:
+def _take_note_of(state: State, node: Node, machine: Machine, epoch: str) -> None:
     record, before = node.record, node.machine
-    if machine.roles != before.roles and machine.roles:
+    if machine.roles and machine.roles != (record.machine and record.machine.roles):
         record.roles = list(map(NodeRole, machine.roles))
     record.machine, record.epoch = machine, epoch
-    if (machine.sockets, len(machine.gpus)) != (before.sockets, len(before.gpus)):
-        node_lost(state, node.name)
-        node = state.add_node(Node(record))
     state.save_node(node)
-    return node
+    if (node.machine.sockets, len(node.machine.gpus)) != (before.sockets, len(before.gpus)):
+        node_lost(state, node.name)
+        node.measure()
 
 
 def node_disconnected(state: State, name: str) -> None:

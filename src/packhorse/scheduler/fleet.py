@@ -17,7 +17,14 @@ def _names(nodes: Sequence[Node]) -> str:
     return nodeset.fold(node.name for node in nodes)
 
 
+def require_own_nodes(state: State) -> None:
+    if state.on_slurm:
+        cause = "This cluster runs on Slurm, which decides what nodes it has and which take jobs."
+        raise WrongState("on-slurm", cause, "An administrator of Slurm can use scontrol.")
+
+
 def bring_online(state: State, user: str, nodes: Sequence[Node]) -> None:
+    require_own_nodes(state)
     offline = [node for node in nodes if not node.record.online]
     if not offline:
         raise WrongState("wrong-state", f"Online already: {_names(nodes)}.")
@@ -28,6 +35,7 @@ def bring_online(state: State, user: str, nodes: Sequence[Node]) -> None:
 
 def take_offline(state: State, user: str, nodes: Sequence[Node], *, force: bool = False) -> None:
     """Tasks that run may end, unless `force` sends them elsewhere."""
+    require_own_nodes(state)
     affected = [node for node in nodes if node.record.online or (force and node.jobs)]
     if not affected:
         draining = any(node.jobs for node in nodes)
@@ -52,6 +60,8 @@ def _evict(state: State, node: Node) -> None:
 
 def remove(state: State, user: str, nodes: Sequence[Node], *, force: bool = False) -> None:
     """Their credentials go with them."""
+    if any(node.record.slurm for node in nodes):
+        require_own_nodes(state)
     if local := [node for node in nodes if node.record.is_local and node.connected]:
         cause = f"The head's own machine runs {_names(local)}."
         raise WrongState("node-connected", cause, "`hpc up --nodes N` sets its nodes.")
@@ -76,6 +86,8 @@ def revoke_credential(state: State, node: Node) -> None:
 
 def edit(state: State, user: str, changes: NodeChanges, setup_owner: str) -> None:
     nodes = selection.at_least_one(state, changes.nodes)
+    if changes.template or changes.roles is not None:
+        require_own_nodes(state)
     template = templates.one(state, changes.template) if changes.template else None
     location = node_checks.tidy_location(changes.location or "")
     checks.check_line(changes.description or "", "The description")

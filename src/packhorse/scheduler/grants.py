@@ -14,7 +14,7 @@ def grant(state: State, job: Job, node: Node, cores: int) -> None:
     if node.name not in record.holds:
         phase = Phase.PREPARING if job.node_task(TaskType.NODE_PREP) else Phase.READY
         record.holds[node.name] = Hold(0, phase)
-        record.nodes_used.add(node.name)
+        record.nodes_used.add(node.host.name)
     cores = node.cover(record.unit, cores)
     record.holds[node.name].cores |= cores
     occupy(state, job, node, cores)
@@ -46,8 +46,12 @@ def run_node_task(state: State, job: Job, node: Node) -> None:
 def shrink(state: State, job: Job, keep_units: int) -> None:
     """Give back idle units down to `keep_units`, and all on nodes that it may no longer use."""
     holds, unit = job.record.holds, job.record.unit
-    # Nodes that can be left altogether go first.
-    for name in sorted(job.idle, key=lambda n: (job.idle[n] == holds[n].cores, n), reverse=True):
+
+    def dispensability(name: str) -> tuple[bool, int, str]:
+        """Nodes that can be left altogether go first, and of those the latest allocation's."""
+        return job.idle[name] == holds[name].cores, state.nodes[name].record.allocation, name
+
+    for name in sorted(job.idle, key=dispensability, reverse=True):
         node, hold = state.nodes[name], holds[name]
         if hold.phase is Phase.PREPARING:
             continue
@@ -65,7 +69,7 @@ def shrink(state: State, job: Job, keep_units: int) -> None:
 def leave(state: State, job: Job, node: Node) -> None:
     """Give up a node on which nothing runs. The cores stay taken until NodeRelease has run."""
     hold, ending = job.record.holds[node.name], job.record.ending
-    if ending and ending.skip_release:
+    if node.is_leaving or (ending and ending.skip_release):
         drop(state, job, node)
         return
     _withdraw(job, node, hold.cores)
@@ -82,7 +86,7 @@ def drop(state: State, job: Job, node: Node) -> None:
     node.jobs.remove(job.id)
     node.exclusive_to = None
     if not node.in_service:
-        state.restated.add(node.name)
+        state.restated.add(node.host.name)
     state.set_free(node, node.free | hold.cores)
     state.save(job)
 

@@ -15,8 +15,9 @@ def node_changed(state: State, user: str, node: Node, text: str) -> None:
     """Store and log a change that may decide which jobs can use the node."""
     state.save_node(node)
     state.note(user, text, node.name)
-    for job_id in sorted(node.jobs):
+    for job_id in sorted(node.jobs.union(*(share.jobs for share in node.shares))):
         leases.take_back_unwanted(state, state.jobs[job_id])
+        state.touched.add(job_id)
 
 
 def create(state: State, user: str, request: NewGroup) -> None:
@@ -104,13 +105,16 @@ def _custom(state: State, name: str) -> Group:
     name = selection.group_name(state, name)
     if group := state.groups.get(name.casefold()):
         return group
+    if name.casefold() in state.slurm_groups:
+        fix = "Make a group of your own with `hpc group create`."
+        raise InvalidInput("built-in-group", f"{name} is Slurm's, and cannot be changed here.", fix)
     fix = "Change a node's roles with `hpc node edit --roles`."
     raise InvalidInput("built-in-group", f"{name} is built in, and follows the nodes' roles.", fix)
 
 
 def _unused_name(state: State, name: str) -> str:
     name = node_checks.tidy_label(name, "group")
-    if node_checks.is_built_in(name) or state.groups.get(name.casefold()):
+    if name.casefold() in map(str.casefold, selection.group_names(state)):
         raise WrongState("exists", f"There is a group {selection.group_name(state, name)} already.")
     return name
 

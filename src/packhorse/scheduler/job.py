@@ -10,12 +10,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from packhorse.model import limits
+from packhorse.model.allocations import Allocation
 from packhorse.model.records import JobRecord, Lease, Placement, TaskRecord
+from packhorse.model.shape import Shape
 from packhorse.model.states import NODE_TASK_TYPES, JobType, TaskType
 from packhorse.model.views import TaskCounts
 from packhorse.scheduler.graph import Graph
 from packhorse.scheduler.node import Node, NodeFilter
-from packhorse.scheduler.task import Shape, Tally, Task
+from packhorse.scheduler.task import Tally, Task
 
 
 class Lane:
@@ -75,6 +77,17 @@ class Slot:
     leases: dict[int, Lease] = field(default_factory=dict)
 
 
+@dataclass(slots=True)
+class Appetite:
+    """How a job has fared with Slurm lately. A head that restarts just tries afresh."""
+
+    ask_after: float = 0  # For more than its minimum.
+    most_tasks: int = limits.INTEGER  # In one such allocation.
+    failures: int = 0  # Of allocations, since a task last ended.
+    ended_tasks: int = 0
+    idle_since: dict[int, float] = field(default_factory=dict)  # By allocation.
+
+
 class Job:
     def __init__(self, record: JobRecord) -> None:
         self.record = record
@@ -100,6 +113,8 @@ class Job:
         self.leases: dict[int, Lease] = {}
         self.slots: dict[int, Slot] = {}
         self.thirsty: set[int] = set()  # Slots that may be running low on leased work.
+        self.allocations: dict[int, Allocation] = {}  # But for those that it has released.
+        self.appetite = Appetite()
 
     def _filter(self) -> NodeFilter:
         return NodeFilter(self.record.spec, self.record.unit, self.record.unprepared_nodes)

@@ -6,8 +6,9 @@ A job's grant is cores alone. GPUs and memory are claimed by its slots, for as l
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from packhorse.model.allocations import Allocation, host_of
 from packhorse.model.machine import Machine
-from packhorse.model.nodes import BUILT_IN_GROUPS, COMPUTE_NODES, NodeState
+from packhorse.model.nodes import BUILT_IN_GROUPS, COMPUTE_NODES, NodeRole, NodeState
 from packhorse.model.records import Lease, NodeRecord
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import GroupOp, Unit
@@ -37,30 +38,50 @@ class Node:
     def __init__(self, record: NodeRecord) -> None:
         self.record = record
         self.name = record.spec.name
-        self.key = self.name.lower()
+        self.key = host_of(self.name).lower()
+        self.host = self  # For a share, the node that it is a part of.
+        self.allocation: Allocation | None = None
+        self.shares: list[Node] = []
+        self.connected = False
+        self.is_leaving = False  # A share whose agent will start nothing more.
+        self.jobs: set[int] = set()
+        self.exclusive_to: int | None = None
+        self.leases: dict[int, Lease] = {}
+        self.reserved_mb = 0
+        self.claims: dict[int, Claim] = {}  # By slot.
         self.reread()
+        self.measure()
+
+    def reread(self) -> None:
+        """Follow a change to its record, other than to its cores or GPUs."""
+        record, of_host = self.record, self.host.record
+        slurm = of_host.slurm
+        self.machine = (record.slurm.machine if record.slurm else record.machine) or _NOT_SEEN
+        self.roles = [
+            r for r in NodeRole if r in of_host.roles or (slurm and r is NodeRole.COMPUTE)
+        ]
+        names = [*(BUILT_IN_GROUPS[role] for role in self.roles), *of_host.spec.groups]
+        if slurm:
+            names += [*(partition.name for partition in slurm.partitions), *slurm.features]
+        self.group_names = list(dict.fromkeys(names))
+        self.groups = frozenset(name.casefold() for name in names)
+        self.in_service = record.online and not record.setup_job
+        for share in self.shares:
+            share.reread()
+
+    def measure(self) -> None:
+        """Count its cores and GPUs, while no job has any."""
         self.cores = 0
         sockets = []
         for size in self.machine.sockets:
             sockets.append(((1 << size) - 1) << self.cores.bit_length())
             self.cores |= sockets[-1]
         self._units = {Unit.SOCKET: sockets, Unit.NODE: [self.cores] if sockets else []}
+        if self.allocation and (unit := self.allocation.need.unit) is not Unit.NODE:
+            # Some cores of a node must not pass for all of it, or for a socket.
+            self._units = {Unit.SOCKET: sockets if unit is Unit.SOCKET else [], Unit.NODE: []}
         self.free = self.cores  # Granted to no job.
         self.gpus = self.free_gpus = (1 << len(self.machine.gpus)) - 1
-        self.reserved_mb = 0
-        self.claims: dict[int, Claim] = {}  # By slot.
-        self.connected = False
-        self.jobs: set[int] = set()
-        self.exclusive_to: int | None = None
-        self.leases: dict[int, Lease] = {}
-
-    def reread(self) -> None:
-        """Follow a change to its record, other than to its cores or GPUs."""
-        record = self.record
-        self.machine = record.machine or _NOT_SEEN
-        self.group_names = [*(BUILT_IN_GROUPS[role] for role in record.roles), *record.spec.groups]
-        self.groups = frozenset(name.casefold() for name in self.group_names)
-        self.in_service = record.online and not record.setup_job
 
     @property
     def takes_work(self) -> bool:
@@ -70,6 +91,8 @@ class Node:
     def state(self) -> NodeState:
         if not self.record.has_joined:
             return NodeState.UNKNOWN
+        if (slurm := self.record.slurm) and slurm.is_drained:
+            return NodeState.DRAINING if slurm.busy_cores else NodeState.OFFLINE
         if self.record.setup_job:
             return NodeState.PROVISIONING
         if self.record.online:
@@ -134,7 +157,7 @@ class NodeFilter:
             return False
         if self._requested and node.key not in self._requested:
             return False
-        if self._needs_gpus and node.record.machine and not node.gpus:
+        if self._needs_gpus and node.cores and not node.gpus:
             return False
         if self._op is GroupOp.INTERSECT or not self._groups:
             return node.groups.issuperset(self._groups)

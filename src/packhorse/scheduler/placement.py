@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from packhorse.model import limits
 from packhorse.model.records import Phase, Placement
+from packhorse.model.shape import Shape
 from packhorse.model.states import Unit
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
-from packhorse.scheduler.task import Shape
 
 
 class Room:
@@ -40,8 +40,11 @@ class Room:
                         yield {node.name: cores}
             if shape.max == 1:
                 return
-        while placement := self._spread(shape):
-            yield placement
+        # Slurm promises a good network, and a common end, only within one allocation.
+        for allocation in dict.fromkeys(node.record.allocation for node in self._nodes):
+            together = [node for node in self._nodes if node.record.allocation == allocation]
+            while placement := self._spread(shape, together):
+                yield placement
 
     def spare_nodes(self) -> list[Node]:
         """Those whose free cores the job may take, the ones that it holds by now first."""
@@ -87,12 +90,12 @@ class Room:
         cores = self._pick(node, shape, self._headroom() if may_grow else 0, shape.max)
         return cores if node.count(shape.unit, cores) == shape.max else 0
 
-    def _spread(self, shape: Shape) -> Placement | None:
+    def _spread(self, shape: Shape, nodes: list[Node]) -> Placement | None:
         headroom, units = self._headroom(), 0
-        required = {node.key: node for node in self._nodes if node.key in shape.required_nodes}
+        required = {node.key: node for node in nodes if node.key in shape.required_nodes}
         if len(required) < len(shape.required_nodes):
             return None
-        others = [node for node in self._nodes if node.key not in required]
+        others = [node for node in nodes if node.key not in required]
         others.sort(key=lambda n: -n.count(shape.unit, self._pick(n, shape, headroom, shape.max)))
         placement: Placement = {}
         for node in (*(required[name] for name in shape.required_nodes), *others):

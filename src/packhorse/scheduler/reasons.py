@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from itertools import islice
 
+from packhorse.model.allocations import Stage, host_of
 from packhorse.model.states import JobState, Unit
 from packhorse.model.values import plural
-from packhorse.scheduler import capacity, lifecycle, step
+from packhorse.scheduler import capacity, lifecycle, selection, step
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node, is_compute
 from packhorse.scheduler.state import State
@@ -18,7 +19,7 @@ def pending_reason(state: State, job: Job) -> str:
     record = job.record
     if record.state is JobState.CONFIGURING:
         return f"It joins the queue with `hpc job submit --id {job.id}`."
-    if away := sorted(name for name in record.holds if not state.nodes[name].connected):
+    if away := sorted(host_of(name) for name in record.holds if not state.nodes[name].connected):
         return (
             f"Waiting to hear from {_some(away)}; a node is given up after "
             f"{state.settings.node_timeout_s:g} s of silence."
@@ -26,7 +27,8 @@ def pending_reason(state: State, job: Job) -> str:
     if record.ending:
         return ""
     if job.is_admin:
-        return "" if job.leases else "It starts once its node is connected."
+        waits = _slurm(state, job) if state.on_slurm else "It starts once its node is connected."
+        return "" if job.leases else waits
     if job.held_units:
         return "" if job.leases else _claims(job, [state.nodes[name] for name in job.idle])
     if record.state is JobState.QUEUED:
@@ -34,7 +36,23 @@ def pending_reason(state: State, job: Job) -> str:
             return f"It is held until {record.spec.hold_until.isoformat(' ', 'seconds')}."
         if record.unfinished_parents:
             return _parents(state, job)
-    return _nodes(state, job) or _queue(state, job)
+    return _slurm(state, job) if state.on_slurm else _nodes(state, job) or _queue(state, job)
+
+
+def _slurm(state: State, job: Job) -> str:
+    if state.slurm_problem:
+        return state.slurm_problem
+    for allocation in sorted(job.allocations.values(), key=lambda each: each.tier):
+        which = f"Slurm job {allocation.slurm_id}" if allocation.slurm_id else "Its allocation"
+        if allocation.is_awaited:
+            return f"{which} waits. {allocation.reason or 'Slurm is being asked.'}"
+        if allocation.stage is Stage.ENDING:
+            return f"{which} is ending, and Slurm has yet to say why."
+    if job.allocations:
+        return "Waiting to hear from the agents in its allocation."
+    if not any(node.record.slurm for node in state.hosts()):
+        return "Slurm has listed no node yet."
+    return f"Slurm's cluster is too small: {capacity.shortfall(job, state.hosts())}."
 
 
 def _parents(state: State, job: Job) -> str:
@@ -50,7 +68,7 @@ def _parents(state: State, job: Job) -> str:
 
 
 def _nodes(state: State, job: Job) -> str:
-    nodes = state.nodes.values()
+    nodes = state.hosts()
     if not any(map(is_compute, nodes)):
         return "The cluster has no compute node. Start one with `hpc up --nodes 1`, or `hpc join`."
     if capacity.can_start(job, [node for node in nodes if node.takes_work]):
@@ -61,7 +79,7 @@ def _nodes(state: State, job: Job) -> str:
     if not absent:
         return f"The cluster is too small: {capacity.shortfall(job, nodes)}."
     by_cause: dict[str, list[str]] = {}
-    for node in absent:
+    for node in selection.in_order(absent):
         by_cause.setdefault(_absence(node), []).append(node.name)
     causes = "; ".join(f"{cause}: {_some(names)}" for cause, names in by_cause.items())
     return f"It needs nodes that are {causes}."

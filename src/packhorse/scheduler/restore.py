@@ -1,8 +1,9 @@
 """Rebuilds the scheduler's state from the store. What can be derived is never stored."""
 
+from packhorse.model.allocations import Stage
 from packhorse.model.records import Lease, Snapshot, StoredJob
 from packhorse.model.states import NODE_TASK_TYPES, TaskState
-from packhorse.scheduler import grants, leases, lifecycle
+from packhorse.scheduler import grants, leases, lifecycle, slurm_nodes
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
@@ -11,14 +12,18 @@ from packhorse.scheduler.state import State
 def restore(snapshot: Snapshot) -> State:
     """Every node starts out disconnected, with its leases intact."""
     state = State(snapshot.settings, snapshot.counters, snapshot.catalogs)
-    for record in snapshot.nodes:
+    for record in sorted(snapshot.nodes, key=lambda record: record.allocation):
         state.add_node(Node(record))
+    slurm_nodes.index_groups(state)
     for stored in snapshot.jobs:
         job = state.jobs[stored.record.id] = rebuild_job(stored)
         for name, hold in job.record.holds.items():
             grants.occupy(state, job, state.nodes[name], hold.cores)
         lifecycle.wait_for_parents(state, job, job.record.unfinished_parents)
         state.touched.add(job.id)
+    for allocation in sorted(state.allocations.values(), key=lambda each: each.id):
+        if allocation.stage is not Stage.RELEASED:
+            state.jobs[allocation.job_id].allocations[allocation.id] = allocation
     for lease in snapshot.leases:
         _restore_lease(state, lease)
     return state

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from packhorse.model.forms import exit_code_ranges
+from packhorse.model.allocations import host_of
+from packhorse.model.forms import exit_code_ranges, show_duration
 from packhorse.model.journal import Closed, Closure, Ended, Entry, Outcome, Output, Started
 from packhorse.model.records import Chunk, Ending, Halt, Lease, Phase, Run, Setbacks, Verdict
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, TaskState, TaskType
@@ -13,6 +14,7 @@ from packhorse.scheduler.state import State
 from packhorse.scheduler.task import Task
 
 BAD_EXIT = "It exited with code"
+_START_UP_S = 120  # By how much an allocation may be older than its agents.
 _SMOOTHING = 0.2  # The weight of the newest duration.
 
 
@@ -37,7 +39,9 @@ class LeaseUpdate:
         self._task = self._job.tasks[lease.task_id - 1]
         self._slot = self._job.slots.get(lease.slot)
         self._accompanied = bool(leases.companions(state, lease))
-        self._allocation = " ".join(f"{n} {c.bit_count()}" for n, c in lease.placement.items())
+        self._allocation = " ".join(
+            f"{host_of(n)} {c.bit_count()}" for n, c in lease.placement.items()
+        )
         codes = self._task.spec.valid_exit_codes or self._job.record.spec.valid_exit_codes
         self._valid_exit_codes = exit_code_ranges(codes) or (range(1),)
 
@@ -162,7 +166,7 @@ class LeaseUpdate:
 
     def _interrupted(self, run: Run, node: str, *, costs_retry: bool) -> None:
         before = self._lease.setbacks or Setbacks()
-        nodes = tuple(dict.fromkeys((*before.nodes, node)))
+        nodes = tuple(dict.fromkeys((*before.nodes, host_of(node))))
         setbacks = Setbacks(before.bad_exits, before.interruptions + costs_retry, nodes)
         if not self._task.may_rerun:
             run.message += "" if self._job.is_admin else " It is not rerunnable."
@@ -170,7 +174,8 @@ class LeaseUpdate:
         elif setbacks.interruptions > self._state.settings.task_retries:
             run.message = (
                 f"Gave up after {plural(setbacks.interruptions, 'attempt')} that a failure of the "
-                f"node cut short, on {', '.join(nodes)}. TaskRetryCount sets the limit."
+                f"node cut short, on {', '.join(nodes)}. TaskRetryCount sets the limit. "
+                f"The last: {run.message}"
             )
             self._settle(run)
         else:
@@ -221,7 +226,7 @@ class LeaseUpdate:
         if self._task.spec.type is TaskType.NODE_PREP and run.state is TaskState.FAILED:
             record.interrupted_preps += interrupted
             if not interrupted or record.interrupted_preps > state.settings.job_retries:
-                record.unprepared_nodes[node.name] = run.message
+                record.unprepared_nodes[node.host.name] = run.message
                 job.refilter()
         if hold is None:
             return
@@ -244,17 +249,19 @@ class LeaseUpdate:
         leases.dismiss_companions(state, lease)
         leases.retire(state, job, lease)
         if unstarted and self._task.spec.type in NODE_TASK_TYPES and lease.node in job.record.holds:
-            act = grants.drop if lease.recalled else grants.run_node_task
-            act(state, job, state.nodes[lease.node])
+            node = state.nodes[lease.node]
+            act = grants.drop if lease.recalled or node.is_leaving else grants.run_node_task
+            act(state, job, node)
 
     def _cut_short(self, closure: Closure) -> None:
         node = self._lease.node
-        run = self._run(TaskState.FAILED, CUT_SHORT[closure].format(node))
+        message, costs_retry = why_cut_short(self._state, node, closure)
+        run = self._run(TaskState.FAILED, message)
         run.end_time = self._state.now
         if verdict := self._verdict(run.instance):
             self._stopped(run, verdict)
         else:
-            self._interrupted(run, node, costs_retry=closure is not Closure.SHUT_DOWN)
+            self._interrupted(run, node, costs_retry=costs_retry)
 
     def _give_back(self, *, may_have_run: bool = False) -> None:
         state, lease, task = self._state, self._lease, self._task
@@ -268,13 +275,26 @@ class LeaseUpdate:
             elif may_have_run and task.spec.type not in OPEN_ENDED_TYPES:
                 # From now on it goes alone, in case it was what took the node down.
                 run = Run(lease.job_id, task.id, instance, lease.attempt + 1, TaskState.QUEUED)
-                run.setbacks = Setbacks(nodes=(lease.node,))
+                run.setbacks = Setbacks(nodes=(host_of(lease.node),))
                 record_run(state, task, run)
             else:
                 task.put(TaskState.QUEUED, lease.attempt, instance, instance, lease.setbacks)
 
 
-CUT_SHORT = {
+def why_cut_short(state: State, node: str, closure: Closure) -> tuple[str, bool]:
+    """In words, and whether it costs the sub-task a retry."""
+    allocation, host = state.nodes[node].allocation, host_of(node)
+    if not allocation or closure is not Closure.SHUT_DOWN:
+        return _CUT_SHORT[closure].format(host), closure is not Closure.SHUT_DOWN
+    # That must cost one, or a task that is longer than any allocation would never give up.
+    age_s = state.now - (allocation.start_time or state.now)
+    if allocation.limit_s and age_s > max(allocation.limit_s - _START_UP_S, allocation.limit_s / 2):
+        limit = show_duration(allocation.limit_s)
+        return f"Its allocation on {host} reached Slurm's time limit of {limit}.", True
+    return f"Slurm ended its allocation on {host} while it ran.", False
+
+
+_CUT_SHORT = {
     Closure.DONE: "Node {} gave no result for it.",
     Closure.SHUT_DOWN: "Node {} was shut down while it ran.",
     Closure.INTERRUPTED: "Its agent or runner on node {} died while it ran.",

@@ -12,13 +12,14 @@ from packhorse.scheduler.state import State
 
 
 def group_names(state: State) -> list[str]:
-    own = sorted((group.name for group in state.groups.values()), key=nodeset.natural_order)
-    return [*BUILT_IN_GROUPS.values(), *own]
+    own = {group.name.casefold(): group for group in state.groups.values()}
+    names = (group.name for group in (state.slurm_groups | own).values())
+    return [*BUILT_IN_GROUPS.values(), *sorted(names, key=nodeset.natural_order)]
 
 
 def group_name(state: State, name: str) -> str:
     """As the cluster spells it."""
-    if group := state.groups.get(name.casefold()):
+    if group := state.groups.get(name.casefold()) or state.slurm_groups.get(name.casefold()):
         return group.name
     for built_in in BUILT_IN_GROUPS.values():
         if built_in.casefold() == name.casefold():
@@ -29,7 +30,7 @@ def group_name(state: State, name: str) -> str:
 
 def members(state: State, group: str) -> list[Node]:
     key = group_name(state, group).casefold()
-    return in_order(node for node in state.nodes.values() if key in node.groups)
+    return in_order(node for node in state.hosts() if key in node.groups)
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:
@@ -42,7 +43,9 @@ def one(state: State, name: str) -> Node:
     if name.casefold() in map(str.casefold, group_names(state)):
         fix = f"For the members of that group, write @{name}."
     else:
-        fix = did_you_mean(name, state.nodes, "`hpc node list` shows them.")
+        fix = did_you_mean(
+            name, (node.name for node in state.hosts()), "`hpc node list` shows them."
+        )
     raise NotFound("no-such-node", f"There is no node '{name}'.", fix)
 
 
@@ -51,7 +54,7 @@ def names(state: State, entries: Iterable[str]) -> list[str]:
 
     def spelled_out(entry: str) -> list[str]:
         if entry == EVERY_NODE:
-            return [node.name for node in in_order(state.nodes.values())]
+            return [node.name for node in in_order(state.hosts())]
         if entry.startswith("@"):
             return [node.name for node in members(state, entry[1:])]
         return [entry]

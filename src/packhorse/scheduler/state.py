@@ -1,12 +1,13 @@
 """All that the scheduler knows, and what it has changed and decided since it was last drained."""
 
 from collections import defaultdict
+from collections.abc import ValuesView
 from typing import NamedTuple
 
 from packhorse.model.catalog import Catalog
-from packhorse.model.records import Catalogs, Changes, Counters, Lease, Note
+from packhorse.model.records import Catalogs, Changes, Counters, Group, Lease, Note
 from packhorse.model.settings import Settings
-from packhorse.model.states import JobState
+from packhorse.model.states import Engine, JobState
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.queue import JobOrder, Queue
@@ -48,7 +49,11 @@ class State:
         self.node_templates = Catalog(catalogs.node_templates)
         self.users = Catalog(catalogs.users)
         self.tokens = Catalog(catalogs.tokens)
-        self.nodes: dict[str, Node] = {}
+        self.allocations = Catalog(catalogs.allocations)
+        self.shares: dict[int, list[Node]] = {}  # By allocation.
+        self.slurm_groups: dict[str, Group] = {}  # Its partitions and features, case-folded.
+        self.slurm_problem = ""  # Why it does not answer.
+        self.nodes: dict[str, Node] = {}  # Shares too.
         self._nodes_by_key: dict[str, Node] = {}
         self.leases: dict[int, Lease] = {}
         self.children: dict[int, set[int]] = {}  # Jobs that wait for a parent, by parent.
@@ -86,12 +91,32 @@ class State:
         """In any letter case."""
         return self._nodes_by_key.get(name.lower())
 
+    def hosts(self) -> ValuesView[Node]:
+        """The nodes that users know of: all but shares."""
+        return self._nodes_by_key.values()
+
+    @property
+    def on_slurm(self) -> bool:
+        return self.settings.engine is Engine.SLURM
+
     def add_node(self, node: Node) -> Node:
-        self.nodes[node.name] = self._nodes_by_key[node.key] = node
+        self.nodes[node.name] = node
+        if allocation := self.allocations.get(str(node.record.allocation)):
+            node.host, node.allocation = self._nodes_by_key[node.key], allocation
+            node.host.shares.append(node)
+            self.shares.setdefault(allocation.id, []).append(node)
+            node.reread()
+            node.measure()
+        else:
+            self._nodes_by_key[node.key] = node
         return node
 
     def delete_node(self, node: Node) -> None:
-        del self.nodes[node.name], self._nodes_by_key[node.key]
+        del self.nodes[node.name]
+        if node.allocation:
+            node.host.shares.remove(node)
+        else:
+            del self._nodes_by_key[node.key]
         self.changes.nodes[node.name] = None
 
     def save_node(self, node: Node) -> None:
@@ -125,13 +150,15 @@ class State:
     def _reconsider(self, node: Node) -> None:
         self.touched |= node.jobs
         self.set_free(node, node.free)
-        self.restated.add(node.name)
+        self.restated.add(node.host.name)
+        if node.allocation:
+            self.touched.add(node.allocation.job_id)
         self.queue_stale = True
 
     def set_free(self, node: Node, free: int) -> None:
         self.queue_stale |= bool(free & ~node.free)
         node.free = free
-        if free and node.takes_work:
+        if free and node.takes_work and not node.allocation:
             self.spare[node.name] = node
         else:
             self.spare.pop(node.name, None)

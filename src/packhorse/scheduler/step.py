@@ -2,6 +2,7 @@
 
 The queue goes by priority, then by submit order. A job keeps its cores while it has tasks for
 them. A job that cannot start reserves the nodes that it may use, so later ones cannot starve it.
+On Slurm there is no queue here: each job asks for its own allocations.
 """
 
 import heapq
@@ -10,7 +11,7 @@ from collections.abc import Collection
 from packhorse.model.forms import show_duration
 from packhorse.model.records import Ending, Halt, Phase, Placement
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import admin_jobs, capacity, grants, leases, lifecycle
+from packhorse.scheduler import admin_jobs, allocations, asking, capacity, grants, leases, lifecycle
 from packhorse.scheduler.job import Job, Lane
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.placement import Room
@@ -79,17 +80,34 @@ def _advance(state: State, job: Job, offered: Collection[Node]) -> None:
     if record.ending:
         job.earmarked = {}
         grants.shrink(state, job, 0)
+        asking.give_back(state, job, wanted=False)
         if not record.holds and not job.leases:
             lifecycle.end(state, job, record.ending)
             if job.is_admin:
                 admin_jobs.ended(state, job)
-    elif may_run and not job.is_admin:
+    elif not may_run:
+        asking.give_back(state, job, wanted=False)
+    elif job.is_admin:
+        alarm = record.start_by if job.ready_lanes else None
+    elif state.on_slurm:
+        alarm = _run_on_slurm(state, job)
+    else:
         wants_more = _run_tasks(state, job, offered)
         alarm = lifecycle.deadline(job)
     state.alarms.set(job.id, alarm)
     queue = state.queue
     moved = queue.put(job.id, job.rank, job.request()) if wants_more else queue.discard(job.id)
     state.queue_stale |= moved
+
+
+def _run_on_slurm(state: State, job: Job) -> float | None:
+    """Its allocations are all that it is offered. Returns when to look at it again."""
+    held_before = job.held_units
+    _run_tasks(state, job, allocations.offered(state, job))
+    if held_before and not job.held_units:  # What it has let go of may serve it better.
+        _run_tasks(state, job, allocations.offered(state, job))
+    alarms = asking.give_back(state, job, wanted=True), asking.ask(state, job)
+    return min(filter(None, (*alarms, lifecycle.deadline(job))), default=None)
 
 
 def _fail_dependents(state: State, job: Job) -> None:
@@ -117,9 +135,7 @@ def _end_if_due(state: State, job: Job) -> None:
         limit = show_duration(record.spec.runtime_s or 0)
         message = f"The job reached its run-time limit of {limit}."
         lifecycle.begin_ending(state, job, Ending(JobState.CANCELED, message))
-    elif (
-        record.unprepared_nodes and not job.leases and capacity.shortfall(job, state.nodes.values())
-    ):
+    elif record.unprepared_nodes and not job.leases and capacity.shortfall(job, state.hosts()):
         name, cause = next(iter(record.unprepared_nodes.items()))
         message = f"Too few nodes are left after NodePrep failed. On {name}: {cause}"
         lifecycle.begin_ending(state, job, Ending(JobState.FAILED, message))

@@ -12,14 +12,14 @@ from packhorse.model import checks
 from packhorse.model.errors import InvalidInput, WrongState
 from packhorse.model.properties import properties
 from packhorse.model.records import JobRecord, TaskRecord
+from packhorse.model.shape import Shape
 from packhorse.model.specs import JobSpec, TaskSpec, job_unit
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, Unit
 from packhorse.model.values import Origin
-from packhorse.scheduler import capacity, leases, lifecycle, selection
+from packhorse.scheduler import allocations, capacity, leases, lifecycle, selection
 from packhorse.scheduler.graph import check_dependencies
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
-from packhorse.scheduler.task import Shape
 
 T = TypeVar("T")
 EndedJobs = Mapping[int, JobState]
@@ -36,7 +36,7 @@ def check_description(spec: JobSpec) -> None:
 
 
 def create(state: State, owner: str, spec: JobSpec) -> Job:
-    return enter(state, owner, _with_node_names(state, spec))
+    return enter(state, owner, _for_this_cluster(state, spec))
 
 
 def enter(state: State, owner: str, spec: JobSpec) -> Job:
@@ -55,7 +55,7 @@ def create_and_submit(
     """All of the jobs or none."""
 
     def admit(spec: JobSpec) -> tuple[JobSpec, Unit, EndedJobs]:
-        spec = _with_node_names(state, spec)
+        spec = _for_this_cluster(state, spec)
         unit = _check_runnable(state, spec, spec.tasks)
         return spec, unit, _parent_states(state, None, spec.parent_job_ids, ended_jobs)
 
@@ -84,7 +84,7 @@ def submit(state: State, job: Job, spec: JobSpec, origin: Origin, ended_jobs: En
     if job.record.state is not JobState.CONFIGURING:
         raise wrong_state(job.record, "go into the queue again")
     checks.check_job(spec)
-    spec = _with_node_names(state, spec)
+    spec = _for_this_cluster(state, spec)
     unit = _check_runnable(state, spec, [task.spec for task in job.tasks])
     parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
     _set_spec(state, job, spec)
@@ -153,7 +153,7 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
         raise wrong_state(record, "be changed")
     _require_batch(job)
     checks.check_job(spec)
-    spec = _with_node_names(state, spec)
+    spec = _for_this_cluster(state, spec)
     if record.state is JobState.CONFIGURING:
         _set_spec(state, job, spec)
         return
@@ -162,7 +162,7 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
     _check_changeable(job, spec, unit)
     # Tasks report their progress through here, so that must not cost a look at every task.
     unremarked = {"progress": old.progress, "progress_message": old.progress_message}
-    if dataclasses.replace(spec, **unremarked) != old:  # type: ignore[arg-type]
+    if matters := dataclasses.replace(spec, **unremarked) != old:  # type: ignore[arg-type]
         unfinished = [task for task in job.tasks if task.open]
         for task in unfinished:
             checks.check_task_in_job(task.spec, task.id, spec)
@@ -173,6 +173,8 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
         parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
 
     _set_spec(state, job, spec)
+    if matters:
+        allocations.withdraw_awaited(state, job)
     if parents is not None:
         lifecycle.wait_for_parents(state, job, parents)
     if unit is not record.unit:
@@ -209,7 +211,14 @@ def _require_batch(job: Job) -> None:
         raise WrongState("admin-job", f"Job {job.id} is an Admin job, which cannot be changed.")
 
 
-def _with_node_names(state: State, spec: JobSpec) -> JobSpec:
+def _for_this_cluster(state: State, spec: JobSpec) -> JobSpec:
+    for_slurm = spec.slurm_account or spec.slurm_partition or spec.slurm_qos or spec.slurm_options
+    if for_slurm and not state.on_slurm:
+        raise checks.invalid(
+            "The job has an account, partition, QOS or options for Slurm, "
+            "but this cluster does not run on Slurm.",
+            "Leave them out.",
+        )
     spec = selection.in_job(state, spec)
     limit = state.settings.excluded_nodes_limit
     if len(spec.excluded_nodes) > limit:

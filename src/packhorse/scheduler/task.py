@@ -2,31 +2,10 @@
 
 from typing import NamedTuple
 
-from packhorse.model import limits
 from packhorse.model.records import Setbacks, TaskRecord
-from packhorse.model.specs import TaskSpec
-from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, TaskState, Unit
+from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, TaskState
 from packhorse.model.values import TaskId
 from packhorse.scheduler.instances import Instances
-
-
-class Shape(NamedTuple):
-    """What one sub-task needs in order to run."""
-
-    unit: Unit
-    min: int
-    max: int
-    exclusive: bool
-    required_nodes: tuple[str, ...]  # In lower case.
-    memory_mb: int = 0  # On each of its nodes.
-
-    @classmethod
-    def of(cls, spec: TaskSpec, job_unit: Unit) -> "Shape":
-        required = tuple(dict.fromkeys(name.lower() for name in spec.required_nodes))
-        asked, rest = spec.resources, (spec.exclusive, required, spec.memory_mb or 0)
-        if asked is None:
-            return cls(job_unit, 1, 1, *rest)
-        return cls(asked.unit, asked.min or 1, asked.max or limits.INTEGER, *rest)
 
 
 class Tally(NamedTuple):

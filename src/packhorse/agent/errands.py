@@ -1,0 +1,78 @@
+"""Runs programs for the head as some user, so that the head itself needs no root.
+
+They run in the order given, and to their end even if the head goes away. So the squeue of a head
+that has just restarted comes after the sbatch of the one that crashed.
+"""
+
+import asyncio
+import os
+import pwd
+import signal
+import subprocess
+from typing import Any
+
+from packhorse.agent.pool import Pool, interpreter_variables
+from packhorse.protocol.account import login_variables, own_account
+from packhorse.protocol.messages import Errand
+from packhorse.protocol.streams import Reply
+
+_CANNOT_RUN = 127  # As a shell's.
+
+
+class Errands:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._turn = asyncio.Lock()
+        self._begun: set[asyncio.Task[Reply]] = set()
+
+    async def run(self, errand: Errand) -> Reply:
+        """There is no exit code if it was killed, or ran out of time."""
+        task = asyncio.create_task(self._in_turn(errand))
+        self._begun.add(task)
+        task.add_done_callback(self._begun.discard)
+        return await asyncio.shield(task)
+
+    async def _in_turn(self, errand: Errand) -> Reply:
+        async with self._turn:
+            try:
+                process = _start(errand, await asyncio.to_thread(_as_user, errand.user))
+            except KeyError:
+                cause = f"The head's machine has no account named {errand.user}."
+            except OSError as error:
+                cause = f"Cannot run {errand.argv[0]} as {errand.user}: {error.strerror}."
+            else:
+                self._pool.spared.add(process.pid)
+                try:
+                    return await asyncio.to_thread(_finish, process, errand)
+                finally:
+                    self._pool.spared.remove(process.pid)
+            return Reply(stderr=cause.encode(), exit_code=_CANNOT_RUN)
+
+
+def _as_user(user: str) -> dict[str, Any]:
+    """An agent that is not root's runs all as itself."""
+    if os.getuid() != 0:
+        return {"env": login_variables(own_account())}
+    entry = pwd.getpwnam(user)
+    ids = {"user": entry.pw_uid, "group": entry.pw_gid}
+    return ids | {
+        "extra_groups": os.getgrouplist(user, entry.pw_gid),
+        "env": login_variables(entry),
+    }
+
+
+def _start(errand: Errand, how: dict[str, Any]) -> subprocess.Popen[bytes]:
+    how["env"] |= interpreter_variables() | errand.env
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(errand.argv, cwd="/", start_new_session=True, **pipes, **how)
+
+
+def _finish(process: subprocess.Popen[bytes], errand: Errand) -> Reply:
+    with process:
+        try:
+            stdout, stderr = process.communicate(errand.stdin, errand.timeout_s)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            return Reply(stderr=f"{errand.argv[0]} timed out.".encode())
+    exit_code = process.returncode if process.returncode >= 0 else None
+    return Reply(stdout=stdout, stderr=stderr, exit_code=exit_code)

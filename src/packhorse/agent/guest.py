@@ -1,0 +1,114 @@
+"""The agent that Slurm starts on each node of an allocation, as the job's owner.
+
+It goes when the head gives the allocation back, when Slurm ends it, or when the head has stayed
+away and no task is left. Its journals are on the node's own disk, which is out of reach afterwards,
+so it then leaves those that the head has not confirmed on the shared file system.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import socket
+import sys
+import tempfile
+import time
+
+import uvloop
+
+from packhorse import __version__
+from packhorse.agent import control, delivery, linux
+from packhorse.agent.dial import Dialer, reachable
+from packhorse.agent.hardware import Hardware
+from packhorse.agent.link import Link, told_to_stop
+from packhorse.agent.memory import MemoryLimits
+from packhorse.agent.pool import Pool
+from packhorse.agent.setting import Setting
+from packhorse.agent.spool import Spool
+from packhorse.agent.work import Work
+from packhorse.model.machine import Machine
+from packhorse.protocol import commands, ticket
+from packhorse.protocol.address import Address
+from packhorse.protocol.home import Home
+from packhorse.protocol.options import Options
+
+# Slurm's other variables would make an MPI launcher in a task turn to srun, and not to us.
+_FOR_TASKS = ("SLURM_JOB_ID", "SLURM_CONF", "TMPDIR", "CUDA_VISIBLE_DEVICES")
+_LOOK_EVERY_S = 0.25
+
+
+def cores_by_node(text: str) -> list[int]:
+    """Reads SLURM_JOB_CPUS_PER_NODE, as in `72(x2),36`."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+    return [int(cores) for cores, repeats in runs for _ in range(int(repeats or 1))]
+
+
+def _hardware(cores: int) -> Hardware:
+    # Where Slurm does not confine jobs, there is no telling which CPUs are ours.
+    confined = len(os.sched_getaffinity(0)) == cores
+    hardware = Hardware(Options(cores=cores), shared=not confined, owns_gpus=False)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    hardware.gpu_ids = [each for each in visible if each not in ("", "NoDevFiles")]
+    hardware.gpus = ["gpu"] * len(hardware.gpu_ids)
+    return hardware
+
+
+async def _find_head(permit: ticket.Ticket, stop: asyncio.Event) -> Address | None:
+    give_up_at = time.monotonic() + permit.patience_s
+    while not stop.is_set():
+        try:
+            return await reachable(permit.addresses())
+        except OSError as error:
+            if time.monotonic() > give_up_at:
+                sys.exit(f"{error} `hpc up --listen` sets the head's address.")
+        await asyncio.sleep(1)
+    return None
+
+
+async def _stop_once_forsaken(
+    link: Link, pool: Pool, patience_s: float, stop: asyncio.Event
+) -> None:
+    while not (
+        pool.is_idle and link.away_since and time.monotonic() > link.away_since + patience_s
+    ):
+        await asyncio.sleep(_LOOK_EVERY_S)
+    stop.set()
+
+
+async def _serve(permit: ticket.Ticket, home: Home, head: Address, stop: asyncio.Event) -> None:
+    node, sizes = (
+        os.environ["SLURMD_NODENAME"],
+        cores_by_node(os.environ["SLURM_JOB_CPUS_PER_NODE"]),
+    )
+    hardware = _hardware(sizes[int(os.environ.get("SLURM_NODEID", 0))])
+    commands.write_all(home)
+    home.authority.write_text(permit.authority)
+    linux.become_subreaper()
+    spool = Spool(home.spool(node))
+    pool = Pool(spool, node, {control.GUEST: "1"}, None, None, MemoryLimits(None, None))
+    setting = Setting(home, node, hardware, head)
+    setting.inherited = {name: os.environ[name] for name in _FOR_TASKS if name in os.environ}
+    machine = Machine(socket.gethostname(), hardware.sockets, 0, hardware.gpus, version=__version__)
+    link = Link(
+        Dialer(head, permit.patience_s), node, machine, Work(spool, pool, setting), len(sizes)
+    )
+    began = link.away_since
+    watch = asyncio.create_task(_stop_once_forsaken(link, pool, permit.patience_s, stop))
+    released = await link.serve_until(stop)
+    if spool.leases() and not released:
+        delivery.leave_behind(permit, home.spool(node), link.hello())
+    if watch.done() and link.away_since == began:
+        sys.exit(f"The head did not take this agent: {link.problem}")
+    watch.cancel()
+
+
+async def _run() -> None:
+    stop, permit = told_to_stop(), ticket.take()
+    if head := await _find_head(permit, stop):
+        with tempfile.TemporaryDirectory(prefix="packhorse-") as directory:
+            await _serve(permit, Home(directory), head, stop)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    uvloop.run(_run())

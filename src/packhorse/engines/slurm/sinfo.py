@@ -1,0 +1,42 @@
+"""Reads Slurm's nodes."""
+
+import re
+
+from packhorse.engines.slurm import times
+from packhorse.model.allocations import Partition, SlurmNode
+from packhorse.model.machine import Machine
+
+# A line for each node in each partition. The reason comes last, since it is free text.
+COMMAND = ["sinfo", "--noheader", "--all", "--Node", "--format=%N|%P|%T|%c|%X|%m|%G|%f|%l|%C|%E"]
+_LINE = re.compile(
+    r"^([\w.-]+)\|([^|]*)\|([^|]+)\|(\d+)\|(\d+)\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|(\d+)[\d/]*\|(.*)$",
+    re.MULTILINE,
+)
+_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d+)")
+_DOWN = ("down", "fail", "future", "inval", "unknown")
+
+
+def parse(output: str) -> dict[str, SlurmNode]:
+    nodes: dict[str, SlurmNode] = {}
+    for line in _LINE.finditer(output):
+        name, partition, state, cores, sockets, memory, gres, features, limit, busy, reason = (
+            line.groups()
+        )
+        if name not in nodes:
+            count = max(1, min(int(sockets), int(cores), 64))
+            sizes = [len(range(first, int(cores), count)) for first in range(count)]
+            gpus = [kind or "gpu" for kind, n in _GPUS.findall(gres) for _ in range(int(n))]
+            nodes[name] = SlurmNode(
+                Machine(name, [size for size in sizes if size], int(memory), gpus),
+                state,
+                "" if reason == "none" else reason,
+                is_up="*" not in state and not state.startswith(_DOWN),
+                is_drained=state.startswith(("drain", "maint")),
+                busy_cores=int(busy),
+                partitions=[],
+                features=[] if features == "(null)" else features.split(","),
+            )
+        if partition:
+            entry = Partition(partition.rstrip("*"), partition.endswith("*"), times.parse(limit))
+            nodes[name].partitions.append(entry)
+    return nodes

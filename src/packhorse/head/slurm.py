@@ -1,0 +1,279 @@
+"""Keeps Slurm in step with the allocations that the scheduler wants, and the scheduler with Slurm.
+
+It runs one command at a time. Each decision rests on the store, so a head that crashes at any point
+takes up where it was: an allocation is recorded before sbatch runs, and found again by its tag.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from packhorse.engines.slurm import sbatch
+from packhorse.head.access import Caller
+from packhorse.head.links import Links
+from packhorse.head.loop import Loop
+from packhorse.head.slurm_client import SlurmClient, silence
+from packhorse.model.allocations import Allocation, Course, Sighting, Stage
+from packhorse.model.errors import Unavailable, WrongState
+from packhorse.model.records import Changes
+from packhorse.scheduler import allocations, slurm_events, slurm_nodes
+from packhorse.scheduler.state import Action
+
+log = logging.getLogger(__name__)
+
+_LEAST_GAP_S = 2.0  # Between two calls of squeue, whatever has happened.
+_POLLS_PER_LISTING = 6
+_LONGEST_BACK_OFF_S = 60.0
+_SUBMIT_FOR_S = 1.0  # Before it is squeue's turn again.
+_TRY_OWNER_AGAIN_S = 30.0
+_LEAVE_WITHIN_S = 10.0  # For the agents of an allocation that was given back.
+_WIND_DOWN_WITHIN_S = 45.0
+_ALIVE = Course.WAITS, Course.RUNS
+
+
+class Slurm:
+    def __init__(self, loop: Loop, links: Links, client: SlurmClient) -> None:
+        self._loop = loop
+        self._links = links
+        self._client = client
+        self._wake = asyncio.Event()
+        self._has_listed = asyncio.Event()  # Or has failed to.
+        self._listed_at = self._polled_at = self._resume_at = -math.inf
+        self._back_off_s = 0.0
+        self._is_curious = False  # Whether something has happened that squeue can explain.
+        self._is_suspended = False
+        self._owner_waits_until: dict[str, float] = {}
+        self._cancels_sent: set[str] = set()
+        links.on_news = self._hurry
+
+    def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
+        changed = changes.catalogs.get("allocations", {}).values()
+        ending = Stage.ENDING, Stage.RELEASED
+        if any(isinstance(each, Allocation) and each.stage in ending for each in changed):
+            return self._hurry
+        return self._wake.set if changed or changes.settings else lambda: None
+
+    def reset(self) -> None:
+        self._hurry()
+
+    def _hurry(self) -> None:
+        self._is_curious = True
+        self._wake.set()
+
+    async def resume(self, caller: Caller) -> None:
+        """Returns once Slurm has been asked for its nodes."""
+        self._require(caller)
+        self._is_suspended, self._listed_at, self._resume_at = False, -math.inf, -math.inf
+        self._has_listed.clear()
+        self._wake.set()
+        await self._has_listed.wait()
+
+    async def suspend(self, caller: Caller) -> None:
+        """Give every allocation back, and ask for none until `resume` or a restart."""
+        self._require(caller)
+        self._is_suspended, self._resume_at = True, -math.inf
+        self._hurry()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WIND_DOWN_WITHIN_S):
+                while self._in_slurm():
+                    await asyncio.sleep(0.05)
+        await self._loop.committed()
+
+    def _require(self, caller: Caller) -> None:
+        caller.require_administrator("start or stop the cluster")
+        if not self._loop.state.on_slurm:
+            raise WrongState("not-on-slurm", "This cluster does not run on Slurm.")
+
+    def _in_slurm(self) -> list[Allocation]:
+        return [a for a in self._loop.state.allocations.values() if a.stage is not Stage.NEW]
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._wake.clear()
+            try:
+                delay_s = await self._turn()
+            except Unavailable as problem:
+                delay_s = self._back_off(problem)
+            except Exception as fault:
+                log.exception("Could not keep in step with Slurm.")
+                delay_s = self._back_off(silence(f"{fault!r}; see the head's log."))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), delay_s)
+
+    def _back_off(self, problem: Unavailable) -> float:
+        with suppress(Unavailable):
+            if self._loop.state.slurm_problem != str(problem) and problem.code == "slurm-away":
+                log.warning("%s", problem)
+            self._loop.state.slurm_problem = str(problem)
+        if problem.code != "slurm-away":
+            return _LEAST_GAP_S  # Our own agent or store is away, which costs Slurm nothing.
+        self._has_listed.set()
+        self._back_off_s = min(max(2 * self._back_off_s, _LEAST_GAP_S), _LONGEST_BACK_OFF_S)
+        self._resume_at = time.monotonic() + self._back_off_s
+        return self._back_off_s
+
+    async def _turn(self) -> float:
+        """Returns how long there is nothing to do."""
+        await self._give_up_silent_shares()
+        if (wait_s := self._resume_at - time.monotonic()) > 0:
+            return wait_s
+        if self._loop.state.slurm_problem or time.monotonic() >= self._listing_due():
+            await self._list_nodes()
+        if time.monotonic() >= self._poll_due():
+            await self._poll()
+        await self._cancel()
+        await self._submit()
+        self._back_off_s = 0
+        paused = (t for t in self._owner_waits_until.values() if t > time.monotonic())
+        return max(0, min(self._listing_due(), self._poll_due(), *paused) - time.monotonic())
+
+    def _listing_due(self) -> float:
+        return self._listed_at + _POLLS_PER_LISTING * self._loop.state.settings.slurm_poll_s
+
+    def _poll_due(self) -> float:
+        interval_s = self._loop.state.settings.slurm_poll_s
+        if not self._in_slurm():
+            return math.inf
+        hurried = self._is_curious or self._is_suspended
+        return self._polled_at + (min(interval_s, _LEAST_GAP_S) if hurried else interval_s)
+
+    async def _list_nodes(self) -> None:
+        listed = await self._client.nodes()
+        with self._loop.changing() as state:
+            state.slurm_problem = ""
+            slurm_nodes.update(state, listed)
+            self._links.drop_removed()
+        self._listed_at = time.monotonic()
+        self._has_listed.set()
+
+    async def _poll(self) -> None:
+        asked, asked_at, self._is_curious = self._in_slurm(), time.time(), False
+        try:
+            sightings = await self._client.sightings(each.owner for each in asked)
+        finally:
+            self._polled_at = time.monotonic()
+        by_tag = {(each.owner, each.tag): each for each in sightings}
+        by_id = {(each.owner, each.slurm_id): each for each in sightings}
+        over = []
+        with self._loop.changing() as state:
+            for allocation in filter(None, (allocations.by_tag(state, each.tag) for each in asked)):
+                owner, slurm_id = allocation.owner, allocation.slurm_id
+                # A site's filter may rewrite comments, so the id goes first.
+                found = by_id.get((owner, slurm_id)) or by_tag.get((owner, allocation.tag))
+                if found and not found.course.is_over:
+                    slurm_events.seen(state, allocation, found, asked_at)
+                    if found.course in _ALIVE:
+                        self._cancels_sent.discard(allocation.tag)
+                    elif asked_at < allocation.stage_time + _LEAVE_WITHIN_S:
+                        self._is_curious = True
+                elif (
+                    found
+                    or slurm_id
+                    or asked_at > allocation.stage_time + state.settings.slurm_poll_s
+                ):
+                    gone = Sighting(
+                        slurm_id, owner, "", Course.EXPIRED, "is not in Slurm any more."
+                    )
+                    over.append((allocation.tag, found or gone))
+            strays = [s for s in sightings if s.tag and not allocations.by_tag(state, s.tag)]
+        for tag, sighting in over:
+            await self._conclude(tag, sighting)
+        await self._scancel([(s.owner, s.slurm_id) for s in strays if s.course in _ALIVE])
+
+    async def _conclude(self, tag: str, sighting: Sighting) -> None:
+        allocation, words = allocations.by_tag(self._loop.state, tag), sighting.words
+        has_run = allocation and (allocation.start_time or sighting.course is Course.FAILED)
+        if allocation and has_run and allocation.stage is not Stage.RELEASED:
+            words = f"{words} {await self._client.fetch_results(allocation)}".strip()[:2000]
+        with self._loop.changing() as state:
+            if allocation := allocations.by_tag(state, tag):
+                allocation.slurm_id = sighting.slurm_id
+                slurm_events.over(state, allocation, sighting.course, words)
+                self._links.drop_removed()
+        self._cancels_sent.discard(tag)
+
+    async def _give_up_silent_shares(self) -> None:
+        while self._links.given_up:
+            nodes = self._loop.state.nodes
+            allocation = nodes[min(self._links.given_up)].allocation
+            assert allocation
+            silent = {n for n in self._links.given_up if nodes[n].allocation is allocation}
+            await self._client.fetch_results(allocation)
+            self._links.given_up -= silent
+            with self._loop.changing() as state:
+                for share in filter(None, map(state.nodes.get, silent)):
+                    if share.is_leaving or not share.connected:
+                        self._links.hang_up(share.name)
+                        slurm_events.share_lost(state, share)
+
+    async def _cancel(self) -> None:
+        now = time.time()
+
+        def is_due(allocation: Allocation) -> bool:
+            if not allocation.slurm_id or allocation.tag in self._cancels_sent:
+                return False
+            if allocation.stage is not Stage.RELEASED:
+                return self._is_suspended or allocation.canceled_by_us
+            # One that ends by itself is COMPLETED in the site's accounts, and not CANCELLED.
+            return not allocation.leaves_itself or now > allocation.stage_time + _LEAVE_WITHIN_S
+
+        if due := list(filter(is_due, self._in_slurm())):
+            with self._loop.changing() as state:
+                for allocation in due:
+                    allocation.canceled_by_us = True
+                    allocations.save(state, allocation)
+            await self._scancel([(each.owner, each.slurm_id) for each in due])
+            self._cancels_sent.update(each.tag for each in due)
+
+    async def _scancel(self, jobs: list[tuple[str, int]]) -> None:
+        by_owner = defaultdict(list)
+        for owner, slurm_id in jobs:
+            by_owner[owner].append(slurm_id)
+        for owner, slurm_ids in by_owner.items():
+            await self._client.cancel(owner, slurm_ids)
+
+    async def _submit(self) -> None:
+        state, until = self._loop.state, time.monotonic() + _SUBMIT_FOR_S
+        every, most = state.allocations.values(), state.settings.slurm_pending_limit
+        waiting = Counter(each.owner for each in every if each.stage is Stage.WAITING)
+        new = [each for each in every if each.stage is Stage.NEW]
+        for wish in sorted(new, key=lambda each: (each.tier > 0, state.jobs[each.job_id].rank)):
+            if time.monotonic() > until:
+                self._wake.set()
+                return
+            if self._is_suspended or time.monotonic() < self._owner_waits_until.get(wish.owner, 0):
+                continue
+            if waiting[wish.owner] < most:
+                waiting[wish.owner] += 1
+                await self._submit_one(wish.tag)
+            else:
+                wish.reason = f"Slurm has {most} of its owner's already (SlurmPendingLimit)."
+
+    async def _submit_one(self, tag: str) -> None:
+        with self._loop.changing() as state:
+            allocation = allocations.by_tag(state, tag)
+            if not allocation or allocation.stage is not Stage.NEW:
+                return
+            slurm_events.submitting(state, allocation)
+        outcome = await self._client.submit(state, allocation)  # It commits first.
+        self._is_curious = True
+        with self._loop.changing() as state:
+            if not (allocation := allocations.by_tag(state, tag)):
+                return
+            match outcome:
+                case sbatch.Accepted(slurm_id):
+                    slurm_events.accepted(state, allocation, slurm_id)
+                case sbatch.Refused(words):
+                    slurm_events.refused(state, allocation, words)
+                case sbatch.Postponed(words):
+                    slurm_events.postponed(state, allocation, words)
+                    self._owner_waits_until[allocation.owner] = (
+                        time.monotonic() + _TRY_OWNER_AGAIN_S
+                    )
+                case sbatch.InDoubt(words):
+                    raise silence(words)

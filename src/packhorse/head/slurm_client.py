@@ -1,0 +1,100 @@
+"""Runs Slurm's commands, each as the user whom it concerns, by the agent of the head's machine."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from packhorse.engines.slurm import sbatch, sinfo, squeue
+from packhorse.head import certificates
+from packhorse.head.access import Access
+from packhorse.head.links import Links
+from packhorse.model.allocations import Allocation, Sighting, SlurmNode
+from packhorse.model.errors import Unavailable
+from packhorse.protocol import commands, ticket
+from packhorse.protocol.options import Options
+from packhorse.scheduler.state import State
+
+_ANSWER_WITHIN_S = 60.0
+_DELIVER_WITHIN_S = 600.0
+
+
+class _Done(NamedTuple):
+    exit_code: int | None
+    stdout: str
+    stderr: str
+
+
+def silence(words: str) -> Unavailable:
+    return Unavailable("slurm-away", f"Slurm does not answer: {words}")
+
+
+class SlurmClient:
+    """What gets no answer raises Unavailable."""
+
+    def __init__(
+        self, links: Links, access: Access, face: certificates.Face, options: Options
+    ) -> None:
+        self._links = links
+        self._access = access
+        self._face = face
+        self._options = options
+        # Nothing else of anyone's environment: SBATCH_* and SQUEUE_* would change what they do.
+        variables = {"PATH": options.slurm_path, "SLURM_CONF": options.slurm_conf}
+        self._env = {name: value for name, value in variables.items() if value}
+
+    async def nodes(self) -> dict[str, SlurmNode]:
+        return sinfo.parse(await self._query(sinfo.COMMAND))
+
+    async def sightings(self, owners: Iterable[str]) -> list[Sighting]:
+        query = squeue.Query(self._access.cluster_id, owners)
+        return query.parse(await self._query(query.command))
+
+    async def _query(self, argv: list[str]) -> str:
+        done = await self._run(self._access.setup_owner, argv)
+        if done.exit_code != 0 or sbatch.got_no_answer(done.stderr):
+            raise silence(sbatch.in_plain_words(done.stderr))
+        return done.stdout
+
+    async def submit(self, state: State, allocation: Allocation) -> sbatch.Outcome:
+        job = state.jobs[allocation.job_id]
+        argv = sbatch.command(state, job, allocation, self._access.cluster_id)
+        script = sbatch.script(self._ticket(allocation, state.settings.slurm_patience_s))
+        return sbatch.outcome(*await self._run(allocation.owner, argv, stdin=script))
+
+    async def cancel(self, owner: str, slurm_ids: Iterable[int]) -> None:
+        """It is no fault if some have ended already."""
+        done = await self._run(owner, ["scancel", *map(str, slurm_ids)])
+        if done.exit_code is None or sbatch.got_no_answer(done.stderr):
+            raise silence(sbatch.in_plain_words(done.stderr))
+
+    async def fetch_results(self, allocation: Allocation) -> str:
+        """Have what its agents left behind sent to us. Returns their last words, if they failed."""
+        argv = commands.python("packhorse.agent.delivery")
+        env = {ticket.VARIABLE: self._ticket(allocation, 0).encode()}
+        done = await self._run(allocation.owner, argv, env=env, timeout_s=_DELIVER_WITHIN_S)
+        said = done.stderr if done.exit_code != 0 else done.stdout
+        lines = [line for line in said.splitlines() if line.strip()]
+        # srun has the last word, but only that a task failed.
+        return next((x for x in reversed(lines) if not x.startswith("srun:")), "".join(lines[:1]))
+
+    def _ticket(self, allocation: Allocation, patience_s: float) -> ticket.Ticket:
+        return ticket.Ticket(
+            certificates.urls_of(self._face, self._options),
+            self._access.guest_token(allocation.tag),
+            self._face.authority,
+            f"{allocation.directory}/{self._access.cluster_id}-{allocation.tag}",
+            patience_s,
+        )
+
+    async def _run(
+        self,
+        user: str,
+        argv: list[str],
+        *,
+        stdin: str = "",
+        env: dict[str, str] | None = None,
+        timeout_s: float = _ANSWER_WITHIN_S,
+    ) -> _Done:
+        variables = self._env | (env or {})
+        reply = await self._links.errand(user, argv, variables, stdin.encode(), timeout_s)
+        stdout, stderr = (data.decode(errors="replace") for data in (reply.stdout, reply.stderr))
+        return _Done(reply.exit_code, stdout, stderr)

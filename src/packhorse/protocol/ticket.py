@@ -1,0 +1,32 @@
+"""What an agent that Slurm starts is told: the way to the head, and what to do without it."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from packhorse.protocol.address import Address
+
+VARIABLE = "PACKHORSE_TICKET"
+LOG = "log"  # In the ticket's directory: why the agents failed.
+
+
+class Ticket(Struct):
+    urls: list[str]  # The head may have an address in each of several networks.
+    token: str  # It is good for being this allocation's agents, and for nothing else.
+    authority: str
+    directory: str  # On a shared file system, and this allocation's alone. May start with ~/.
+    patience_s: float
+
+    def addresses(self) -> list[Address]:
+        return [Address(url, self.token, self.authority) for url in self.urls]
+
+    def results(self) -> Path:
+        return Path(self.directory).expanduser()
+
+    def encode(self) -> str:
+        return json.encode(self).decode()
+
+
+def take() -> Ticket:
+    return json.decode(os.environ.pop(VARIABLE), type=Ticket)

@@ -1,0 +1,169 @@
+"""What Slurm, and the agents that it starts, do to allocations."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from packhorse.model import limits
+from packhorse.model.allocations import FIRST, Allocation, Course, Sighting, Stage, share_name
+from packhorse.model.errors import Forbidden, NotFound
+from packhorse.model.machine import Machine
+from packhorse.model.nodes import NodeSpec
+from packhorse.model.records import Ending, NodeRecord
+from packhorse.model.states import JobState, Unit
+from packhorse.model.values import plural
+from packhorse.scheduler import admin_jobs, allocations, events, lifecycle
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.state import State
+
+GROW_AGAIN_AFTER_S = 60.0
+
+
+def submitting(state: State, allocation: Allocation) -> None:
+    """This is committed before sbatch runs. From here on it is looked for, and never repeated."""
+    allocation.directory, allocation.reason = state.settings.slurm_directory, ""
+    allocations.enter(state, allocation, Stage.WAITING)
+
+
+def accepted(state: State, allocation: Allocation, slurm_id: int) -> None:
+    allocation.slurm_id = slurm_id
+    allocation.reason = "Slurm has not said why yet."
+    allocations.save(state, allocation)
+
+
+def postponed(state: State, allocation: Allocation, words: str) -> None:
+    """Slurm has not taken it, but may later."""
+    if allocation.stage is Stage.RELEASED:
+        allocations.forget(state, allocation)
+    else:
+        allocation.reason = words
+        allocations.enter(state, allocation, Stage.NEW)
+
+
+def refused(state: State, allocation: Allocation, words: str) -> None:
+    job = state.jobs.get(allocation.job_id)
+    wanted = allocation.stage is not Stage.RELEASED
+    allocations.forget(state, allocation)
+    if not job or not wanted:
+        return
+    if allocation.tier == FIRST:
+        _give_up(state, job, allocation, f"Slurm refused the job: {words}")
+    elif allocation.need.tasks > 1:
+        job.appetite.most_tasks = allocation.need.tasks // 2
+    else:
+        job.appetite.ask_after = state.now + GROW_AGAIN_AFTER_S
+        job.appetite.most_tasks = limits.INTEGER
+
+
+def seen(state: State, allocation: Allocation, sighting: Sighting, asked_at: float) -> None:
+    """For an allocation that is not over."""
+    news = sighting.slurm_id, sighting.words, sighting.limit_s
+    if news != (allocation.slurm_id, allocation.reason, allocation.limit_s):
+        allocation.slurm_id, allocation.reason, allocation.limit_s = news
+        allocations.save(state, allocation)
+    if sighting.course is Course.ENDS:
+        _ending(state, allocation)
+    elif allocation.stage is Stage.ENDING and allocation.stage_time < asked_at:
+        allocations.enter(state, allocation, Stage.DRAINING)  # Only an agent was told to go.
+
+
+def _ending(state: State, allocation: Allocation) -> None:
+    if allocation.stage not in (Stage.ENDING, Stage.RELEASED):
+        allocations.enter(state, allocation, Stage.ENDING)
+
+
+def over(state: State, allocation: Allocation, course: Course, words: str) -> None:
+    """Call it once the results that its agents left have been heard."""
+    expected = allocation.stage is Stage.RELEASED or allocation.canceled_by_us
+    job, which = state.jobs.get(allocation.job_id), f"Slurm job {allocation.slurm_id}"
+    if job and not expected and course is Course.CANCELED and not job.is_admin:
+        _end(state, job, Ending(JobState.CANCELED, f"{which} was canceled in Slurm."))
+    allocations.forget(state, allocation)
+    if job and not expected and (course is Course.FAILED or (job.is_admin and allocation.slurm_id)):
+        failed(state, job, allocation, f"{which} {words}")
+
+
+def failed(state: State, job: Job, allocation: Allocation, words: str) -> None:
+    """A job that Slurm cannot get going must not ask for ever."""
+    appetite, ended_tasks = job.appetite, job.counts().ended
+    if allocation.tier != FIRST:
+        appetite.ask_after = state.now + GROW_AGAIN_AFTER_S
+        return
+    appetite.failures = 1 if ended_tasks > appetite.ended_tasks else appetite.failures + 1
+    appetite.ended_tasks = ended_tasks
+    if job.is_admin:
+        _give_up(state, job, allocation, words)
+    elif appetite.failures > state.settings.job_retries and not job.held_units:
+        tried = plural(appetite.failures, "allocation")
+        _give_up(state, job, allocation, f"Gave up after {tried}. The last: {words}")
+
+
+def _give_up(state: State, job: Job, allocation: Allocation, message: str) -> None:
+    if job.is_admin:
+        admin_jobs.refuse_task(state, job, allocation, message)
+    else:
+        _end(state, job, Ending(JobState.FAILED, message))
+
+
+def _end(state: State, job: Job, ending: Ending) -> None:
+    if not job.record.ending:
+        lifecycle.begin_ending(state, job, ending)
+
+
+def agent_connected(
+    state: State,
+    allocation: Allocation,
+    host_name: str,
+    size: int,
+    machine: Machine,
+    epoch: str,
+    held: Collection[int],
+) -> Node:
+    """The agent is its job owner's, so nothing that it says reaches beyond its allocation."""
+    host = state.find_node(host_name)
+    if not host or not host.record.slurm:
+        raise NotFound("no-such-node", f"Slurm has not listed the node {host_name[:100]} yet.")
+    share = state.nodes.get(share_name(host.name, allocation.id))
+    if share is None:
+        if allocation.stage is not Stage.WAITING:
+            raise Forbidden("outside-allocation", f"{host.name} is not in this allocation.")
+        record = NodeRecord(NodeSpec(share_name(host.name, allocation.id)), [], online=False)
+        record.allocation = allocation.id
+        record.machine = _as_allocated(state, allocation, host, machine)
+        share = state.add_node(Node(record))
+        allocation.size, allocation.start_time = size, allocation.start_time or state.now
+        allocations.save(state, allocation)
+    events.reconcile(state, share, share.machine, epoch, held)
+    if allocation.stage is Stage.WAITING and len(state.shares[allocation.id]) >= allocation.size:
+        allocation.was_ready = True
+        allocations.enter(state, allocation, Stage.READY)
+    return share
+
+
+def _as_allocated(state: State, allocation: Allocation, host: Node, told: Machine) -> Machine:
+    """The agent knows its cores and GPUs. Its sockets and memory are those that we asked for."""
+    need, cores = allocation.need, sum(told.sockets)
+    sockets, memory_mb = told.sockets, need.core_memory_mb * cores or need.shape.memory_mb
+    if need.unit is Unit.NODE or state.jobs[allocation.job_id].record.spec.exclusive:
+        memory_mb = host.machine.memory_mb
+    if need.unit is Unit.SOCKET and cores >= need.unit_cores:
+        sockets = [need.unit_cores] * (cores // need.unit_cores)
+    elif cores == sum(host.machine.sockets):
+        sockets = host.machine.sockets
+    return replace(told, sockets=sockets[:64], memory_mb=memory_mb, roles=[])
+
+
+def agent_leaving(state: State, share: Node) -> None:
+    assert share.allocation
+    share.is_leaving = True
+    state.touched.add(share.allocation.job_id)
+    _ending(state, share.allocation)
+
+
+def share_lost(state: State, share: Node) -> None:
+    """The allocation's other nodes finish what they run. What is left goes on in a new one."""
+    assert share.allocation
+    events.node_lost(state, share.name)
+    if share.allocation.stage is Stage.READY:
+        allocations.enter(state, share.allocation, Stage.DRAINING)
