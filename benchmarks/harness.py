@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import psutil
 
-from packhorse import Cluster
+from packhorse import Cluster, Job, JobState
 from packhorse.client.local import LocalCluster
+from packhorse.protocol.place import parse_place, remember
 
 CORES = 2
 HPC = str(Path(sys.executable).with_name("hpc"))
@@ -34,12 +35,13 @@ class Bench(NamedTuple):
 
 
 @contextmanager
-def fresh_cluster() -> Iterator[Bench]:
+def fresh_cluster(store: str = "sqlite") -> Iterator[Bench]:
     """With default settings. Everything, peers included, is held to the same two CPUs."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     # /tmp may be in memory, which would make commits look cheaper than they are.
     with tempfile.TemporaryDirectory(prefix="packhorse-", dir="/var/tmp") as home:
         local = LocalCluster(home)
+        remember(local.home, parse_place(store, local.home))
         local.up()
         try:
             cluster = Cluster(home=home)
@@ -50,6 +52,12 @@ def fresh_cluster() -> Iterator[Bench]:
             yield Bench(cluster, {**env, "PACKHORSE_HOME": home})
         finally:
             local.down()
+
+
+def finish(job: Job, tasks: int = 1) -> None:
+    info = job.wait()
+    if info.state is not JobState.FINISHED or info.task_counts.finished != tasks:
+        sys.exit(f"Job {job.id} went wrong: {info}")
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -16,6 +16,7 @@ from harness import (
     Bench,
     Result,
     cpu_percent,
+    finish,
     fresh_cluster,
     medians,
     print_row,
@@ -23,14 +24,9 @@ from harness import (
     timed,
 )
 from many_nodes import clusrun, thousand_nodes
+from stores import postgres
 
 from packhorse import Job, JobState, Sweep, TaskSpec
-
-
-def finish(job: Job, tasks: int = 1) -> None:
-    info = job.wait()
-    if info.state is not JobState.FINISHED or info.task_counts.finished != tasks:
-        sys.exit(f"Job {job.id} went wrong: {info}")
 
 
 def xargs(bench: Bench, count: int) -> None:
@@ -159,7 +155,17 @@ def idle(bench: Bench) -> Iterator[Result]:
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (sweep, latency, many_jobs, million, start_up, idle, thousand_nodes, clusrun)
+    for each in (
+        sweep,
+        postgres,
+        latency,
+        many_jobs,
+        million,
+        start_up,
+        idle,
+        thousand_nodes,
+        clusrun,
+    )
 }
 
 

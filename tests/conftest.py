@@ -1,9 +1,35 @@
 import signal
+from contextlib import closing
 
+import pytest
 from hypothesis import settings
+from postgres import Server, programs
+from support import require
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--on-postgres", action="store_true", help="put the shared clusters on PostgreSQL"
+    )
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that tests share. One that stops it starts it again."""
+    require(programs(), "PostgreSQL's server is not installed")
+    with closing(Server()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def new_store(request, tmp_path_factory):
+    """Makes what --store takes, for an empty store of each kind in turn."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").url
+    return lambda: str(tmp_path_factory.mktemp("store") / "store.sqlite")

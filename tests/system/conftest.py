@@ -19,8 +19,10 @@ def own(tmp_path):
     site.close()
 
 
-def _started(tmp_path_factory, options):
-    site = Site(tmp_path_factory.mktemp("home"))
+def _started(request, options):
+    site = Site(request.getfixturevalue("tmp_path_factory").mktemp("home"))
+    if request.config.getoption("--on-postgres"):
+        options += f" --store {request.getfixturevalue('postgres').url()}"
     site.run(f"hpc up {options}", env={"PRIVATE_TO_THE_AGENT": "secret"})
     yield site
     site.close()
@@ -38,13 +40,13 @@ def _lent(site):
 
 
 @pytest.fixture(scope="session")
-def _one_node(tmp_path_factory):
-    yield from _started(tmp_path_factory, "--cores 4 --sockets 2")
+def _one_node(request):
+    yield from _started(request, "--cores 4 --sockets 2")
 
 
 @pytest.fixture(scope="session")
-def _two_nodes(tmp_path_factory):
-    yield from _started(tmp_path_factory, "--nodes 2 --cores 4")
+def _two_nodes(request):
+    yield from _started(request, "--nodes 2 --cores 4")
 
 
 @pytest.fixture
@@ -60,5 +62,5 @@ def pair(_two_nodes):
 
 
 @pytest.fixture(scope="session")
-def four_nodes(tmp_path_factory):
-    yield from _started(tmp_path_factory, "--nodes 4 --cores 2")
+def four_nodes(request):
+    yield from _started(request, "--nodes 4 --cores 2")

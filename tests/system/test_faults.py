@@ -12,8 +12,19 @@ import pytest
 from support import UNTIL_GO, alive, id_in, kill, lines, until
 
 from packhorse import JobSpec, JobState, Resources, Sweep, TaskSpec, Unavailable
+from packhorse.protocol.home import Home
+from packhorse.protocol.place import parse_place, remember
 
 QUICK_TIMEOUT = {"HeartbeatInterval": 0.5, "InactivityCount": 3}
+
+
+@pytest.fixture
+def own(new_store, own):
+    """On each kind of store, as if an earlier `hpc up --store` had named it."""
+    home = Home(own.home)
+    home.root.mkdir()
+    remember(home, parse_place(new_store(), home))
+    return own
 
 
 def ledger_sweep(size):
@@ -252,6 +263,9 @@ def test_b25_thousands_of_jobs_from_many_clients_while_nodes_come_and_go(own):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "new_store", ["sqlite"], indirect=True
+)  # The limit is on the head's files.
 def test_a_store_that_cannot_be_written_refuses_work_and_loses_none(own):
     own.run("hpc up")
     job = own.api.submit(f"echo run >> ledger; {UNTIL_GO}; echo done")

@@ -9,7 +9,7 @@ from packhorse.cli import machine, selecting, show
 from packhorse.cli.parsing import FormType, command, json_flag, on_cluster, option
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
-from packhorse.model.errors import not_built
+from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import NodeInfo, NodeRole
 from packhorse.model.states import Engine
 from packhorse.model.values import plural
@@ -42,16 +42,26 @@ _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 )
 @option("--cert", _FILE, "The site's certificate and chain, in place of our own.", "certificate")
 @option("--key", _FILE, "Its private key, if that is not in the same file.")
+@click.option(
+    "--store",
+    metavar="URL|PATH",
+    help="Where jobs are kept: postgresql://USER@HOST/DATABASE, a SQLite file, or sqlite for the "
+    "usual one.",
+)
+@click.option("--leave-jobs", is_flag=True, help="Go to that store without this cluster's jobs.")
 @machine.foreground_flag
-@click.option("--store", hidden=True)
-def up(foreground: bool, store: str | None, **options: object) -> None:
+def up(foreground: bool, store: str | None, leave_jobs: bool, **options: object) -> None:
     """Start the cluster on this machine, or the parts of it that are missing.
 
     The options are remembered for the next time. On a machine that has joined a cluster, this
     starts its agent.
     """
     if store is not None:
-        raise not_built("--store", "other databases")
+        from packhorse.cli.store import choose  # Other commands start without it.
+
+        choose(store, leave_jobs=leave_jobs, stays=foreground)
+    elif leave_jobs:
+        raise InvalidInput("bad-flag", "--leave-jobs goes with --store.")
     local = machine.local_cluster()
     local.up(**options)
     if joined := local.membership():

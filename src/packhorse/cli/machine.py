@@ -55,6 +55,6 @@ def announce(local: "LocalCluster", line: str, *, foreground: bool) -> None:
     click.echo(line)
     while not signal.sigtimedwait(stop_signals, 0.5):
         if not local.is_up():
-            cause = f"The {'head' if local.home.store.exists() else 'agent'} has stopped."
+            cause = f"The {'head' if local.home.has_cluster() else 'agent'} has stopped."
             raise Unavailable("head-gone", cause, f"Its log is in {local.home.logs}.")
     local.down()

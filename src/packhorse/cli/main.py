@@ -61,6 +61,11 @@ for group in (
     cluscfg,
     Group("user", "List users and give them roles.", {"user": "list add remove"}),
     Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),
+    Group(
+        "store",
+        "Back up, restore and move the database of this machine's cluster.",
+        {"store": "view backup restore copy"},
+    ),
     Group("service", "Have systemd run this machine's daemons.", {"service": "install run"}),
 ):
     hpc.add_command(group)

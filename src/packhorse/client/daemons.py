@@ -14,11 +14,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from packhorse.client import systemd
+from packhorse.client import residence, systemd
 from packhorse.model.errors import NotFound, Unavailable, WrongState
 from packhorse.protocol.account import login_variables
 from packhorse.protocol.address import JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE
 from packhorse.protocol.home import Home
+from packhorse.protocol.place import PASSWORD_VARIABLE
 
 _AGENT = "agent-"
 _START_WITHIN_S = _STOP_WITHIN_S = 15.0
@@ -60,7 +61,7 @@ class Daemon:
             time.sleep(0.02)
 
     def _spawn(self, account: str) -> None:
-        hidden = (JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE)
+        hidden = (JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE, PASSWORD_VARIABLE)
         how: dict[str, Any] = {"env": {k: v for k, v in os.environ.items() if k not in hidden}}
         if account and (entry := account_named(account)).pw_uid != os.getuid():
             groups = os.getgrouplist(account, entry.pw_gid)
@@ -85,6 +86,7 @@ class Daemon:
 
     def become(self) -> NoReturn:
         """Turn this process into the daemon, for a service manager to watch."""
+        residence.claim(self._home)
         if pid := self.pid():
             cause = f"The {self.name} is running already, as process {pid}."
             raise WrongState("running", cause, "`hpc down` stops it.")

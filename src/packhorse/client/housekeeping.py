@@ -6,9 +6,10 @@ import shlex
 import stat
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from packhorse.client import daemons, residence
 from packhorse.client.daemons import python
 from packhorse.model.errors import Unavailable
 from packhorse.protocol.home import Home, write_atomically
@@ -16,17 +17,22 @@ from packhorse.protocol.home import Home, write_atomically
 
 @contextmanager
 def holding(home: Home) -> Iterator[None]:
-    """One caller at a time starts and stops a home's daemons."""
-    try:
-        for directory in (home.root, home.pids, home.logs, home.nodes):
-            directory.mkdir(0o700, parents=True, exist_ok=True)
-        lock = open(home.root / "up.lock", "w", opener=_private)  # noqa: SIM115
-    except OSError as error:
-        cause = f"Cannot keep the cluster's state in {home.root}: {error.strerror}."
-        raise Unavailable("bad-home", cause, "Point PACKHORSE_HOME elsewhere.") from None
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    """One caller at a time, on one machine, starts and stops a home's daemons."""
+    with ExitStack() as stack:
+        try:
+            for directory in (home.root, home.pids, home.logs, home.nodes):
+                directory.mkdir(0o700, parents=True, exist_ok=True)
+            lock = stack.enter_context(open(home.root / "up.lock", "w", opener=_private))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            residence.claim(home)
+        except OSError as error:
+            cause = f"Cannot keep the cluster's state in {home.root}: {error.strerror}."
+            raise Unavailable("bad-home", cause, "Point PACKHORSE_HOME elsewhere.") from None
+        try:
+            yield
+        finally:
+            if not daemons.head(home).pid() and not daemons.running_agents(home):
+                residence.release(home)
 
 
 def _private(path: str, flags: int) -> int:

@@ -24,7 +24,7 @@ def join(local: LocalCluster, head: Address, pinned: str, name: str, **hardware:
     """Trade the join token in `head` for this node's own credential. Returns the node's name."""
     home = local.home
     with holding(home):
-        if local.head.pid() or home.store.exists():
+        if local.head.pid() or home.has_cluster():
             raise WrongState(
                 "has-cluster",
                 f"This machine has a cluster of its own in {home.root}.",

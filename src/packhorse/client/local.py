@@ -3,8 +3,8 @@
 import os
 import shutil
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -22,6 +22,7 @@ from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.options import Membership, Options, load, options_of, save
 
 _READY_WITHIN_S = 120.0
+_STORE_BACK_WITHIN_S = 5.0
 _MOST = {"nodes": 256, "cores": 4096, "sockets": 64, "gpus": 64}
 
 
@@ -76,6 +77,21 @@ class LocalCluster:
             daemons.stop(agents)
             daemons.stop([self.head])
             return was_running
+
+    @contextmanager
+    def head_stopped(self, *, must_be_down: bool) -> Iterator[None]:
+        """For work on the store. Tasks go on, and a head that was running is started again."""
+        with holding(self.home):
+            was_up = self.head.pid()
+            if must_be_down and (was_up or daemons.running_agents(self.home)):
+                cause = "The cluster is running, and this would take its tasks away from it."
+                raise WrongState("running", cause, "Run `hpc down` first.")
+            daemons.stop([self.head])
+            try:
+                yield
+            finally:
+                if was_up:
+                    self._start(options_of(self.home))
 
     def is_up(self) -> bool:
         """Whether the head is running, or on a joined machine the agent."""
@@ -144,13 +160,18 @@ class LocalCluster:
 
     def _await_ready(self, agents: list[Daemon]) -> list[NodeInfo]:
         head = Connection(Address(self.home.url), _READY_WITHIN_S)
-        give_up_at = time.monotonic() + _READY_WITHIN_S
+        start = time.monotonic()
+        give_up_at = start + _READY_WITHIN_S
         while True:
             waiting_for = [self.head]
-            with suppress(Unavailable):
+            try:
                 nodes = head.get("/v1/nodes", list[NodeInfo])
                 pids = {node.name.lower(): node.pid for node in nodes}
                 waiting_for = [a for a in agents if pids.get(a.node) != (a.pid() or -1)]
+            except Unavailable as error:
+                is_late = time.monotonic() > start + _STORE_BACK_WITHIN_S
+                if is_late and error.code.startswith("store-"):
+                    raise
             if not waiting_for:
                 return nodes
             for daemon in waiting_for:

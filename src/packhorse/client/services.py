@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from packhorse.client import daemons, systemd
+from packhorse.client import daemons, ownership, systemd
 from packhorse.client.housekeeping import closed_to_users, furnish, holding
 from packhorse.client.local import LocalCluster
 from packhorse.model.errors import Forbidden, InvalidInput
 from packhorse.protocol.home import Home, write_atomically
 from packhorse.protocol.options import options_of, save
+from packhorse.protocol.place import place_of
 
 ACCOUNT = "packhorse"
 
@@ -101,12 +102,12 @@ def _hand_over(local: LocalCluster, account: str) -> None:
         system = ("--system", "--user-group", "--no-create-home", "--shell=/usr/sbin/nologin")
         systemd.run("useradd", *system, f"--home-dir={home.root}", account)
         entry = pwd.getpwnam(account)
+    ownership.make_room(home, place_of(home), account)
     restart = local.is_up() and options.account != account
     daemons.stop([local.head] if restart else [])
     local.head.pid_file.touch(0o600)
-    owned = [home.root, local.head.pid_file, *home.root.glob(f"{home.store.name}*")]
-    for path in (*owned, *home.root.glob(home.keys.name), *home.keys.glob("*")):
-        os.chown(path, entry.pw_uid, entry.pw_gid, follow_symlinks=False)
+    os.chown(local.head.pid_file, entry.pw_uid, entry.pw_gid, follow_symlinks=False)
+    ownership.hand_over(home, account)
     save(home.options, msgspec.structs.replace(options, account=account), 0o644)
     if restart:
         local.head.start(account)

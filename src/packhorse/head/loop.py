@@ -10,20 +10,19 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn, Protocol, TypeVar
 
-from sqlalchemy import Engine
-
 from packhorse.model.errors import PackhorseError, Unavailable
-from packhorse.model.records import Changes
+from packhorse.model.records import Changes, Snapshot
 from packhorse.scheduler.restore import restore
 from packhorse.scheduler.state import Action, State
 from packhorse.scheduler.step import schedule
+from packhorse.store.backend import Batch, InDoubt
+from packhorse.store.database import Store
 from packhorse.store.reader import Reader, reading
-from packhorse.store.writer import Batch, Writer
 
 log = logging.getLogger(__name__)
-A = TypeVar("A")
 T = TypeVar("T")
 
 _SMALL_COMMIT_ROWS = 32
@@ -32,6 +31,11 @@ _SMOOTHING = 0.1  # The weight of the newest commit in their mean time.
 # A client that submits in a loop is back this soon after its answer.
 _NEXT_REQUEST_WITHIN_S = 0.004
 _RETRY_AFTER_S = 1.0
+# For a database server: how long callers wait for it, and how often an idle head checks its lock.
+_PATIENCE_S = 15.0
+_CHECK_EVERY_S = 1.0
+_SILENT = f"the database has not answered for {_PATIENCE_S:g} s"
+_FIX = "Running tasks go on. Check the store's disk or server, then try again."
 _LONGEST_SLEEP_S = 60.0  # Alarms follow the wall clock, which may jump.
 
 
@@ -44,10 +48,12 @@ class Listener(Protocol):
 
 
 class Loop:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, store: Store) -> None:
         self.listeners: list[Listener] = []
-        self._engine = engine
-        self._writer = Writer(engine)
+        self._store = store
+        self._database = store.database
+        self._patience_s = _PATIENCE_S if store.database.is_remote else None
+        self._is_check_due = False
         self._writing = ThreadPoolExecutor(1, "store-writer")
         self._reading = ThreadPoolExecutor(4, "store-reader")
         self._last_writing: Future[Any] = self._writing.submit(self._query, Reader.snapshot)
@@ -58,6 +64,7 @@ class Loop:
         self._in_flight: list[asyncio.Future[None]] | None = None  # For the one being written.
         self._alarm: asyncio.TimerHandle | None = None
         self._fault: Exception | None = None
+        self._logged_reason = ""
         self._request_expected_by = 0.0
         self._lingering: asyncio.TimerHandle | None = None
 
@@ -65,7 +72,7 @@ class Loop:
     def state(self) -> State:
         """For reading. Never keep it across an await."""
         if self._state is None:
-            raise _cannot_store(self._fault)
+            raise self._cannot_store(self._fault)
         self._state.now = time.time()
         return self._state
 
@@ -97,6 +104,8 @@ class Loop:
     async def committed(self) -> None:
         """Returns when all that has changed so far is on disk."""
         self.hurry()
+        if self._state is None:
+            raise self._cannot_store(self._fault)
         waiting = self._waiting if self._wake.is_set() else self._in_flight
         if waiting is not None:
             waiting.append(asyncio.get_running_loop().create_future())
@@ -104,40 +113,68 @@ class Loop:
 
     async def read(self, query: Callable[[Reader], T]) -> T:
         """Query the store as of its last commit, beside the writer."""
-        return await asyncio.get_running_loop().run_in_executor(self._reading, self._query, query)
+        return await self._read(self._reading.submit, query)
 
     async def read_in_turn(self, query: Callable[[Reader], T]) -> T:
         """Query the store after the commit in flight. It then has each job that memory lacks."""
-        return await self._on_writer(self._query, query)
+        return await self._read(self._on_writer, query)
+
+    async def _read(self, submit: Callable[..., Future[T]], query: Callable[[Reader], T]) -> T:
+        if self._state is None and self._database.is_remote:
+            raise self._cannot_read(self._fault)
+        try:
+            return await self._patiently(submit(self._query, query))
+        except TimeoutError as fault:
+            raise self._cannot_read(fault) from None
 
     def _query(self, query: Callable[[Reader], T]) -> T:
-        with reading(self._engine) as reader:
+        with self._database.explained("read", _FIX), reading(self._database.engine) as reader:
             return query(reader)
 
     async def delete_jobs(self, job_ids: list[int]) -> None:
-        await self._on_writer(self._writer.commit, self._writer.deletion(job_ids))
+        await self._delete(self._store.writer.deletion(job_ids))
 
     async def delete_notes(self, before: float) -> None:
-        await self._on_writer(self._writer.commit, self._writer.deletion_of_notes(before))
+        await self._delete(self._store.writer.deletion_of_notes(before))
 
-    async def _on_writer(self, work: Callable[[A], T], argument: A) -> T:
-        self._last_writing = future = self._writing.submit(work, argument)
-        return await asyncio.wrap_future(future)
+    async def _delete(self, batch: Batch) -> None:
+        await asyncio.wrap_future(self._on_writer(lambda: self._store.writer.commit(batch)))
+
+    def _on_writer(self, work: Callable[..., T], *arguments: object) -> Future[T]:
+        self._last_writing = future = self._writing.submit(work, *arguments)
+        return future
+
+    async def _patiently(self, work: Future[T]) -> T:
+        """Its thread goes on waiting after a TimeoutError, so slow work still gets done."""
+        async with asyncio.timeout(self._patience_s):
+            return await asyncio.wrap_future(work)
 
     async def _commit(self, batch: Batch, *, small: bool) -> None:
         """Handing over to the thread costs as much as a small commit on a quick disk does."""
-        if small and self._commit_s < _QUICK_COMMIT_S and self._last_writing.done():
+        is_quick = self._commit_s < _QUICK_COMMIT_S and not self._database.is_remote
+        if small and is_quick and self._last_writing.done():
             self._timed_commit(batch)
-        else:
-            await self._on_writer(self._timed_commit, batch)
+            return
+        try:
+            await self._patiently(self._on_writer(self._timed_commit, batch))
+        except TimeoutError as error:
+            raise InDoubt from error
 
     def _timed_commit(self, batch: Batch) -> None:
         start = time.monotonic()
-        self._writer.commit(batch)
+        self._store.writer.commit(batch)
         self._commit_s += _SMOOTHING * (time.monotonic() - start - self._commit_s)
+
+    def _ask_for_checks(self) -> None:
+        """A lock that went with a restart of the server is there for any head to take."""
+        self._is_check_due = True
+        self._wake.set()
+        asyncio.get_running_loop().call_later(_CHECK_EVERY_S, self._ask_for_checks)
 
     async def run(self) -> NoReturn:
         self._wake.set()
+        if self._database.is_remote:
+            self._ask_for_checks()
         while True:
             await self._wake.wait()
             self._wake.clear()
@@ -156,12 +193,18 @@ class Loop:
         state = self.state
         schedule(state)
         changes, actions = state.drain()
-        batch = self._writer.prepare(changes)
+        batch = self._store.writer.prepare(changes)
         follow_ups = [listener.prepare(changes, actions) for listener in self.listeners]
         self._set_alarm(state)
+        is_check_due, self._is_check_due = self._is_check_due, False
         if batch:
             rows = sum(len(rows) for _, rows in batch)
             await self._commit(batch, small=rows <= _SMALL_COMMIT_ROWS and not changes.chunks)
+            if self._logged_reason:
+                self._logged_reason = ""
+                log.info("Recording changes again.")
+        elif is_check_due:
+            await self._patiently(self._on_writer(self._store.check))
         for follow_up in follow_ups:
             follow_up()
 
@@ -172,45 +215,77 @@ class Loop:
             delay_s = min(max(alarm[0] - state.now, 0.001), _LONGEST_SLEEP_S)
             self._alarm = asyncio.get_running_loop().call_later(delay_s, self._wake.set)
 
-    def _answer(self, fault: Exception | None) -> None:
+    def _answer(self, refusal: Callable[[], Unavailable] | None) -> None:
         waiting, self._in_flight = self._in_flight or [], None
         if waiting:
             self._request_expected_by = time.monotonic() + _NEXT_REQUEST_WITHIN_S
         for future in waiting:
             if future.done():
                 continue
-            if fault:
-                future.set_exception(_cannot_store(fault))
+            if refusal:
+                future.set_exception(refusal())
             else:
                 future.set_result(None)
 
     async def _start_over(self, fault: Exception) -> None:
         """Memory is ahead of the disk, so do as after a crash: reload, and let agents resend."""
-        log.error("Could not commit; reloading from the store.", exc_info=fault)
-        self._state, self._fault = None, fault
+        self._note(fault)
+        self._state = None
         for listener in self.listeners:
             listener.reset()
+        if isinstance(fault, InDoubt):
+            self._answer(partial(self._in_doubt, fault))
+        self._in_flight, self._waiting = [*(self._in_flight or ()), *self._waiting], []
+        self._answer(partial(self._cannot_store, fault))
         while self._state is None:
-            self._in_flight, self._waiting = [*(self._in_flight or ()), *self._waiting], []
-            self._answer(fault)
             await asyncio.sleep(_RETRY_AFTER_S)
             try:
-                self._state = restore(await self.read_in_turn(Reader.snapshot))
-            except Exception:
-                log.exception("Could not read the store.")
+                self._state = restore(await asyncio.wrap_future(self._on_writer(self._reload)))
+            except Exception as another:
+                self._note(another)
         self._fault = None
         self._wake.set()
 
+    def _reload(self) -> Snapshot:
+        self._store.recover()
+        return self._query(Reader.snapshot)
+
+    def _note(self, fault: Exception) -> None:
+        """An outage gets a line for each new reason, and only a fault of our own a traceback."""
+        self._fault, reason = fault, self._reason(fault)
+        if reason != self._logged_reason:
+            is_known = isinstance(fault, PackhorseError | InDoubt | TimeoutError)
+            details = None if is_known or self._database.reason(fault) else fault
+            log.error("Cannot record changes; reloading: %s.", reason, exc_info=details)
+        self._logged_reason = reason
+
+    def _reason(self, fault: BaseException | None) -> str:
+        if isinstance(fault, InDoubt):
+            fault = fault.__cause__
+        if isinstance(fault, TimeoutError):
+            return _SILENT
+        if isinstance(fault, PackhorseError):
+            return fault.cause.rstrip(".")
+        return (fault and self._database.reason(fault)) or str(fault)
+
+    def _cannot_store(self, fault: Exception | None) -> Unavailable:
+        cause = f"The head cannot record changes at the moment ({self._reason(fault)})."
+        return Unavailable("store-unavailable", cause, _FIX)
+
+    def _cannot_read(self, fault: Exception | None) -> Unavailable:
+        cause = f"The head cannot read its store at the moment ({self._reason(fault)})."
+        return Unavailable("store-unavailable", cause, _FIX)
+
+    def _in_doubt(self, fault: InDoubt) -> Unavailable:
+        return Unavailable(
+            "store-in-doubt",
+            f"The head lost its store while it was recording a change ({self._reason(fault)}).",
+            "Running tasks go on. Once the store is back, check whether the request took effect "
+            "before you repeat it.",
+        )
+
     def close(self) -> None:
+        self._database.interrupt()
         self._reading.shutdown(cancel_futures=True)
-        self._writing.shutdown()
-        self._writer.close()
-        self._engine.dispose()
-
-
-def _cannot_store(fault: Exception | None) -> Unavailable:
-    return Unavailable(
-        "store-unavailable",
-        f"The head cannot record changes at the moment ({fault}).",
-        "Running tasks go on. Check its disk and its log, then try again.",
-    )
+        self._writing.shutdown(cancel_futures=True)
+        self._store.close()

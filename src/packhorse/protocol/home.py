@@ -18,7 +18,10 @@ class Home:
         self.root = Path(root).expanduser().absolute()
         self.socket = self.root / "head.sock"
         self.url = f"unix:{self.socket}"
-        self.store = self.root / "store.sqlite"
+        self.store = self.root / "store.sqlite"  # Unless `store_place` names another.
+        self.store_place = self.root / "store.json"
+        self.store_stamp = self.root / "store.stamp"
+        self.residence = self.root / "machine"  # Where its daemons run.
         self.keys = self.root / "keys"
         self.authority = self.root / "ca.pem"  # What vouches for the head.
         self.options = self.root / "options.json"
@@ -32,6 +35,10 @@ class Home:
 
     def spool(self, node: str) -> Path:
         return self.nodes / node
+
+    def has_cluster(self) -> bool:
+        """Whether a head was set up here, wherever its store is."""
+        return os.path.exists(self.store) or os.path.exists(self.store_place)
 
 
 def _usual_home() -> Path:

@@ -1,61 +1,99 @@
-"""Opens the database, durable and at the current schema."""
+"""Opens a home's store for its head: fit, locked, at the current schema, and stamped."""
 
-import sqlite3
+import logging
+import shlex
+from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, Engine
 
 from packhorse.model.errors import Unavailable
-from packhorse.protocol.home import Home
-from packhorse.store import tables
+from packhorse.protocol.home import Home, machine_name, write_atomically
+from packhorse.protocol.place import Place, place_of
+from packhorse.store import lineage, schema
+from packhorse.store.backends import database_at
+from packhorse.store.sqlite import Sqlite
+from packhorse.store.writer import Writer
 
-MIGRATIONS = Path(__file__).with_name("migrations")
+log = logging.getLogger(__name__)
 
 
-def open_store(home: Home) -> Engine:
-    return open_database(home.store)
+class Store:
+    """Any thread may read through `database`. The rest is for one thread at a time."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._place = place_of(home)
+        self._stamp = lineage.stamp_of_home(home)
+        self.database = database_at(self._place)
+        try:
+            self._take(is_start=True)
+        except BaseException:
+            self.close()
+            raise
+
+    def recover(self) -> None:
+        """After a fault. Once the lock is taken anew, a commit that was in doubt is settled."""
+        if self.database.is_remote:
+            self._take(is_start=False)
+
+    def check(self) -> None:
+        """Raises if the session has ended, and with it the lock."""
+        with self._connection.begin():
+            self._connection.exec_driver_sql("SELECT 1")
+
+    def _take(self, *, is_start: bool) -> None:
+        database, home = self.database, self._home
+        # Whoever deletes the file in the home means to start afresh.
+        must_exist = bool(self._stamp) and self._place.path != home.store
+        try:
+            with database.explained("open"):
+                if must_exist and not database.exists():
+                    raise gone(self._place)
+                database.check_fitness()
+                connection = self._connection = database.lock()
+                with connection.begin():
+                    if must_exist and not schema.revision_of(connection, self._place):
+                        raise gone(self._place)
+                    schema.migrate(connection, self._place)
+                    stamp = self._adopt(connection, is_start=is_start)
+            if stamp != self._stamp:
+                self._stamp = stamp
+                write_atomically(home.store_stamp, stamp.encode(), 0o600)
+        except OSError as error:
+            cause = f"Cannot open the store {self._place}: {error}."
+            raise Unavailable("store-unavailable", cause) from None
+        self.writer = Writer(connection)
+
+    def _adopt(self, connection: Connection, *, is_start: bool) -> str:
+        is_own = lineage.stamp_of_store(connection) == self._stamp
+        if not is_own:
+            log.warning("The store %s is not as this head left it.", self._place)
+            lineage.distrust_nodes(connection)
+        lineage.skip_lease_ids(connection)
+        return self._stamp if is_own and not is_start else lineage.restamp(connection)
+
+    def close(self) -> None:
+        with suppress(Unavailable), self.database.explained("close"):
+            self.database.close()
+
+
+def open_store(home: Home) -> Store:
+    return Store(home)
 
 
 def open_database(path: Path) -> Engine:
-    engine = create_engine(URL.create("sqlite", database=str(path)))
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        # The driver would begin no transaction for reads or for schema changes.
-        connection.isolation_level = None
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
-    try:
-        with engine.begin() as connection:
-            _migrate(connection)
-    except DBAPIError as error:
-        raise Unavailable("bad-store", f"Cannot open the store {path}: {error.orig}.") from None
-    return engine
+    """A SQLite store that belongs to no home, and has no lock."""
+    database = Sqlite(path)
+    with database.explained("open"), database.engine.begin() as connection:
+        schema.migrate(connection, path)
+    return database.engine
 
 
-def _migrate(connection: Connection) -> None:
-    found = None
-    if inspect(connection).has_table("alembic_version"):
-        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if found == tables.REVISION:
-        return
-    if found and found > tables.REVISION:
-        raise Unavailable(
-            "store-too-new",
-            f"The store has format {found}; this Packhorse reads up to {tables.REVISION}.",
-            "Upgrade Packhorse.",
-        )
-    # Importing Alembic would slow down every start.
-    from alembic import command
-    from alembic.config import Config
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, "head")
+def gone(place: Place) -> Unavailable:
+    cause = f"This cluster kept its jobs in {place}, which is now missing or empty."
+    afresh = f"`hpc up --store {shlex.quote(place.address)} --leave-jobs` starts afresh."
+    if place.machine not in ("", machine_name()):
+        cause = f"This cluster keeps its jobs in {place}, on a disk of {place.machine}."
+        return Unavailable("store-gone", cause, f"Run this on {place.machine}. Or {afresh}")
+    return Unavailable("store-gone", cause, f"`hpc store restore` brings back a backup; {afresh}")

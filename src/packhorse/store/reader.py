@@ -5,7 +5,18 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from msgspec import Raw, json
-from sqlalchemy import ColumnElement, Connection, Engine, bindparam, func, select, tuple_
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Engine,
+    Integer,
+    bindparam,
+    cast,
+    func,
+    select,
+    tuple_,
+)
 
 from packhorse.model import limits
 from packhorse.model.errors import no_such_job
@@ -86,7 +97,9 @@ class Reader:
 
     def _catalogs(self) -> Catalogs:
         documents = {
-            name: {key: Raw(record) for key, record in self._db.execute(select(table))}
+            name: {
+                key: Raw(record) for key, record in self._db.execute(select(table).order_by("name"))
+            }
             for name, table in catalogs.items()
         }
         return json.decode(json.encode(documents), type=Catalogs)
@@ -196,8 +209,8 @@ class Reader:
             func.sum(c.user_cpu_s),
             func.sum(c.kernel_cpu_s),
             func.max(c.peak_memory_bytes),
-            func.sum(c.output_bytes),
-            func.sum(c.output_dropped_bytes),
+            cast(func.sum(c.output_bytes), BigInteger),
+            cast(func.sum(c.output_dropped_bytes), BigInteger),
         ).where(c.job_id == job_id, c.task_id == task_id)
         rows = self._db.execute(query.group_by(c.state))
         return [Totals(TaskState(state), *sums) for state, *sums in rows]
@@ -205,7 +218,7 @@ class Reader:
     def previews(self, job_id: int, first: Position, last: Position) -> dict[Position, bytes]:
         """The start of the output of each sub-task's latest attempt."""
         size = limits.OUTPUT_PREVIEW_BYTES
-        start = func.substr(chunks.c.data, 1, size - chunks.c.position)
+        start = func.substr(chunks.c.data, 1, cast(size - chunks.c.position, Integer))
         query = _latest_output(job_id, first, last, chunks.c.task_id, chunks.c.instance, start)
         found: dict[Position, bytes] = {}
         for task_id, instance, data in self._db.execute(query.where(chunks.c.position < size)):
@@ -239,7 +252,8 @@ class Reader:
 
     def _chunks(self, query: Any, most_bytes: int) -> list[Chunk]:
         found = []
-        with self._db.execute(query) as rows:
+        # Or PostgreSQL would send all the rest of the output for each page.
+        with self._db.execute(query.execution_options(stream_results=True)) as rows:
             for row in rows:
                 found.append(Chunk(*row))
                 most_bytes -= len(row.data) + 100

@@ -19,13 +19,17 @@ REVISION = "0001"
 
 metadata = MetaData()
 
+# PostgreSQL is held to SQLite's ways: integers have 64 bits, and names sort by their bytes.
+_INTEGER = BigInteger().with_variant(Integer, "sqlite")
+_NAME = Text().with_variant(Text(collation="C"), "postgresql")
+
 
 def _by_name(table: str) -> Table:
-    key = Column("name", Text, primary_key=True)
+    key = Column("name", _NAME, primary_key=True)
     return Table(table, metadata, key, Column("record", Text, nullable=False))
 
 
-cluster = _by_name("cluster")  # The settings and the id counters.
+cluster = _by_name("cluster")  # The settings, the id counters and the stamp.
 nodes = _by_name("nodes")
 # By the fields of model.records.Catalogs.
 catalogs = {
@@ -36,10 +40,10 @@ catalogs = {
 notes = Table(
     "notes",
     metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("id", _INTEGER, primary_key=True, autoincrement=False),
     Column("time", Double, nullable=False),
     Column("user", Text, nullable=False),
-    Column("node", Text, nullable=False),
+    Column("node", _NAME, nullable=False),
     Column("text", Text, nullable=False),
     Index("notes_by_time", "time"),
 )
@@ -47,7 +51,7 @@ notes = Table(
 jobs = Table(
     "jobs",
     metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("id", _INTEGER, primary_key=True, autoincrement=False),
     Column("owner", Text, nullable=False),
     Column("name", Text, nullable=False),  # Case-folded, like project: they are for searching.
     Column("project", Text, nullable=False),
@@ -61,8 +65,8 @@ jobs = Table(
 tasks = Table(
     "tasks",
     metadata,
-    Column("job_id", Integer, primary_key=True),
-    Column("id", Integer, primary_key=True),
+    Column("job_id", _INTEGER, primary_key=True),
+    Column("id", _INTEGER, primary_key=True),
     Column("record", Text, nullable=False),
     sqlite_with_rowid=False,
 )
@@ -71,20 +75,20 @@ tasks = Table(
 runs = Table(
     "runs",
     metadata,
-    Column("job_id", Integer, primary_key=True),
-    Column("task_id", Integer, primary_key=True),
-    Column("instance", Integer, primary_key=True),
-    Column("attempt", Integer, nullable=False),
+    Column("job_id", _INTEGER, primary_key=True),
+    Column("task_id", _INTEGER, primary_key=True),
+    Column("instance", _INTEGER, primary_key=True),
+    Column("attempt", _INTEGER, nullable=False),
     Column("state", Text, nullable=False),
     Column("allocation", Text, nullable=False),
     Column("start_time", Double),
     Column("end_time", Double),
-    Column("exit_code", Integer),
+    Column("exit_code", _INTEGER),
     Column("user_cpu_s", Double),
     Column("kernel_cpu_s", Double),
-    Column("peak_memory_bytes", BigInteger),
-    Column("output_bytes", BigInteger, nullable=False),
-    Column("output_dropped_bytes", BigInteger, nullable=False),
+    Column("peak_memory_bytes", _INTEGER),
+    Column("output_bytes", _INTEGER, nullable=False),
+    Column("output_dropped_bytes", _INTEGER, nullable=False),
     Column("message", Text, nullable=False),
     Column("setbacks", Text),
     sqlite_with_rowid=False,
@@ -94,12 +98,12 @@ runs = Table(
 chunks = Table(
     "chunks",
     metadata,
-    Column("job_id", Integer, primary_key=True),
-    Column("serial", BigInteger, primary_key=True),
-    Column("task_id", Integer, nullable=False),
-    Column("instance", Integer, nullable=False),
-    Column("attempt", Integer, nullable=False),
-    Column("position", BigInteger, nullable=False),
+    Column("job_id", _INTEGER, primary_key=True),
+    Column("serial", _INTEGER, primary_key=True),
+    Column("task_id", _INTEGER, nullable=False),
+    Column("instance", _INTEGER, nullable=False),
+    Column("attempt", _INTEGER, nullable=False),
+    Column("position", _INTEGER, nullable=False),
     Column("data", LargeBinary, nullable=False),
     Index("chunks_by_task", "job_id", "task_id", "instance", "position", "attempt"),
 )
@@ -107,8 +111,6 @@ chunks = Table(
 leases = Table(
     "leases",
     metadata,
-    Column(
-        "id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
-    ),
+    Column("id", _INTEGER, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
 )

@@ -1,6 +1,6 @@
 """Writes the scheduler's changes, one transaction for each batch.
 
-SQLAlchemy builds the statements once. They run on the driver's own cursor, because its work for
+The statements are built once. They run on the driver's own cursor, because SQLAlchemy's work for
 each execution would cost more than the commit itself.
 """
 
@@ -10,27 +10,19 @@ from typing import Any
 
 from msgspec import json
 from msgspec.structs import astuple
-from sqlalchemy import ClauseElement, Engine, Table, bindparam, literal_column, null
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import ClauseElement, Connection, Engine, Table, bindparam, literal_column, null
 
 from packhorse.model.records import Changes, JobRecord, Requeue, Run
 from packhorse.model.states import TaskState
 from packhorse.store import tables
-
-Row = tuple[Any, ...]
-Batch = list[tuple[str, list[Row]]]
+from packhorse.store.backend import Batch, Row
+from packhorse.store.backends import script_for
 
 _encode = json.Encoder().encode
 
 
 def _document(record: object) -> str:
     return _encode(record).decode()
-
-
-def _upsert(table: Table) -> ClauseElement:
-    statement = insert(table)
-    updates = {c.name: statement.excluded[c.name] for c in table.columns if not c.primary_key}
-    return statement.on_conflict_do_update(list(table.primary_key), set_=updates)
 
 
 def _requeue() -> ClauseElement:
@@ -53,19 +45,14 @@ def _requeue() -> ClauseElement:
 
 
 class Writer:
-    def __init__(self, engine: Engine) -> None:
-        def sql(statement: ClauseElement) -> str:
-            return str(statement.compile(dialect=engine.dialect))
-
-        self._upsert = {table: sql(_upsert(table)) for table in tables.metadata.sorted_tables}
-        self._delete = {
-            table: sql(table.delete().where(table.columns[0] == bindparam("key")))
-            for table in tables.metadata.sorted_tables
-        }
-        self._requeue = sql(_requeue())
-        self._forget = sql(tables.notes.delete().where(tables.notes.c.time < bindparam("time")))
-        self._connection = engine.raw_connection()
-        self._cursor = self._connection.cursor()
+    def __init__(self, database: Engine | Connection) -> None:
+        self._connection = database.connect() if isinstance(database, Engine) else database
+        self._script = script = script_for(self._connection)
+        self._upsert = {table: script.upsert(table) for table in tables.metadata.sorted_tables}
+        self._delete = {table: script.delete(table) for table in tables.metadata.sorted_tables}
+        self._requeue = script.for_each_row(_requeue())
+        old_notes = tables.notes.c.time < bindparam("time")
+        self._forget = script.for_each_row(tables.notes.delete().where(old_notes))
 
     def prepare(self, changes: Changes) -> Batch:
         """Freeze the changes as rows, so that the scheduler can go on while they are written."""
@@ -76,7 +63,11 @@ class Writer:
         yield upsert[tables.jobs], [_job_row(job) for job in changes.jobs.values()]
         yield upsert[tables.tasks], [(*key, _document(t)) for key, t in changes.tasks.items()]
         for kind, group in groupby(changes.runs, type):
-            yield self._requeue if kind is Requeue else upsert[tables.runs], list(map(_row, group))
+            rows = map(_row, group)
+            if kind is Requeue:
+                yield self._requeue, list(rows)
+            else:  # One statement may touch a row only once.
+                yield upsert[tables.runs], list({row[:3]: row for row in rows}.values())
         yield upsert[tables.chunks], list(map(astuple, changes.chunks))
         yield from self._documents(tables.leases, changes.leases)
         yield from self._documents(tables.nodes, changes.nodes)
@@ -102,15 +93,8 @@ class Writer:
         return [(self._forget, [(before,)])]
 
     def commit(self, batch: Batch) -> None:
-        """All of it is on disk when this returns, and none of it if this raises."""
-        try:
-            self._cursor.execute("BEGIN IMMEDIATE")
-            for sql, rows in batch:
-                self._cursor.executemany(sql, rows)
-            self._connection.commit()
-        except BaseException:
-            self._connection.rollback()
-            raise
+        """All of it is on disk when this returns. If this raises, none is, unless it is InDoubt."""
+        self._script.commit(batch)
 
     def close(self) -> None:
         self._connection.close()

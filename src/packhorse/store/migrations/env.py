@@ -1,4 +1,4 @@
-"""Alembic's entry point. `store.database` passes in a connection with an open transaction."""
+"""Alembic's entry point. `store.schema` passes in a connection with an open transaction."""
 
 from alembic import context
 

@@ -1,0 +1,139 @@
+"""`hpc store`, and the store's part of `hpc up`. They work without a head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from packhorse.cli import machine, show
+from packhorse.cli.parsing import command, json_flag
+from packhorse.model.errors import Forbidden, InvalidInput, WrongState
+from packhorse.model.values import plural
+from packhorse.protocol.options import options_of
+from packhorse.protocol.place import Place, completed, parse_place, place_of, same
+
+if TYPE_CHECKING:
+    from packhorse.client.local import LocalCluster
+
+_COUNTED = {"jobs": "job", "runs": "task run", "nodes": "node", "users": "user", "tokens": "token"}
+
+
+@command("view")
+@json_flag
+def view(as_json: bool) -> None:
+    """Show where this machine's cluster keeps its jobs."""
+    place = place_of(_own_cluster().home)
+    kind = "SQLite" if place.path else "PostgreSQL"
+    if as_json:
+        show.json({"kind": kind, "address": place.address})
+    else:
+        show.record([("Kind", kind), ("Address", place.address)])
+
+
+@command("backup")
+@click.argument("file")
+@click.option("--replace", is_flag=True, help="Overwrite FILE if it exists.")
+def backup(file: str, replace: bool) -> None:
+    """Write the whole store, and the cluster's keys, to FILE. The cluster may be running."""
+    home = _own_cluster().home
+    from packhorse.store import upkeep
+
+    counts = upkeep.back_up(home, Path(file).absolute(), replace=replace)
+    click.echo(f"Wrote {_told(counts)} to {file}. It holds the cluster's keys: keep it private.")
+
+
+@command("restore")
+@click.argument("file")
+@click.option("--store", metavar="URL|PATH", help="Restore to this store, and use it from now on.")
+@click.option("--replace", is_flag=True, help="Put aside what the store holds now.")
+def restore(file: str, store: str | None, replace: bool) -> None:
+    """Bring back the store and the keys from a backup. The cluster must be down."""
+    local = _own_cluster()
+    from packhorse.store import upkeep
+
+    place = place_of(local.home) if store is None else _place(local, store)
+    with _changing(local, place, must_be_down=True):
+        counts, kept = upkeep.restore(local.home, Path(file).absolute(), place, replace=replace)
+    click.echo(f"Restored {_told(counts)} to {place}. `hpc up` starts the cluster.")
+    _show_kept(kept)
+
+
+@command("copy")
+@click.argument("store", metavar="URL|PATH")
+@click.option("--replace", is_flag=True, help="Put aside what that store holds now.")
+def copy(store: str, replace: bool) -> None:
+    """Copy the whole store to another, and use that from now on.
+
+    Give postgresql://USER@HOST/DATABASE, the path of a SQLite file, or sqlite for the usual file.
+    A head that is running stops meanwhile; its tasks go on.
+    """
+    local = _own_cluster()
+    from packhorse.store import upkeep
+
+    before, place = place_of(local.home), _place(local, store)
+    if same(before, place):
+        raise InvalidInput("same-store", f"The cluster uses {place} already.", "Name another.")
+    upkeep.probe(local.home, place)
+    with _changing(local, place, must_be_down=False):
+        counts, kept = upkeep.copy(local.home, place, replace=replace)
+    click.echo(f"Copied {_told(counts)} to {place}, which the cluster uses from now on.")
+    click.echo(f"{before} is left as it was.")
+    _show_kept(kept)
+
+
+def choose(text: str, *, leave_jobs: bool, stays: bool) -> None:
+    """For `hpc up --store`. If this process `stays`, so do its arguments in the process list."""
+    local = _own_cluster()
+    if stays and parse_place(text, local.home).secrets:
+        cause = "With --foreground, every user could read the password in the process list."
+        raise InvalidInput("bad-flag", cause, "Give it in the variable PGPASSWORD.")
+    before, place = place_of(local.home), _place(local, text)
+    if same(before, place) and before.secrets == place.secrets and not leave_jobs:
+        return
+    from packhorse.store import upkeep
+
+    upkeep.probe(local.home, place)
+    with _changing(local, place, must_be_down=leave_jobs):
+        upkeep.switch(local.home, place, leave_jobs=leave_jobs)
+
+
+def _own_cluster() -> "LocalCluster":
+    local = machine.local_cluster()
+    try:
+        membership, _ = local.membership(), place_of(local.home)
+    except PermissionError:
+        cause = f"The cluster at {local.home.root} belongs to another user."
+        raise Forbidden("not-your-cluster", cause, "Run this as that user, or as root.") from None
+    if membership:
+        cause = "This machine is a node of a cluster elsewhere, so it has no store."
+        raise WrongState("joined", cause, "Run this on the head's machine.")
+    return local
+
+
+def _place(local: "LocalCluster", text: str) -> Place:
+    return completed(parse_place(text, local.home), local.home)
+
+
+@contextmanager
+def _changing(local: "LocalCluster", place: Place, *, must_be_down: bool) -> Iterator[None]:
+    from packhorse.client import ownership
+
+    account = options_of(local.home).account
+    with local.head_stopped(must_be_down=must_be_down):
+        ownership.make_room(local.home, place, account)
+        try:
+            yield
+        finally:
+            ownership.hand_over(local.home, account)
+
+
+def _told(counts: dict[str, int]) -> str:
+    told = [plural(counts[t], noun) for t, noun in _COUNTED.items() if counts[t] or t == "jobs"]
+    return " and ".join(filter(None, [", ".join(told[:-1]), told[-1]]))
+
+
+def _show_kept(kept: list[Path]) -> None:
+    for path in kept:
+        click.echo(f"What was replaced is kept in {path}.")

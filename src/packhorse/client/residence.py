@@ -1,0 +1,43 @@
+"""Ties a home that several machines share, as login nodes do, to the one where its daemons run.
+
+On any other its pid files would name strangers, its socket would lead nowhere, and its locks may
+not be seen. The claim is a symbolic link, which a network file system makes or refuses as a whole.
+"""
+
+import os
+from contextlib import suppress
+
+from packhorse.model.errors import WrongState
+from packhorse.protocol.filesystems import shared_kind
+from packhorse.protocol.home import Home, machine_name
+
+_SHARED = " (shared)"
+
+
+def claim(home: Home) -> None:
+    own = machine_name() + (_SHARED if shared_kind(home.root) else "")
+    while True:
+        with suppress(FileExistsError):
+            home.residence.symlink_to(own)
+        with suppress(FileNotFoundError):
+            found = os.readlink(home.residence)
+            if found == own:
+                return
+            # To the machine that exports it a home looks local, so either side's word counts.
+            other = found.removesuffix(_SHARED)
+            if other != machine_name() and (found != other or own.endswith(_SHARED)):
+                raise _elsewhere(home, other)
+            release(home)  # This machine has had another name.
+
+
+def release(home: Home) -> None:
+    home.residence.unlink(missing_ok=True)
+
+
+def _elsewhere(home: Home, machine: str) -> WrongState:
+    return WrongState(
+        "runs-elsewhere",
+        f"The cluster in {home.root} was started on {machine}, which shares that directory.",
+        f"Run this on {machine}, or stop it there with `hpc down`. "
+        f"If {machine} is gone, delete {home.residence}.",
+    )

@@ -1,0 +1,102 @@
+"""What Packhorse needs of a database. `sqlite` and `postgres` each provide it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import ClauseElement, Connection, Engine, Table
+from sqlalchemy.exc import DBAPIError
+
+from packhorse.model.errors import Unavailable
+from packhorse.protocol.home import machine_name
+from packhorse.protocol.place import Place
+
+Row = tuple[Any, ...]
+Batch = list[tuple[str, list[Row]]]
+
+
+class InDoubt(Exception):
+    """The database went away during a commit, which it may have made."""
+
+
+class Script(ABC):
+    """Makes the statements of a Batch, and runs them on one connection."""
+
+    @abstractmethod
+    def upsert(self, table: Table) -> str:
+        """Its rows are whole, and no two have the same key."""
+
+    @abstractmethod
+    def delete(self, table: Table) -> str:
+        """Its rows hold a value of the table's first column."""
+
+    @abstractmethod
+    def for_each_row(self, statement: ClauseElement) -> str:
+        """Its rows hold the statement's parameters, in order."""
+
+    @abstractmethod
+    def commit(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def load(self, table: Table, rows: Iterable[Row]) -> None:
+        """Add many rows, in the transaction that is open."""
+
+
+class Database(ABC):
+    """Only the connection that holds the lock writes, so there is never a second writer."""
+
+    is_remote: bool  # Whether it can go away, or hang, while this machine goes on.
+    engine: Engine
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """False if connecting would make it."""
+
+    @abstractmethod
+    def check_fitness(self) -> None:
+        """Refuse a place that could not keep a store safely."""
+
+    @abstractmethod
+    def lock(self) -> Connection:
+        """A connection that holds the lock until `close`, or until it breaks."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def interrupt(self) -> None:  # noqa: B027
+        """From any thread, make the calls fail that wait for a remote database."""
+
+    def reason(self, error: BaseException) -> str | None:
+        """What the driver said, in one line. None if the error is not the driver's."""
+        if isinstance(error, DBAPIError) and error.orig:
+            error = error.orig
+        if not isinstance(error, self.engine.dialect.loaded_dbapi.Error):
+            return None
+        return " ".join(str(error).partition("\n")[0].split()).rstrip(".")
+
+    @contextmanager
+    def explained(self, action: str, fix: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if (reason := self.reason(error)) is None:
+                raise
+            cause = f"Cannot {action} the store {self.place}: {reason}."
+            raise Unavailable("store-unavailable", cause, fix) from None
+
+    def in_use(self, holder: str) -> Unavailable:
+        return Unavailable(
+            "store-in-use",
+            f"The store {self.place} is locked by {holder or 'another process'}.",
+            "A store serves one head: run `hpc down` for that one, or use another store.",
+        )
+
+
+def own_label() -> str:
+    """How this process is named to one that finds the store locked."""
+    return f"Packhorse, pid {os.getpid()} on {machine_name()}"

@@ -1,0 +1,31 @@
+"""Chooses between SQLite and PostgreSQL, whose driver is loaded only when it is needed."""
+
+from sqlalchemy import Connection
+
+from packhorse.model.errors import Unavailable
+from packhorse.protocol.place import Place
+from packhorse.store.backend import Database, Script
+from packhorse.store.sqlite import Sqlite, SqliteScript
+
+
+def database_at(place: Place, account: str = "") -> Database:
+    """Root connects as the head's `account`, which the server may know it by."""
+    if place.path:
+        return Sqlite(place.path)
+    try:
+        from packhorse.store.postgres import Postgres
+    except ImportError as error:
+        raise Unavailable(
+            "no-driver",
+            f"PostgreSQL needs psycopg, which did not load: {str(error).splitlines()[0]}.",
+            "Install it with `pip install 'packhorse[postgres]'`.",
+        ) from None
+    return Postgres(place, account)
+
+
+def script_for(connection: Connection) -> Script:
+    if connection.dialect.name == "sqlite":
+        return SqliteScript(connection)
+    from packhorse.store.postgres_script import PostgresScript
+
+    return PostgresScript(connection)

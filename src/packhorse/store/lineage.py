@@ -1,0 +1,67 @@
+"""Keeps the journals of agents from being applied to a store that they do not belong to.
+
+Each head that starts puts a new *stamp* in the store and in its home. A store without the home's
+stamp has another past: it is new, restored, a stale copy, or was used from elsewhere.
+"""
+
+import secrets
+import time
+from typing import TypeVar
+
+from msgspec import json
+from sqlalchemy import Connection, Table, select
+
+from packhorse.model.records import Counters, NodeRecord
+from packhorse.protocol.home import Home
+from packhorse.store import tables
+
+T = TypeVar("T")
+
+
+def stamp_of_home(home: Home) -> str:
+    return home.store_stamp.read_text() if home.store_stamp.exists() else ""
+
+
+def stamp_of_store(connection: Connection) -> str:
+    return _get(connection, "stamp", str) or ""
+
+
+def restamp(connection: Connection) -> str:
+    stamp = secrets.token_hex(16)
+    _put(connection, tables.cluster, "stamp", stamp)
+    return stamp
+
+
+def counters(connection: Connection) -> Counters:
+    return _get(connection, "counters", Counters) or Counters()
+
+
+def is_unused(connection: Connection) -> bool:
+    """Whether it never had a job, nor any change that goes into the cluster's log."""
+    given = counters(connection)
+    return not given.job and not given.note
+
+
+def skip_lease_ids(connection: Connection) -> None:
+    """Go on from the clock, beyond the ids of any journal that this store has not heard of."""
+    given = counters(connection)
+    given.lease = max(given.lease, time.time_ns() // 1_000_000)
+    _put(connection, tables.cluster, "counters", given)
+
+
+def distrust_nodes(connection: Connection) -> None:
+    """A lease that its node has no journal for is then lost, not sent again as if it never ran."""
+    for name, document in connection.execute(select(tables.nodes)).all():
+        record = json.decode(document, type=NodeRecord)
+        record.epoch = ""
+        _put(connection, tables.nodes, name, record)
+
+
+def _get(connection: Connection, name: str, kind: type[T]) -> T | None:
+    document = connection.scalar(select(tables.cluster.c.record).filter_by(name=name))
+    return None if document is None else json.decode(document, type=kind)
+
+
+def _put(connection: Connection, table: Table, name: str, record: object) -> None:
+    connection.execute(table.delete().filter_by(name=name))
+    connection.execute(table.insert().values(name=name, record=json.encode(record).decode()))

@@ -1,0 +1,175 @@
+"""Backs up, restores, copies and changes a home's store. What is replaced is kept in a file.
+
+All but `probe` and `back_up` need the home's head to be stopped.
+"""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from packhorse.model.errors import InvalidInput, NotFound, Unavailable, WrongState
+from packhorse.model.records import Counters
+from packhorse.protocol.home import Home, write_atomically
+from packhorse.protocol.options import options_of
+from packhorse.protocol.place import Place, place_of, remember, same
+from packhorse.store import backups, lineage, schema, tables, transfer
+from packhorse.store.backend import Database
+from packhorse.store.backends import database_at
+from packhorse.store.sqlite import Sqlite
+
+
+class Outcome(NamedTuple):
+    counts: transfer.Counts
+    kept: list[Path]  # Where what was replaced is now.
+
+
+def probe(home: Home, place: Place) -> None:
+    """Find a slip in `place` before a head is stopped for it."""
+    with _opened(home, place, "open") as database:
+        database.check_fitness()
+
+
+def back_up(home: Home, path: Path, *, replace: bool) -> transfer.Counts:
+    own = place_of(home).path
+    if path.is_dir() or not path.parent.is_dir() or (own and path.resolve() == own.resolve()):
+        raise InvalidInput("no-file", f"Cannot write a backup to {path}.", "Name another file.")
+    if path.exists() and not replace:
+        raise WrongState("exists", f"{path} exists.", "Name another file, or give --replace.")
+    with _own_store(home, lock=False) as source:
+        return backups.write(source, backups.keys_of(home), path)
+
+
+def restore(home: Home, path: Path, place: Place, *, replace: bool) -> Outcome:
+    with backups.opened(path, home) as backup:
+        lineage.distrust_nodes(backup)
+        stamp = lineage.restamp(backup)
+        outcome = _fill(home, place, backup, replace)
+        kept_keys = backups.restore_keys(backup, home)
+    remember(home, place)
+    write_atomically(home.store_stamp, stamp.encode(), 0o600)
+    return Outcome(outcome.counts, [*outcome.kept, *filter(None, [kept_keys])])
+
+
+def copy(home: Home, place: Place, *, replace: bool) -> Outcome:
+    """The copy has the store's stamp, so agents go on with it where they were."""
+    with _own_store(home, lock=True) as source:
+        outcome = _fill(home, place, source, replace)
+    remember(home, place)
+    return outcome
+
+
+def switch(home: Home, place: Place, *, leave_jobs: bool) -> None:
+    """Go to `place` as it is. That may leave nothing behind, unless `leave_jobs`."""
+    with _opened(home, place, "open") as database:
+        database.check_fitness()
+        if not leave_jobs and not database.exists():
+            _require_nothing_left(home, place, "", Counters())
+        connection = database.lock()
+        with connection.begin():
+            schema.migrate(connection, place)
+            if not leave_jobs:
+                marks = lineage.stamp_of_store(connection), lineage.counters(connection)
+                _require_nothing_left(home, place, *marks)
+    remember(home, place)
+
+
+def _require_nothing_left(home: Home, place: Place, stamp: str, counters: Counters) -> None:
+    before = place_of(home)
+    if not home.has_cluster():
+        return
+    has_stamp = bool(stamp) and stamp == lineage.stamp_of_home(home)
+    if same(before, place):  # With a new password.
+        if has_stamp or counters != Counters() or not lineage.stamp_of_home(home):
+            return
+    else:
+        try:
+            with _own_store(home, lock=False) as own:
+                if lineage.is_unused(own) or (has_stamp and counters == lineage.counters(own)):
+                    return
+        except (NotFound, Unavailable):
+            if has_stamp or not lineage.stamp_of_home(home):
+                return  # It was moved, or never had a head.
+    raise WrongState(
+        "other-store",
+        f"This cluster has its jobs in {before}, and {place} lacks them, or the latest of them.",
+        f"`hpc store copy {shlex.quote(place.address)}` moves them there. "
+        "To go on without them, give --leave-jobs.",
+    )
+
+
+@contextmanager
+def _opened(home: Home, place: Place, action: str) -> Iterator[Database]:
+    database = database_at(place, options_of(home).account)
+    with closing(database), database.explained(action):
+        yield database
+
+
+@contextmanager
+def _own_store(home: Home, *, lock: bool) -> Iterator[Connection]:
+    """In one transaction."""
+    place = place_of(home)
+    missing = NotFound("no-store", f"There is no store at {place}.", "`hpc up` makes one.")
+    with _opened(home, place, "read") as database:
+        if not database.exists():
+            raise missing
+        if lock:
+            database.lock()
+        with database.engine.begin() as connection:
+            if not (revision := schema.revision_of(connection, place)):
+                raise missing
+            if revision != tables.REVISION:
+                cause = f"The store {place} is from an earlier release."
+                raise WrongState("store-too-old", cause, "`hpc down` and `hpc up` upgrade it.")
+            yield connection
+
+
+def _fill(home: Home, place: Place, source: Connection, replace: bool) -> Outcome:
+    with _opened(home, place, "write") as database:
+        database.check_fitness()
+        if isinstance(database, Sqlite):
+            return _fill_file(database, source, replace)
+        target, kept = database.lock(), []
+        with target.begin():
+            schema.migrate(target, place)
+            if not lineage.is_unused(target):
+                _require_consent(place, replace)
+                kept.append(transfer.unused_name(home.root / "store.backup"))
+                backups.write(target, {}, kept[0])
+            return Outcome(transfer.copy_rows(source, target), kept)
+
+
+def _fill_file(database: Sqlite, source: Connection, replace: bool) -> Outcome:
+    """The file that is there may be damaged, so it is moved aside and not written to."""
+    path, kept = database.path, []
+    database.lock_file()
+    if database.exists() and not _is_unused(database):
+        _require_consent(database.place, replace)
+        kept.append(transfer.unused_name(path))
+    database.disconnect()
+    with transfer.draft_for(path) as draft:
+        with transfer.filling(draft) as target:
+            counts = transfer.copy_rows(source, target)
+        for suffix in ("-shm", "-wal", ""):
+            part = Path(f"{path}{suffix}")
+            if kept and part.exists():
+                part.rename(f"{kept[0]}{suffix}")
+            part.unlink(missing_ok=True)
+        transfer.put_in_place(draft, path)
+    return Outcome(counts, kept)
+
+
+def _is_unused(database: Sqlite) -> bool:
+    with suppress(Unavailable), database.explained("read"), database.lock().begin() as reading:
+        connection = reading.connection
+        return not schema.revision_of(connection, database.place) or lineage.is_unused(connection)
+    return False
+
+
+def _require_consent(place: Place, replace: bool) -> None:
+    if not replace:
+        fix = "Give --replace to put it aside in a file, or name an empty store."
+        raise WrongState("not-empty", f"The store {place} holds data already.", fix)
