@@ -61,6 +61,10 @@ class Server:
         self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
         self._process.wait()
 
+    def restart(self):
+        self.stop()
+        self.start()
+
     @contextmanager
     def stopped(self, *, crash=False):
         self.stop(crash=crash)

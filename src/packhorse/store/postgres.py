@@ -53,7 +53,7 @@ _FITNESS = text("""
     SELECT current_setting('server_encoding'), current_setting('fsync'),
     current_setting('transaction_read_only'), current_schema()
 """)
-_LOCK_WITHIN_S = 2.0  # The session of a head that was just killed takes a moment to end.
+_LOCK_WITHIN_S = 1.0  # The session of a head that was just killed takes a moment to end.
 
 
 class _TextDumper(StrDumper):
