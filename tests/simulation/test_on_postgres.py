@@ -1,4 +1,4 @@
-"""Random work under random faults, with PostgreSQL as the store that the world is checked against."""
+"""Random work under random faults, with PostgreSQL as the store."""
 
 from contextlib import closing
 

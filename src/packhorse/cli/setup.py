@@ -30,7 +30,7 @@ def shims(directory: Path) -> None:
 
     They are not installed with the rest, since other programs have the same names.
     """
-    from packhorse.client.housekeeping import write_shim
+    from packhorse.protocol.commands import write_shim
 
     paths = [directory / "task", directory / "node"]
     try:

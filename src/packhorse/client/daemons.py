@@ -8,7 +8,6 @@ import os
 import pwd
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,6 +17,7 @@ from packhorse.client import residence, systemd
 from packhorse.model.errors import NotFound, Unavailable, WrongState
 from packhorse.protocol.account import login_variables
 from packhorse.protocol.address import JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE
+from packhorse.protocol.commands import python
 from packhorse.protocol.home import Home
 from packhorse.protocol.place import PASSWORD_VARIABLE
 
@@ -131,11 +131,6 @@ def account_named(name: str) -> pwd.struct_passwd:
     except KeyError:
         cause = f"The head is to run as {name}, but there is no such account."
         raise NotFound("no-such-user", cause, "`hpc service install` makes it.") from None
-
-
-def python(module: str) -> list[str]:
-    """The command that runs one of our modules, whatever the current directory holds."""
-    return [sys.executable, "-P", "-m", module]
 
 
 def stop(daemons: Collection[Daemon]) -> None:

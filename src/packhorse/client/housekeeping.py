@@ -2,17 +2,16 @@
 
 import fcntl
 import os
-import shlex
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from packhorse.client import daemons, residence
-from packhorse.client.daemons import python
 from packhorse.model.errors import Unavailable
-from packhorse.protocol.home import Home, write_atomically
+from packhorse.protocol import commands
+from packhorse.protocol.home import Home
 
 
 @contextmanager
@@ -41,29 +40,11 @@ def _private(path: str, flags: int) -> int:
 
 def furnish(home: Home) -> None:
     """Write the commands that tasks find on their PATH. Root's home is opened to every user."""
-    for name in ("hpc", "job", "cluscfg", "clusrun"):
-        write_shim(home.commands, name)
-    _write_script(home.rsh, python("packhorse.tools.rsh"))
-    if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
-        _write_script(home.commands / "mpiexec", [str(mpiexec)])
-    else:
-        (home.commands / "mpiexec").unlink(missing_ok=True)
+    commands.write_all(home)
     if os.getuid() == 0:
         for directory in (home.root, home.nodes, home.pids):
             directory.chmod(directory.stat().st_mode | 0o011)
         home.commands.chmod(0o755)
-
-
-def write_shim(directory: Path, name: str) -> None:
-    """A script that runs `hpc`, or `hpc NAME`, with this interpreter."""
-    directory.mkdir(parents=True, exist_ok=True)
-    _write_script(directory / name, [*python("packhorse"), *([] if name == "hpc" else [name])])
-
-
-def _write_script(path: Path, words: Sequence[str]) -> None:
-    script = os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
-    if not path.exists() or path.read_bytes() != script:
-        write_atomically(path, script, 0o755)
 
 
 def closed_to_users(home: Home) -> Path | None:

@@ -53,14 +53,24 @@ class LocalCluster:
             was_up = self.is_up()
             if _of_the_head(options) != _of_the_head(saved) or given.get("certificate"):
                 daemons.stop([self.head])  # Tasks go on meanwhile.
-            try:
-                self._start(options)
-            except Unavailable:
-                if options != saved and not self.is_up():
-                    self._remember(saved)
-                    if was_up:
-                        self.head.start(saved.account)
-                raise
+            if saved.nodes == 0 and _of_agents(options) != _of_agents(saved):
+                daemons.stop(self.agents(saved))
+            started = self._start(options)
+        try:
+            self._await_start(
+                options
+            )  # Unlocked, so that `down` can end a head that hangs.
+        except Unavailable:
+            with holding(self.home):
+                if not self.is_up():
+                    self._undo(started, saved, was_up=was_up and options != saved)
+            raise
+
+    def _undo(self, started: list[Daemon], saved: Options, *, was_up: bool) -> None:
+        daemons.stop(started)  # Those that were there before may have tasks to keep alive.
+        self._remember(saved)
+        if was_up and daemons.running_agents(self.home):
+            self.head.start(saved.account)
 
     def down(self) -> bool:
         """Stop all of it. Running tasks are stopped, and run again after the next `up`.
@@ -92,6 +102,7 @@ class LocalCluster:
             finally:
                 if was_up:
                     self._start(options_of(self.home))
+                    self._await_start(options_of(self.home))
 
     def is_up(self) -> bool:
         """Whether the head is running, or on a joined machine the agent."""
@@ -124,6 +135,8 @@ class LocalCluster:
             options.certificate and Address(options.listen).uses_tls
         ):
             raise InvalidInput("bad-flag", "--cert goes with --listen over TLS, and --key with it.")
+        if saved.nodes == 0 and options.engine is saved.engine:
+            return options  # Its one agent has no job to lose.
         running = {agent.name for agent in daemons.running_agents(self.home)}
         kept = running <= {agent.name for agent in self.agents(options)}
         if options != saved and running and (_of_agents(options) != _of_agents(saved) or not kept):
@@ -138,19 +151,17 @@ class LocalCluster:
         if options != options_of(self.home):
             save(self.home.options, options, 0o644)
 
-    def _start(self, options: Options) -> None:
+    def _start(self, options: Options) -> list[Daemon]:
+        """Returns the agents that were missing."""
         if not self.head.pid():
             self.head.start(options.account)
+        return self._start_missing(self.agents(options))
+
+    def _await_start(self, options: Options) -> None:
         agents = self.agents(options)
-        started = self._start_missing(agents)
-        try:
-            self._remove_former(self._await_ready(agents), agents)
-            if options.engine is Engine.SLURM:
-                on_slurm.await_slurm(self.home)
-        except Unavailable:
-            if not self.head.pid():
-                daemons.stop(started)  # Those that were there before may have tasks to keep alive.
-            raise
+        self._remove_former(self._await_ready(agents), agents)
+        if options.engine is Engine.SLURM:
+            on_slurm.await_slurm(self.home)
 
     def _start_missing(self, agents: list[Daemon]) -> list[Daemon]:
         missing = [agent for agent in agents if not agent.pid()]

@@ -11,6 +11,7 @@ from packhorse.client import daemons, ownership, systemd
 from packhorse.client.housekeeping import closed_to_users, furnish, holding
 from packhorse.client.local import LocalCluster
 from packhorse.model.errors import Forbidden, InvalidInput
+from packhorse.protocol.commands import python
 from packhorse.protocol.home import Home, write_atomically
 from packhorse.protocol.options import options_of, save
 from packhorse.protocol.place import place_of
@@ -82,7 +83,7 @@ def enable(local: LocalCluster, units: list[str]) -> None:
 
 
 def _unit(home: Home, what: str, argument: str, own: str) -> bytes:
-    words = (systemd.quoted(word.replace("$", "$$")) for word in daemons.python("packhorse"))
+    words = (systemd.quoted(word.replace("$", "$$")) for word in python("packhorse"))
     command = f"{' '.join(words)} service run {argument}"
     variable = systemd.home_setting(home)
     return os.fsencode(_UNIT.format(what=what, home=variable, command=command, own=own))
