@@ -2,43 +2,21 @@
 
 import os
 import shlex
-import shutil
-import subprocess
-import sys
-from dataclasses import dataclass
 from pathlib import Path
 
+import mpis
 import pytest
 from lab import USERS
-from support import ROOT, kill, lines, require, until
+from support import ROOT, kill, lines, until
 
 from packhorse import JobState
 
 EXAMPLES = ROOT / "examples" / "mpi"
 
 
-@dataclass
-class Mpi:
-    compiler: str
-    launcher: str
-    library: str  # For mpi4py, which would take whichever it finds first.
-
-    def build(self, source):
-        subprocess.run([self.compiler, "-O2", "-o", source.stem, source], check=True)
-
-
-@pytest.fixture(params=["MPICH", "Open MPI"])
+@pytest.fixture(params=mpis.NAMES)
 def mpi(request, head):
-    if request.param == "MPICH":
-        found = Mpi(str(Path(sys.executable).with_name("mpicc")), "mpiexec", "")
-    else:
-        library = next(Path("/usr/lib").glob("*/libmpi.so.40"), "")
-        found = Mpi("mpicc.openmpi", "mpiexec.openmpi", library)
-    require(
-        shutil.which(found.compiler) and shutil.which("cc"), f"{request.param} or cc is missing"
-    )
-    found.build(Path(__file__).with_name("ranks.c"))
-    return found
+    return mpis.with_ranks(request.param)
 
 
 def start(alice, mpi, arguments=""):

@@ -9,8 +9,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from websockets.exceptions import ConnectionClosed
+
 from packhorse.agent.dial import Dialer, reachable
 from packhorse.agent.spool import Spool
+from packhorse.model.errors import PackhorseError
 from packhorse.protocol import messages, ticket
 
 _HELLO = "hello"
@@ -28,6 +31,18 @@ def leave_behind(permit: ticket.Ticket, spool: Path, hello: messages.Hello) -> N
     draft.rename(copy / _HELLO)  # Only now does the copy count.
 
 
+async def _hand_in(dialer: Dialer, directory: Path) -> None:
+    try:
+        try:
+            await _replay(dialer, directory)
+        except ConnectionClosed:  # The job's last result ends the allocation, and so the link.
+            await _replay(dialer, directory)
+    except PackhorseError as error:
+        if error.code != messages.REVOKED:
+            raise
+    shutil.rmtree(directory)
+
+
 async def _replay(dialer: Dialer, directory: Path) -> None:
     spool = Spool(directory)
     async with dialer.connected() as head:
@@ -39,7 +54,6 @@ async def _replay(dialer: Dialer, directory: Path) -> None:
                     _obey(spool, order)
                 while spool.news.is_set():
                     await head.send(messages.encode(spool.collect()))
-    shutil.rmtree(directory)
 
 
 def _obey(spool: Spool, order: messages.Order) -> None:
@@ -60,7 +74,7 @@ async def _deliver(permit: ticket.Ticket) -> None:
     results = permit.results()
     if left := [hello.parent for hello in results.glob(f"*/{_HELLO}")]:
         dialer = Dialer(await reachable(permit.addresses()))
-        await asyncio.gather(*(_replay(dialer, directory) for directory in left))
+        await asyncio.gather(*(_hand_in(dialer, directory) for directory in left))
     with suppress(FileNotFoundError):
         print((results / ticket.LOG).read_text(errors="replace"))
         (results / ticket.LOG).unlink()

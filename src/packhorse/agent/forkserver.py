@@ -20,7 +20,6 @@ from packhorse.agent.runner import Runner
 # The agent decides when a runner ends. Blocked, since tasks would inherit an ignored signal.
 _BLOCKED = {
     signal.SIGCHLD,
-    signal.SIGCONT,
     signal.SIGHUP,
     signal.SIGINT,
     signal.SIGPIPE,

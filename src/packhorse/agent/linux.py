@@ -63,3 +63,14 @@ def send(pids: Collection[int], number: signal.Signals) -> None:
 def resident_bytes(pid: int) -> int:
     fields = _read_proc(f"{pid}/statm").split()
     return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0
+
+
+def exists(pid: int) -> bool:
+    """Even another user's, which /proc may hide."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

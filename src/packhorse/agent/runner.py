@@ -30,6 +30,15 @@ PATIENCE_S = 0.25
 _SIGTERM_FOLLOWS_S = 0.5
 
 
+def _suspicion_s(start_time: float, ended: Ended) -> float:
+    """How long to wait for Slurm's signal. A sweep of quick failures must not be slowed much."""
+    if ended.outcome is not Outcome.EXITED or not ended.exit_code:
+        return 0
+    if ended.exit_code - 128 in (signal.SIGTERM, signal.SIGKILL):
+        return _SIGTERM_FOLLOWS_S
+    return min(_SIGTERM_FOLLOWS_S, (time.time() - start_time) / 10)
+
+
 class OpenLease:
     def __init__(self, fd: int) -> None:
         self.assign = journal.read_assign(fd)
@@ -101,25 +110,21 @@ class Runner:
             self._host(lease)
         while lease.waiting:
             instance = lease.waiting.popleft()
-            lease.write(Started(time.time()))
+            lease.write(Started(start_time := time.time()))
             if assign.announce or time.monotonic() > self._rang_at + REPORT_EVERY_S:
                 self._ring(lease)
             ended = self._run(lease, instance)
-            if self._is_guest and self._slurm_is_ending_us():
+            if self._is_guest and self._slurm_is_ending_us(_suspicion_s(start_time, ended)):
                 break
             # For a task that was stopped because we are leaving, the closure is the result.
             if self._leaving is None or ended.outcome is not Outcome.STOPPED:
                 lease.note(ended)
         self._close(lease)
 
-    def _slurm_is_ending_us(self) -> bool:
-        """It signals every process, so a task may die before the agent can say why.
-
-        All get SIGCONT first and SIGTERM after, in no fixed order among them.
-        """
-        if not signal.sigtimedwait([signal.SIGCONT], 0):
-            return False
-        if not signal.sigtimedwait([signal.SIGTERM], _SIGTERM_FOLLOWS_S):
+    def _slurm_is_ending_us(self, patience_s: float) -> bool:
+        """It signals every process in no fixed order, so a task may die before we hear why."""
+        told = signal.sigtimedwait([signal.SIGTERM], patience_s)
+        if not told or not linux.exists(told.si_pid):  # If it has gone, it was the task.
             return False
         self._leave(Closure.SHUT_DOWN, 0)
         return True
@@ -141,7 +146,7 @@ class Runner:
         self._running, self._overdue = None, False
         lease.note(visit.result(output))
         if self._is_guest:
-            self._slurm_is_ending_us()
+            self._slurm_is_ending_us(0)
 
     def _spawn(self, spawn: control.Spawn, fds: list[int]) -> None:
         for fd in fds:

@@ -57,9 +57,7 @@ class LocalCluster:
                 daemons.stop(self.agents(saved))
             started = self._start(options)
         try:
-            self._await_start(
-                options
-            )  # Unlocked, so that `down` can end a head that hangs.
+            self._await_start(options)  # Unlocked, so that `down` can end a head that hangs.
         except Unavailable:
             with holding(self.home):
                 if not self.is_up():

@@ -1,0 +1,97 @@
+"""A real Slurm on a lab's machine: n1 to n3, with two cores each."""
+
+import os
+import re
+import shlex
+import shutil
+from contextlib import contextmanager
+
+from support import ROOT, kill, require, until
+
+SCRIPT = ROOT / "scripts" / "slurm-sandbox"
+
+
+class Sandbox:
+    """It ends with its machine. Every user of that machine has SLURM_CONF from then on."""
+
+    def __init__(self, host):
+        self.host, self.directory = host, host.lab.directory / "slurm"
+        host.env["PATH"] += ":/usr/sbin"
+        found = host.run("sh -c 'command -v slurmctld && command -v sbatch'", check=False)
+        require(found.returncode == 0, "Slurm is not installed")
+        host.run(f"sh -c 'echo 127.0.0.1 localhost {host.name} > /etc/hosts'")
+        host.run(f"{SCRIPT} start {self.directory} 3")
+        host.env["SLURM_CONF"] = str(self.directory / "slurm.conf")
+
+    def queue(self, fields="%A", states="pending,running,completing"):
+        return self.host.out(f"squeue -h -a -t {states} -o {shlex.quote(fields)}").splitlines()
+
+    def job(self, slurm_id):
+        text = self.host.out(f"scontrol show job {slurm_id} --details")
+        return dict(re.findall(r"([\w/:]+)=(\S*)", text))
+
+    def calls(self, kind):
+        """How many requests of this kind slurmctld has had."""
+        found = re.search(rf"REQUEST_{kind} .*count:(\d+)", self.host.out("sdiag"))
+        return int(found[1]) if found else 0
+
+    def await_empty(self):
+        until(lambda: not self.queue())
+
+    @contextmanager
+    def occupied(self, options):
+        """By a job that is not Packhorse's. Yields its id."""
+        line = f"sbatch --parsable --output=/dev/null {options} --wrap 'sleep 600'"
+        slurm_id = self.host.out(line).strip()
+        try:
+            until(lambda: slurm_id in self.queue(states="running"))
+            yield slurm_id
+        finally:
+            self.host.run(f"scancel {slurm_id}")
+
+    @contextmanager
+    def controller_down(self):
+        self.host.run("scontrol shutdown slurmctld")
+        until(lambda: not self.host.running("slurmctld"))
+        try:
+            yield
+        finally:
+            self._launch("slurmctld -D")
+
+    @contextmanager
+    def slow_sbatch(self):
+        """The real one runs only when this ends."""
+        real, gate = self.directory / "sbatch", self.directory / "gate"
+        shutil.copy("/usr/bin/sbatch", real)
+        stand_in = self.directory / "slow-sbatch"
+        stand_in.write_text(f'#!/bin/sh\ncat {gate}\nexec {real} "$@"\n')
+        stand_in.chmod(0o755)
+        os.mkfifo(gate, 0o644)
+        self.host.run(f"mount --bind {stand_in} /usr/bin/sbatch")
+        try:
+            yield
+        finally:
+            self.host.run("umount --lazy /usr/bin/sbatch")
+        gate.write_text("")
+
+    @contextmanager
+    def node_dead(self, name):
+        """Its daemon and its agents die at once, and Slurm finds out."""
+        doomed = self.host.running(f"slurmd -D -N {name}") + self.agents_on(name)
+        for process in doomed:
+            kill(process.pid)
+        self.host.run(f"scontrol update nodename={name} state=down reason=dead")
+        try:
+            yield
+        finally:
+            self._launch(f"slurmd -D -N {name}")
+            self.host.run(f"scontrol update nodename={name} state=resume", check=False)
+            until(lambda: self.host.out(f"sinfo -h -p main -n {name} -o %t") != "down*\n")
+
+    def agents_on(self, name):
+        guests = self.host.running("packhorse.agent.guest")
+        agents = [each for each in guests if each.name().startswith("python")]
+        return [each for each in agents if each.environ().get("SLURMD_NODENAME") == name]
+
+    def _launch(self, command):
+        self.host.run(f"sh -c 'setsid {command} > /dev/null 2>&1 &'")

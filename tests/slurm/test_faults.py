@@ -1,0 +1,179 @@
+"""What Slurm, its nodes and the head do to running jobs."""
+
+import time
+from pathlib import Path
+
+import pytest
+from support import UNTIL_GO, kill, lines, until
+
+from packhorse import JobState
+
+LEDGER = f"echo * $PACKHORSE_NODE >> ledger; {UNTIL_GO}"
+
+
+def started(user, flags, count, first=""):
+    job = user.submit(f"{flags} '{first}{LEDGER}'")
+    until(lambda: len(lines("ledger")) >= count and job.info().task_counts.running >= count)
+    return job
+
+
+def indexes():
+    return sorted(int(line.split()[0]) for line in lines("ledger"))
+
+
+def kill_head(login):
+    for process in login.running("packhorse.api.daemon"):
+        kill(process.pid)
+
+
+def test_scancel_cancels_the_job_and_its_other_allocations(slurm, alice):
+    job = started(alice, "--parametric 9", 6)
+    slurm_id = job.info().slurm_jobs[0]
+    alice.run(f"scancel {slurm_id}")
+    info = job.wait(30)
+    assert info.state is JobState.CANCELED
+    assert f"Slurm job {slurm_id} was canceled" in info.error
+    slurm.await_empty()
+    assert len(lines("ledger")) == 6
+
+
+def test_scancel_cancels_a_job_that_waits(slurm, alice):
+    job = alice.submit("--slurmoptions --hold true")
+    alice.run(f"scancel {until(lambda: job.info().slurm_jobs)[0]}")
+    assert job.wait(30).state is JobState.CANCELED
+
+
+def test_cancel_ends_allocations_that_run_and_that_wait(slurm, login, alice):
+    jobs = started(alice, "--parametric 9", 6), alice.submit("true")
+    until(lambda: slurm.queue(states="pending"))
+    for job in reversed(jobs):
+        alice.run(f"job cancel {job.id}")
+        assert job.wait(30).state is JobState.CANCELED
+    slurm.await_empty()
+    assert not login.running("sleep 0.02")
+
+
+def test_tasks_go_on_in_a_new_allocation_after_a_time_out(slurm, login, alice):
+    job = started(alice, "--parametric 3 --numcores 1", 1)
+    (first,) = job.info().slurm_jobs
+    login.run(f"scontrol update jobid={first} endtime=now+1")
+    until(lambda: len(lines("ledger")) == 2, 90)  # Slurm looks at the clock every 30 s.
+    Path("go").touch()
+    assert job.wait(30).state is JobState.FINISHED
+    assert (slurm.job(first)["JobState"], indexes()) == ("TIMEOUT", [1, 1, 2, 3])
+
+
+@pytest.mark.parametrize("handler", ["", 'trap "exit 3" TERM;', 'trap "" TERM INT;'])
+def test_tasks_go_on_after_preemption_however_they_take_the_signal(slurm, login, alice, handler):
+    login.api.set_parameters({"TaskRetryCount": 0})
+    job = started(alice, "--parametric 4 --numnodes 2", 2, handler)
+    (first,) = job.info().slurm_jobs
+    with slurm.occupied("--partition=urgent --nodes=3 --exclusive"):
+        until(lambda: "waits" in job.info().pending_reason)
+        Path("go").touch()
+    assert job.wait(30).state is JobState.FINISHED
+    assert (slurm.job(first)["JobState"], indexes()) == ("PREEMPTED", [1, 1, 2, 2, 3, 4])
+
+
+def test_a_task_cannot_pass_for_slurm(alice):
+    job = alice.submit("'echo run >> ledger; kill $PPID $$'")
+    assert (job.wait(30).state, lines("ledger")) == (JobState.FAILED, ["run"])
+
+
+@pytest.mark.parametrize("node", ["n1", "n2"])  # The script runs on the first.
+def test_tasks_go_on_when_an_allocation_loses_a_node(slurm, login, alice, node):
+    login.api.set_parameters({"HeartbeatInterval": 1, "InactivityCount": 3})
+    job = started(alice, "--parametric 6 --numnodes 2", 2)
+    with slurm.node_dead(node):
+        until(lambda: len(lines("ledger")) > 2)
+        Path("go").touch()
+        assert job.wait(60).state is JobState.FINISHED
+    assert sorted(set(indexes())) == [1, 2, 3, 4, 5, 6]
+    assert not any(line.endswith(node) for line in lines("ledger")[2:])
+
+
+def test_tasks_go_on_when_an_agent_is_killed(slurm, alice):
+    job = started(alice, "--parametric 2 --numcores 1 --requestednodes n2", 1)
+    kill(min(slurm.agents_on("n2"), key=lambda process: process.create_time()).pid)
+    until(lambda: len(lines("ledger")) == 2)
+    Path("go").touch()
+    assert job.wait(30).state is JobState.FINISHED
+    assert indexes() == [1, 1, 2]
+
+
+def test_a_killed_head_takes_up_allocations_that_run_and_that_wait(slurm, login, alice, bob):
+    first = started(alice, "--parametric 6 --numcores 6", 6)
+    second = bob.submit("'echo once >> second'")
+    until(lambda: slurm.queue(states="pending"))
+    submitted = slurm.calls("SUBMIT_BATCH_JOB")
+    kill_head(login)
+    Path("go").touch()
+    login.run("hpc up")
+    assert [job.wait(30).state for job in (first, second)] == [JobState.FINISHED] * 2
+    assert (indexes(), lines("second")) == ([1, 2, 3, 4, 5, 6], ["once"])
+    assert slurm.calls("SUBMIT_BATCH_JOB") == submitted
+
+
+def test_a_head_killed_during_sbatch_submits_nothing_twice(slurm, login, alice):
+    submitted = slurm.calls("SUBMIT_BATCH_JOB")
+    with slurm.slow_sbatch():
+        job = alice.submit("'echo once >> ledger'")
+        until(lambda: login.running("sbatch --parsable"))
+        kill_head(login)
+    login.run("hpc up")
+    assert job.wait(30).state is JobState.FINISHED
+    assert (lines("ledger"), slurm.calls("SUBMIT_BATCH_JOB")) == (["once"], submitted + 1)
+
+
+def test_without_a_head_agents_finish_leave_their_results_and_go(slurm, login, alice):
+    login.api.set_parameters({"SlurmAgentPatience": 2})
+    job = alice.submit(f"--parametric 4 --numcores 4 '{LEDGER}; echo done *'")
+    until(lambda: len(lines("ledger")) == 4)
+    kill_head(login)
+    Path("go").touch()
+    slurm.await_empty()
+    left = alice.lab.home_of("alice") / ".packhorse"
+    assert any(left.iterdir())
+    submitted = slurm.calls("SUBMIT_BATCH_JOB")
+    login.run("hpc up")
+    assert job.wait(30).state is JobState.FINISHED
+    assert job.output() == "".join(f"done {n}\n" for n in "1234")
+    assert (indexes(), slurm.calls("SUBMIT_BATCH_JOB")) == ([1, 2, 3, 4], submitted)
+    until(lambda: not any(left.iterdir()))
+
+
+@pytest.mark.parametrize("cores", [2, 4])
+def test_results_outlive_an_allocation_that_slurm_ends_without_a_head(slurm, login, alice, cores):
+    line = f"{LEDGER}; echo * >> ended"
+    job = alice.submit(f"--parametric {cores} --numcores {cores} '{line}'")
+    until(lambda: len(lines("ledger")) == cores)
+    kill_head(login)
+    Path("go").touch()
+    until(lambda: len(lines("ended")) == cores and not login.running("echo"))
+    with slurm.occupied("--partition=urgent --nodes=3 --exclusive"):
+        login.run("hpc up")
+        assert job.wait(30).state is JobState.FINISHED
+    assert len(lines("ledger")) == cores
+
+
+def test_slurmctld_restarts_under_a_running_job_and_a_new_one(slurm, login, alice):
+    first = started(alice, "--parametric 4 --numcores 2", 2)
+    with slurm.controller_down():
+        Path("go").touch()
+        assert first.wait(30).state is JobState.FINISHED
+        second = alice.submit("'echo once >> second'")
+        until(lambda: "Slurm does not answer" in second.info().pending_reason)
+        assert "Slurm does not answer" in login.out("hpc status")
+    assert second.wait(90).state is JobState.FINISHED
+    assert (indexes(), lines("second")) == ([1, 2, 3, 4], ["once"])
+
+
+def test_one_query_serves_all_jobs(slurm, login, alice, bob):
+    def queries():
+        return slurm.calls("JOB_INFO") + slurm.calls("JOB_USER_INFO")
+
+    with slurm.occupied("--nodes=3 --exclusive"):
+        before, start = queries(), time.monotonic()
+        jobs = [user.submit("true") for user in (alice, bob) for _ in range(6)]
+        until(lambda: all("(" in job.info().pending_reason for job in jobs))
+        assert 0 < queries() - before <= 1 + (time.monotonic() - start) / 0.5
