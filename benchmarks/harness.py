@@ -1,6 +1,7 @@
 """What the benchmarks share: a cluster of their own, interleaved rounds, and the result table."""
 
 import os
+import socket
 import statistics
 import subprocess
 import sys
@@ -52,6 +53,11 @@ def fresh_cluster(store: str = "sqlite") -> Iterator[Bench]:
             yield Bench(cluster, {**env, "PACKHORSE_HOME": home})
         finally:
             local.down()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def finish(job: Job, tasks: int = 1) -> None:

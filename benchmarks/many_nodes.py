@@ -1,6 +1,5 @@
 """Benchmarks of a cluster with many nodes."""
 
-import socket
 import subprocess
 import sys
 import time
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from harness import HPC, Bench, Result, cpu_percent, medians, run, timed
+from harness import HPC, Bench, Result, cpu_percent, free_port, medians, run, timed
 
 _GIVE_UP_AFTER_S = 300
 
@@ -23,9 +22,7 @@ def _await_connected(bench: Bench, count: int) -> None:
 
 def thousand_nodes(bench: Bench) -> Iterator[Result]:
     count = 1000
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    run(bench, HPC, "up", "--listen", f"127.0.0.1:{port}")
+    run(bench, HPC, "up", "--listen", f"127.0.0.1:{free_port()}")
 
     def head() -> psutil.Process:
         return psutil.Process(bench.cluster.status().head.pid)

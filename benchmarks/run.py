@@ -24,6 +24,7 @@ from harness import (
     timed,
 )
 from many_nodes import clusrun, thousand_nodes
+from on_slurm import slurm
 from stores import postgres
 
 from packhorse import Job, JobState, Sweep, TaskSpec
@@ -158,6 +159,7 @@ BENCHMARKS = {
     for each in (
         sweep,
         postgres,
+        slurm,
         latency,
         many_jobs,
         million,

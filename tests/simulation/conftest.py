@@ -13,8 +13,8 @@ def make_world(tmp_path):
     event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = OFF"))
     worlds = []
 
-    def make(**options):
-        worlds.append(World(engine, **options))
+    def make(kind=World, **options):
+        worlds.append(kind(engine, **options))
         return worlds[-1]
 
     yield make

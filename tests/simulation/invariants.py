@@ -29,7 +29,8 @@ def _check_node(state, node):
     exclusive = [job.id for job in holders if job.record.spec.exclusive]
     assert node.exclusive_to == next(iter(exclusive), None)
     assert not exclusive or len(holders) == 1
-    assert (node.name in state.spare) == bool(node.free and node.takes_work)
+    assert (node.name in state.spare) == bool(node.free and node.takes_work and not node.allocation)
+    assert not node.allocation or node.jobs <= {node.allocation.job_id}
     slots = [s for job in holders for s in job.slots.values() if node.name in s.placement]
     gpus = [next(iter(slot.leases.values())).gpus.get(node.name, 0) for slot in slots]
     assert _disjoint_union([*gpus, node.free_gpus]) == node.gpus
@@ -61,6 +62,8 @@ def _check_cores(state, job):
     )
     assert not record.spec.single_node or len(active) <= 1
     assert record.state not in (JobState.CONFIGURING, JobState.QUEUED) or not record.holds
+    for slot in job.slots.values():
+        assert len({state.nodes[name].record.allocation for name in slot.placement}) == 1
     for lane in job.lanes.values():
         assert lane.slots == sum(slot.lane is lane for slot in job.slots.values()) <= lane.cap
 
@@ -117,6 +120,9 @@ def durable_part(state):
             node.name: (node.record, node.free, node.claims) for node in state.nodes.values()
         },
         "groups": {group.name: group for group in state.groups.values()},
+        "allocations": {
+            each.id: (each.stage, each.slurm_id) for each in state.allocations.values()
+        },
         "leases": state.leases,
         "children": state.children,
         "counters": copy.copy(state.counters),

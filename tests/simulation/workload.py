@@ -39,7 +39,7 @@ def random_job(random, world):
     def chance(probability):
         return random.random() < probability
 
-    nodes = list(world.agents)
+    nodes = world.node_names
     job = JobSpec(
         priority=random.choice([1000, 2000, 2000, 3000]),
         resources=_resources(random) if chance(0.4) else None,
@@ -76,7 +76,7 @@ def random_job(random, world):
 
 def meddle(random, world, job):
     """Raises PackhorseError as a user's request might."""
-    state, nodes = world.state, list(world.agents)
+    state, nodes = world.state, world.node_names
     task = TaskId(job.id, random.randint(1, 4), random.choice([None, None, 1, 2, 20]))
     force, graceful = random.random() < 0.3, random.random() < 0.3
     change = random.choice(

@@ -32,6 +32,7 @@ class World:
         self.now = 1e9
         self.engine, self.writer = engine, Writer(engine)
         self.agents = {f"n{i}": FakeAgent(f"n{i}", s, self) for i, s in enumerate(nodes, 1)}
+        self.node_names = list(self.agents)
         self.starts = Counter()
         self.succeeded = set()
         self.results = {}  # What the store has been told, by sub-task.
@@ -214,7 +215,7 @@ class World:
     def step(self, weights):
         self.now += 0.002
         (name,) = self.random.choices(list(weights), list(weights.values()))
-        getattr(self, name)(self.random.choice(list(self.agents.values())))
+        getattr(self, name)(self.random.choice(list(self.agents.values()) or [None]))
         check_invariants(self.state)
         roll = self.random.random()
         if roll < 0.02:
@@ -251,6 +252,9 @@ class World:
             fleet.bring_online(self.state, "u", list(self.state.nodes.values()))
         with suppress(NotFound):
             groups.edit(self.state, "u", "g", GroupChanges(add=["*"]))
+        self.drain()
+
+    def drain(self):
         for job in self.state.jobs.values():
             endless = job.record.spec.run_until_canceled or job.types[TaskType.SERVICE]
             if endless or job.record.state is JobState.CONFIGURING:

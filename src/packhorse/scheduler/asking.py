@@ -39,7 +39,8 @@ def _keep_until(state: State, job: Job, allocation: Allocation) -> float | None:
     """For one in which nothing runs. None while there is nothing to count from."""
     settings = state.settings
     if allocation.is_awaited:
-        if job.held_units >= job.min_units and allocation.need.shape not in _demand(job):
+        has_minimum = min(job.held_units, _usable_units(state, job)) >= job.min_units
+        if has_minimum and allocation.need.shape not in _demand(job):
             return 0
         return allocation.start_time and allocation.start_time + settings.slurm_patience_s
     if allocation.stage is Stage.ENDING:
@@ -49,6 +50,11 @@ def _keep_until(state: State, job: Job, allocation: Allocation) -> float | None:
     if _is_starved(job):  # It was offered this allocation, and could do nothing with it.
         return 0 if _is_connected(state, allocation) else None
     return job.appetite.idle_since.setdefault(allocation.id, state.now) + settings.slurm_idle_s
+
+
+def _usable_units(state: State, job: Job) -> int:
+    shares = (share for number in job.allocations for share in state.shares.get(number, ()))
+    return sum(share.total(job.record.unit) for share in shares if job.may_start_on(share))
 
 
 def _is_connected(state: State, allocation: Allocation) -> bool:
@@ -63,7 +69,7 @@ def _release(state: State, job: Job, allocation: Allocation, *, wanted: bool) ->
     stage, which = allocation.stage, f"Slurm job {allocation.slurm_id}"
     heard_of = len(state.shares.get(allocation.id, ()))
     allocations.release(state, allocation)
-    if stage is Stage.WAITING:
+    if stage in (Stage.NEW, Stage.WAITING):
         job.appetite.ask_after = max(job.appetite.ask_after, state.now + _PAUSE_S)
     if not wanted or not _is_starved(job) or allocation.was_used:
         return
@@ -135,9 +141,7 @@ def _grow(state: State, job: Job) -> None:
     most_awaited = 1 if sizing.takes_each_host_once(job) else len(_GROWTH)
     if len(awaited) >= most_awaited:
         return
-    shares = (share for number in job.allocations for share in state.shares.get(number, ()))
-    units = sum(share.total(unit) for share in shares if job.may_start_on(share))
-    units += sum(allocation.need.job_units for allocation in awaited)
+    units = _usable_units(state, job) + sum(allocation.need.job_units for allocation in awaited)
     if units < job.min_units:
         missing = job.min_units - units
         _add(state, job, Shape.plain(unit), missing, missing, _REFILL)

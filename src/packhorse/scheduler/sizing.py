@@ -1,6 +1,7 @@
 """How large an allocation is to be, and on which of Slurm's nodes it may lie."""
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 from packhorse.model.allocations import Need, Partition
@@ -81,7 +82,9 @@ def hosts_for(need: Need, hosts: list[Node]) -> list[Node]:
     shape = need.shape
     if need.unit is not Unit.NODE or shape.required_nodes:
         return hosts
-    return [node for node in hosts if node.total(shape.unit) * need.count >= shape.min]
+    largest = sorted(hosts, key=lambda node: -node.total(shape.unit))
+    enough = sum(node.total(shape.unit) * need.count >= shape.min for node in hosts)
+    return largest[: max(enough, need.count)]
 
 
 def first(state: State, job: Job, shape: Shape, demand: int) -> Need | None:
@@ -89,7 +92,9 @@ def first(state: State, job: Job, shape: Shape, demand: int) -> Need | None:
     if not (hosts := ground(state, job, shape).hosts):
         return None
     scale = _Scale(job, shape, hosts)
-    least = max(scale.units_for(1), scale.units_of_job(job.min_units), len(shape.required_nodes))
+    # If the nodes that suit the task are too few, the rest comes in another allocation.
+    minimum = min(scale.units_of_job(job.min_units), sum(map(scale.units_on, hosts)))
+    least = max(scale.units_for(1), minimum, len(shape.required_nodes))
     # It cannot come back for the rest of a node.
     filling = scale.units_for(min(demand, scale.tasks_on_a_host())) if scale.fills_hosts else 0
     most = scale.units_within(job.max_units)
@@ -119,13 +124,21 @@ class _Scale:
     def __init__(self, job: Job, shape: Shape, hosts: list[Node]) -> None:
         self._shape, self._hosts, self._job_unit = shape, hosts, job.record.unit
         units = {job.record.unit, shape.unit} - {Unit.CORE} or {Unit.CORE}
-        self._unit = Unit.NODE if len(units) > 1 or shape.required_nodes else units.pop()
+        sizes = {size for node in hosts for size in node.machine.sockets}
+        is_uneven = Unit.SOCKET in units and shape.unit is Unit.CORE and len(sizes) > 1
+        is_wide = Unit.GPU in units and all(node.total(shape.unit) < shape.min for node in hosts)
+        takes_nodes = len(units) > 1 or shape.required_nodes or is_uneven
+        takes_nodes = takes_nodes or (is_wide and shape.unit is Unit.CORE)
+        self._unit = Unit.NODE if takes_nodes else units.pop()
         self._is_single = job.record.spec.single_node
         self.fills_hosts = takes_each_host_once(job) or job.record.spec.exclusive
         # A core task in a job that counts GPUs takes one of them.
         self._borrows_gpu = self._unit is Unit.GPU and shape.unit is Unit.CORE
         per_unit = 0 if self._borrows_gpu else max(self._in_one_unit(shape.unit))
         self._units_per_task = shape.min / per_unit if per_unit else 1
+        if self._unit is Unit.NODE and self._units_per_task > 1:
+            largest = accumulate(sorted(self._in_one_unit(shape.unit), reverse=True))
+            self._units_per_task = 1 + sum(total < shape.min for total in largest)
 
     def _in_one_unit(self, unit: Unit) -> list[float]:
         if unit is self._unit or (self._unit is Unit.GPU and unit is Unit.CORE):
@@ -152,25 +165,33 @@ class _Scale:
     def tasks_on_a_host(self) -> int:
         return max(1, min(map(self._tasks_on, self._hosts)))
 
-    def _tasks_on(self, node: Node) -> int:
-        by_memory = node.machine.memory_mb // (self._shape.memory_mb or 1)
-        return min(self.tasks_in(node.total(self._unit)), by_memory)
+    def _tasks_on(self, node: Node, cores: int = 1) -> int:
+        """Slurm counts memory by the core, so a task's is rounded up to its `cores`."""
+        memory_mb = math.ceil(self._shape.memory_mb / cores) * cores
+        return min(
+            self.tasks_in(node.total(self._unit)), node.machine.memory_mb // (memory_mb or 1)
+        )
 
     def need(self, count: int, least_job_units: int = 0) -> Need:
         shape, unit = self._shape, self._unit
         unit_cores = 1
         if unit is Unit.SOCKET:
             unit_cores = min(size for node in self._hosts for size in node.machine.sockets)
-        elif unit is Unit.GPU and Unit.CORE in (shape.unit, self._job_unit):
-            cores = shape.min if self._borrows_gpu else least_job_units / count
-            unit_cores = max(1, math.ceil(cores))
+        elif self._borrows_gpu:
+            unit_cores = shape.min
+        elif unit is Unit.GPU and self._job_unit is Unit.CORE:
+            most = min(
+                node.total(Unit.CORE) // min(count, node.total(unit)) for node in self._hosts
+            )
+            unit_cores = max(1, min(math.ceil(least_job_units / count), most))
         tasks = max(1, self.tasks_in(count))
+        room = [self._tasks_on(node, shape.min * unit_cores) for node in self._hosts]
         packs = (
             unit is shape.unit
             and unit is not Unit.NODE
             and (unit is not Unit.SOCKET or shape.min == 1)
             and count % shape.min == 0
-            and (max if self._is_single else sum)(map(self._tasks_on, self._hosts)) >= tasks
+            and (max if self._is_single else sum)(room) >= tasks
         )
         job_units = math.floor(count * min(self._in_one_unit(self._job_unit)))
         return Need(shape, unit, count, shape.min * packs, unit_cores, tasks, job_units)

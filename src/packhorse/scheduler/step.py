@@ -173,8 +173,9 @@ def _room(state: State, job: Job, offered: Collection[Node]) -> Room | None:
     if held:
         return Room(job, state.nodes, next(job.filter.choices(spare, held), []))
     spare.sort(key=lambda node: -node.free.bit_count())
+    least = 1 if state.on_slurm else job.min_units  # There, the allocation was made to measure.
     for choice in job.filter.choices(spare):
-        if sum(node.free_units(record.unit) for node in choice) >= job.min_units:
+        if sum(node.free_units(record.unit) for node in choice) >= least:
             room = Room(job, state.nodes, choice)
             fits = (next(room.placements(lane.shape), None) for lane in job.ready_lanes)
             if not job.ready_lanes or any(fits):

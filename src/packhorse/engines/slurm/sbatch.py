@@ -3,6 +3,8 @@
 import math
 import re
 import shlex
+import string
+from collections import defaultdict
 from dataclasses import dataclass
 
 from packhorse.engines.slurm import squeue
@@ -104,7 +106,21 @@ def _nodes(state: State, need: Need, ground: sizing.Ground) -> dict[str, object]
     every = [node for node in state.hosts() if node.record.slurm]
     named = [node.name for node in every if node.key in required]
     others = [] if len(named) >= need.count else [n.name for n in every if n not in allowed]
-    return {"nodelist": nodeset.fold(named), "exclude": nodeset.fold(others)}
+    return {"nodelist": host_list(named), "exclude": host_list(others)}
+
+
+def host_list(names: list[str]) -> str:
+    """With ranges at the end of a name only: Slurm 22.05 reads nothing after one."""
+    by_stem = defaultdict(list)
+    for name in names:
+        stem = name.rstrip(string.digits)
+        by_stem[stem].append(name.removeprefix(stem))
+    return ",".join(_with_ranges(*each) for each in sorted(by_stem.items()))
+
+
+def _with_ranges(stem: str, numbers: list[str]) -> str:
+    numbered = nodeset.fold(f"x{number}" for number in numbers if number)
+    return ",".join(filter(None, [stem * ("" in numbers), numbered and stem + numbered[1:]]))
 
 
 def _minutes(state: State, job: Job, longest_s: int | None) -> int:
