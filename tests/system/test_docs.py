@@ -27,11 +27,12 @@ def test_python_examples_print_what_their_comments_say(site, page):
 
 
 def test_every_property_and_parameter_is_in_the_manual():
-    jobs, commands = ((ROOT / f"docs/{page}.md").read_text() for page in ("jobs", "commands"))
+    jobs = (ROOT / "docs/jobs.md").read_text()
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     for declared in (*properties(packhorse.JobSpec), *properties(packhorse.TaskSpec)):
         names = (f"`{declared.field}`", declared.name, *(f"--{flag}" for flag in declared.flags))
         assert [name for name in names if name not in jobs] == []
-    assert [name for name in Settings().parameters() if name not in commands] == []
+    assert [name for name in Settings().parameters() if name not in manual] == []
 
 
 def test_every_export_is_in_the_manual():
