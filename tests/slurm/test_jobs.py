@@ -77,6 +77,13 @@ def test_properties_become_options(slurm, alice, flags, expected):
     assert job.wait(30).state is JobState.FINISHED
 
 
+@pytest.mark.parametrize("flags", ["--numcores 5", "--numnodes 2", "--numcores 3 --memory 100"])
+def test_the_agents_step_holds_every_core_of_the_allocation(slurm, login, alice, flags):
+    slurm_id = running(alice.submit(f"{flags} '{UNTIL_GO}'"))
+    step = login.out(f"scontrol show step {slurm_id}.0").split()
+    assert f"CPUs={slurm.job(slurm_id)['NumCPUs']}" in step
+
+
 def test_the_cluster_has_options_for_jobs_that_name_none(slurm, login, alice):
     login.run("cluscfg setparams SlurmAccount=all SlurmPartition=urgent SlurmOptions=--time=9")
     for flags, account in (("", "all"), ("--account own", "own")):

@@ -20,8 +20,8 @@ from packhorse.scheduler.state import State
 _START_UP_S = 30
 _HIGHEST_PRIORITY, _PRIORITY_PER_NICE = 4000, 40  # A user may only lower a job's priority.
 
-# The step takes all that the allocation has on each node, so the options that described tasks to
-# sbatch must not reach srun. The shell outlives Slurm's SIGTERM, or its agents would get no time.
+# A step takes all that the allocation has on each node, unless the options that described tasks to
+# sbatch reach srun. The shell outlives Slurm's SIGTERM, or its agents would get no time.
 _SCRIPT = """\
 #!/bin/sh
 told=
@@ -29,7 +29,7 @@ trap told=yes TERM
 export {variable}={ticket}
 unset SLURM_CPUS_PER_TASK SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS_PER_SOCKET
 nodes=$SLURM_JOB_NUM_NODES
-[ "$nodes" = 1 ] || set -- srun --overlap --whole --nodes="$nodes" --ntasks="$nodes" \\
+[ "$nodes" = 1 ] || set -- srun --overlap --nodes="$nodes" --ntasks="$nodes" \\
     --ntasks-per-node=1 --cpu-bind=none --mpi=none --kill-on-bad-exit=0 --wait=0
 log=$("$@" {agent} 2>&1)
 status=$?
