@@ -59,20 +59,29 @@ class Sandbox:
             self._launch("slurmctld -D")
 
     @contextmanager
-    def slow_sbatch(self):
-        """The real one runs only when this ends."""
-        real, gate = self.directory / "sbatch", self.directory / "gate"
+    def _before_sbatch(self, line):
+        real, stand_in = self.directory / "sbatch", self.directory / "stand-in"
         shutil.copy("/usr/bin/sbatch", real)
-        stand_in = self.directory / "slow-sbatch"
-        stand_in.write_text(f'#!/bin/sh\ncat {gate}\nexec {real} "$@"\n')
+        stand_in.write_text(f'#!/bin/sh\n{line}\nexec {real} "$@"\n')
         stand_in.chmod(0o755)
-        os.mkfifo(gate, 0o644)
         self.host.run(f"mount --bind {stand_in} /usr/bin/sbatch")
         try:
             yield
         finally:
             self.host.run("umount --lazy /usr/bin/sbatch")
+
+    @contextmanager
+    def slow_sbatch(self):
+        """The real one runs only when this ends."""
+        gate = self.directory / "gate"
+        os.mkfifo(gate, 0o644)
+        with self._before_sbatch(f"cat {gate}"):
+            yield
         gate.write_text("")
+
+    def sbatch_refusing(self, option, words):
+        """For refusals that take Slurm's accounting, which the sandbox lacks."""
+        return self._before_sbatch(f'case "$*" in *{option}*) echo {words} >&2; exit 1; esac')
 
     @contextmanager
     def node_dead(self, name):

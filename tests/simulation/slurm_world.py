@@ -134,7 +134,7 @@ class SlurmWorld(World):
 
     def _submit(self, allocation):
         state = self.state
-        slurm_events.submitting(state, allocation)
+        slurm_events.submitting(state, allocation, "cluster")
         self.turn()
         if allocation.stage is Stage.WAITING:
             argv = sbatch.command(state, state.jobs[allocation.job_id], allocation, "cluster")

@@ -1,10 +1,14 @@
 """Random work on a fake Slurm that ends allocations at random."""
 
 import pytest
+from msgspec.structs import replace
 from simulation.slurm_world import SlurmWorld
 from simulation.test_faults import HEAD_FAULTS, WORK, seeds
 
-from packhorse import JobSpec, JobState, Sweep, TaskSpec
+from packhorse import JobSpec, JobState, Resources, Sweep, TaskSpec
+from packhorse.engines.slurm import sbatch
+from packhorse.model.allocations import Course, Partition, Stage
+from packhorse.scheduler import slurm_events, slurm_nodes
 
 SLURM = {"slurm_acts": 40, "time_passes": 0.5}
 USERS = {"meddle": 6, "requeue_ended": 1}
@@ -40,3 +44,57 @@ def test_a_failing_head_or_network_reruns_nothing(make_world, seed):
     world.heal_and_drain()
     assert world.acknowledged[job.id] is JobState.FINISHED
     assert list(world.starts.values()) == [1] * 300
+
+
+def options_asked(world, spec):
+    main, long = Partition("main", True, None), Partition("long", False, 48 * 3600)
+    debug = Partition("debug", False, 1800)
+    partitions = {"n1": [debug, long], "n2": [debug, long], "n3": [main], "n4": [main]}
+    listed = {
+        n.name: replace(n.record.slurm, partitions=partitions[n.name]) for n in world.state.hosts()
+    }
+    slurm_nodes.update(world.state, listed)
+    job = world.submit(spec)
+    world.turn()
+    (allocation,) = job.allocations.values()
+    argv = sbatch.command(world.state, job, allocation, "cluster")
+    return dict(word[2:].partition("=")[::2] for word in argv[1:])
+
+
+@pytest.mark.parametrize(
+    ("runtime_s", "partition", "minutes"),
+    [
+        (None, "long", None),
+        (600, "debug,long", "11"),
+        (36000, "long", "601"),
+        (10**6, "long", "2880"),
+    ],
+)
+def test_a_short_partition_does_not_cut_a_long_job(make_world, runtime_s, partition, minutes):
+    spec = JobSpec(tasks=[TaskSpec("fine")], requested_nodes=["n1", "n2"], runtime_s=runtime_s)
+    asked = options_asked(make_world(SlurmWorld), spec)
+    assert (asked["partition"], asked.get("time")) == (partition, minutes)
+
+
+def test_a_job_excludes_no_node_for_being_in_another_partition(make_world):
+    spec = JobSpec(tasks=[TaskSpec("fine", resources=Resources.nodes(1))], excluded_nodes=["n4"])
+    assert options_asked(make_world(SlurmWorld), spec)["exclude"] == "n4"
+
+
+def test_scancel_counts_however_long_slurm_takes_to_end_the_allocation(make_world):
+    world = make_world(SlurmWorld)
+    job = world.submit(JobSpec(tasks=[TaskSpec("fine")]))
+    world.turn()
+    (allocation,) = job.allocations.values()
+    while not world.agents:
+        world.slurm_acts(None)
+    (agent,) = world.agents.values()
+    world.connect(agent)
+    slurm_events.agent_leaving(world.state, world.state.nodes[agent.name])
+    world.turn()
+    world.now += 120
+    world.turn()
+    assert allocation.stage is Stage.RELEASED
+    slurm_events.over(world.state, allocation, Course.CANCELED, "was canceled in Slurm.")
+    world.heal_and_drain()
+    assert world.acknowledged[job.id] is JobState.CANCELED

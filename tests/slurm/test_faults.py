@@ -1,8 +1,12 @@
 """What Slurm, its nodes and the head do to running jobs."""
 
+import os
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from support import UNTIL_GO, kill, lines, until
 
@@ -73,6 +77,78 @@ def test_tasks_go_on_after_preemption_however_they_take_the_signal(slurm, login,
         Path("go").touch()
     assert job.wait(30).state is JobState.FINISHED
     assert (slurm.job(first)["JobState"], indexes()) == ("PREEMPTED", [1, 1, 2, 2, 3, 4])
+
+
+def test_a_signal_to_the_batch_shell_alone_reaches_the_agent(slurm, login, alice):
+    """That is all that Slurm sends where it tracks jobs by cgroup."""
+    login.api.set_parameters({"TaskRetryCount": 0})
+    job = started(alice, "--parametric 2 --numcores 1", 1)
+    alice.run(f"scancel --batch --signal=TERM {job.info().slurm_jobs[0]}")
+    until(lambda: len(lines("ledger")) == 2)
+    Path("go").touch()
+    assert (job.wait(30).state, indexes()) == (JobState.FINISHED, [1, 1, 2])
+
+
+def test_a_suspended_allocation_is_not_lost(slurm, login, alice):
+    login.api.set_parameters({"HeartbeatInterval": 1, "InactivityCount": 3})
+    job = started(alice, "--parametric 1 --requestednodes n1", 1)
+    started(alice, "--parametric 2-2 --requestednodes n2", 1)
+    (slurm_id,) = job.info().slurm_jobs
+    login.run(f"scontrol suspend {slurm_id}")
+    until(lambda: {each.status() for each in slurm.agents_on("n1")} == {psutil.STATUS_STOPPED})
+    # Another agent falls silent later. Once that is lost, the first has been silent for longer.
+    min(slurm.agents_on("n2"), key=psutil.Process.create_time).send_signal(signal.SIGSTOP)
+    until(lambda: indexes().count(2) == 2)
+    login.run(f"scontrol resume {slurm_id}")
+    Path("go").touch()
+    assert (job.wait(30).state, indexes()) == (JobState.FINISHED, [1, 2, 2])
+
+
+def test_a_home_that_hangs_holds_up_no_other_user(slurm, login, alice, bob):
+    stuck = started(alice, "--parametric 1", 1)
+    (slurm_id,) = stuck.info().slurm_jobs
+    _, cluster, tag = slurm.job(slurm_id)["Comment"].split(":")
+    log = alice.lab.home_of("alice") / ".packhorse" / f"{cluster}-{tag}" / "log"
+    alice.run(f"mkdir -p {log.parent}")
+    alice.run(f"mkfifo {log}")
+    alice.run(f"scancel {slurm_id}")
+    writer = until(lambda: opened_by_a_reader(log))
+    try:
+        assert bob.submit("true").wait(30).state is JobState.FINISHED
+        assert not stuck.info().state.ended
+    finally:
+        os.close(writer)
+    assert stuck.wait(30).state is JobState.CANCELED
+
+
+def opened_by_a_reader(fifo):
+    with suppress(OSError):
+        return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+
+
+def test_a_restored_copy_leaves_the_originals_allocations_alone(slurm, login):
+    before = started(login, "--parametric 1", 1)
+    login.run("hpc store backup backup")
+    after = started(login, "--parametric 2-2", 1)
+    ours = set(slurm.queue())
+    in_copy = f"env PACKHORSE_HOME={Path('copy').absolute()} hpc"
+    login.run(f"{in_copy} store restore backup")
+    try:
+        login.run(f"{in_copy} up --engine slurm")
+        login.run(f"{in_copy} job submit --wait true")
+    finally:
+        login.run(f"{in_copy} down")
+    assert set(slurm.queue(states="running")) == ours
+    Path("go").touch()
+    assert [job.wait(30).state for job in (before, after)] == [JobState.FINISHED] * 2
+
+
+def test_a_limit_on_submissions_holds_up_only_the_jobs_that_it_is_for(slurm, alice):
+    with slurm.sbatch_refusing("--account=full", "AssocMaxSubmitJobLimit"):
+        held = alice.submit("--account full true")
+        until(lambda: "takes no more jobs" in held.info().pending_reason)
+        assert alice.submit("true").wait(30).state is JobState.FINISHED
+        assert held.info().state is JobState.QUEUED
 
 
 def test_a_task_cannot_pass_for_slurm(alice):

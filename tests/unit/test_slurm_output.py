@@ -15,6 +15,7 @@ c2|batch*|down*|7|2|1000|(null)|(null)|infinite|0/0/7/7|Not responding | call An
 c3|batch*|idle~|4|1|1000|gpu:4|(null)|infinite|0/4/0/4|none
 c4|batch*|draining|4|1|1000|(null)|(null)|infinite|1/0/3/4|fan
 """
+FAILED, NO_AUTH = "sbatch: error: Batch job submission failed: ", "Protocol authentication error"
 
 
 def test_sinfo():
@@ -58,6 +59,10 @@ def test_squeue_takes_no_line_from_a_comment_and_any_new_state_for_waiting():
         (1, "", "sbatch: error: QOSMaxSubmitJobPerUserLimit", sbatch.Postponed),
         (1, "", "sbatch: error: Socket timed out on send/recv operation", sbatch.InDoubt),
         (1, "", "sbatch: error: Unable to contact slurm controller", sbatch.InDoubt),
+        (1, "", f"sbatch: error: Munge encode failed\n{FAILED}{NO_AUTH}\n", sbatch.InDoubt),
+        (1, "", f"{FAILED}Slurm backup controller in standby mode", sbatch.InDoubt),
+        (1, "", f"sbatch: error: invalid partition: standby\n{FAILED}Invalid", sbatch.Refused),
+        (1, "", "sbatch: error: Invalid argument: socket timed out", sbatch.Refused),
         (None, "", "", sbatch.InDoubt),
     ],
 )
@@ -74,7 +79,9 @@ def test_small_forms():
     )
 
 
-@pytest.mark.parametrize("text", ["-N2", "--time 5", "--wrap=id", "--arr=1-9", "--uid=0", "--a='"])
+@pytest.mark.parametrize(
+    "text", ["-N2", "--time 5", "--wrap=id", "--arr=1-9", "--uid=0", "--a='", "--partition=big"]
+)
 def test_options_that_would_undo_an_allocation_are_refused(text):
     with pytest.raises(InvalidInput, match="SlurmOptions"):
         slurm_options.split(text, "The job")

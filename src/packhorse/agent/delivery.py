@@ -19,6 +19,7 @@ from packhorse.protocol import messages, ticket
 _HELLO = "hello"
 # The result of a task on several nodes is not confirmed until all of them are accounted for.
 _QUIET_FOR_S = 5.0
+_LONGEST_LOG = 2**16
 
 
 def leave_behind(permit: ticket.Ticket, spool: Path, hello: messages.Hello) -> None:
@@ -75,8 +76,8 @@ async def _deliver(permit: ticket.Ticket) -> None:
     if left := [hello.parent for hello in results.glob(f"*/{_HELLO}")]:
         dialer = Dialer(await reachable(permit.addresses()))
         await asyncio.gather(*(_hand_in(dialer, directory) for directory in left))
-    with suppress(FileNotFoundError):
-        print((results / ticket.LOG).read_text(errors="replace"))
+    with suppress(FileNotFoundError), open(results / ticket.LOG, errors="replace") as log:
+        print(log.read(_LONGEST_LOG))
         (results / ticket.LOG).unlink()
     with suppress(OSError):
         results.rmdir()

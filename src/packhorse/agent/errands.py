@@ -1,7 +1,7 @@
 """Runs programs for the head as some user, so that the head itself needs no root.
 
-They run in the order given, and to their end even if the head goes away. So the squeue of a head
-that has just restarted comes after the sbatch of the one that crashed.
+They run to their end even if the head goes away, and those that take turns in the order given. So
+the squeue of a head that has just restarted comes after the sbatch of the one that crashed.
 """
 
 import asyncio
@@ -9,6 +9,8 @@ import os
 import pwd
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 from packhorse.agent.pool import Pool, interpreter_variables
@@ -17,23 +19,25 @@ from packhorse.protocol.messages import Errand
 from packhorse.protocol.streams import Reply
 
 _CANNOT_RUN = 127  # As a shell's.
+_MOST_AT_ONCE = 1024
 
 
 class Errands:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._turn = asyncio.Lock()
+        self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)  # A few that hang would fill the usual.
         self._begun: set[asyncio.Task[Reply]] = set()
 
     async def run(self, errand: Errand) -> Reply:
         """There is no exit code if it was killed, or ran out of time."""
-        task = asyncio.create_task(self._in_turn(errand))
+        task = asyncio.create_task(self._run(errand))
         self._begun.add(task)
         task.add_done_callback(self._begun.discard)
         return await asyncio.shield(task)
 
-    async def _in_turn(self, errand: Errand) -> Reply:
-        async with self._turn:
+    async def _run(self, errand: Errand) -> Reply:
+        async with self._turn if errand.in_turn else nullcontext():
             try:
                 process = _start(errand, await asyncio.to_thread(_as_user, errand.user))
             except KeyError:
@@ -43,7 +47,7 @@ class Errands:
             else:
                 self._pool.spared.add(process.pid)
                 try:
-                    return await asyncio.to_thread(_finish, process, errand)
+                    return await asyncio.wrap_future(self._threads.submit(_finish, process, errand))
                 finally:
                     self._pool.spared.remove(process.pid)
             return Reply(stderr=cause.encode(), exit_code=_CANNOT_RUN)

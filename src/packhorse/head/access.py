@@ -150,11 +150,6 @@ class Access:
         allocation_of(self._loop.state, guest)
         return guest
 
-    @property
-    def cluster_id(self) -> str:
-        """Tells this cluster's jobs in Slurm from those of the same user's other clusters."""
-        return self._sign("cluster")[:10]
-
     def _sign(self, text: str) -> str:
         return hmac.digest(self._task_key, text.encode(), "sha256").hex()
 

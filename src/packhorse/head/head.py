@@ -25,7 +25,7 @@ from packhorse.model.states import Engine
 from packhorse.model.views import HeadInfo
 from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.options import Options
-from packhorse.scheduler import slurm_nodes
+from packhorse.scheduler import allocations, slurm_nodes
 from packhorse.store.database import open_store
 
 
@@ -51,9 +51,10 @@ class Head:
         self.operations = Operations(loop, self.queries, self.accounts)
         self.commands = Commands(loop, self.feed, self.accounts)
         self.streams = Streams(loop, self.links)
+        client = SlurmClient(self.links, self.access, self.face, options, home)
         with loop.changing() as state:
+            allocations.forget_foreign(state, client.cluster_id)
             slurm_nodes.use_engine(state, options.engine)
-        client = SlurmClient(self.links, self.access, self.face, options)
         self.slurm = Slurm(loop, self.links, client)
         if options.engine is Engine.SLURM:
             loop.listeners.append(self.slurm)

@@ -152,9 +152,7 @@ class Links:
     async def ask(self, name: str, lease: int, stream: str, call: Call) -> Reply:
         return await self._request(name, lambda number: messages.Ask(number, lease, stream, call))
 
-    async def errand(
-        self, user: str, argv: list[str], env: dict[str, str], stdin: bytes, timeout_s: float
-    ) -> Reply:
+    async def errand(self, order: Callable[[int], messages.Errand]) -> Reply:
         """Have the agent of the head's machine run a program."""
         nodes = (self._loop.state.nodes[name] for name in self._links)
         name = next((node.name for node in nodes if NodeRole.HEAD in node.record.roles), None)
@@ -162,9 +160,7 @@ class Links:
             raise Unavailable(
                 "no-agent", "The agent of the head's machine is down.", "Run `hpc up`."
             )
-        return await self._request(
-            name, lambda number: messages.Errand(number, user, argv, env, stdin, timeout_s)
-        )
+        return await self._request(name, order)
 
     async def _request(self, name: str, order: Callable[[int], messages.Order]) -> Reply:
         await self._loop.committed()  # So that it follows the Welcome, and what led to it.
@@ -239,12 +235,14 @@ class Links:
                 link.flush()
         nodes, timeout_s = self._loop.state.nodes, self._loop.state.settings.node_timeout_s
         for name in nodes.keys() - self._lost:
-            if self._silent_ticks[name] * _TICK_S >= timeout_s:
+            if (allocation := nodes[name].allocation) and allocation.is_suspended:
+                self._silent_ticks[name] = 0
+            elif self._silent_ticks[name] * _TICK_S >= timeout_s:
                 log.warning("Node %s was silent for %g s and is lost.", name, timeout_s)
                 self._lost.add(name)
                 self.hang_up(name)
                 with self._loop.changing() as state:
-                    if nodes[name].allocation:
+                    if allocation:
                         events.node_disconnected(state, name)
                         self.given_up.add(name)
                         self.on_news()

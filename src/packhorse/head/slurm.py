@@ -10,18 +10,20 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NoReturn
 
 from packhorse.engines.slurm import sbatch
 from packhorse.head.access import Caller
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
+from packhorse.head.slurm_aftermath import Aftermath
 from packhorse.head.slurm_client import SlurmClient, silence
 from packhorse.model.allocations import Allocation, Course, Sighting, Stage
 from packhorse.model.errors import Unavailable, WrongState
 from packhorse.model.records import Changes
 from packhorse.scheduler import allocations, slurm_events, slurm_nodes
+from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import Action
 
 log = logging.getLogger(__name__)
@@ -30,10 +32,16 @@ _LEAST_GAP_S = 2.0  # Between two calls of squeue, whatever has happened.
 _POLLS_PER_LISTING = 6
 _LONGEST_BACK_OFF_S = 60.0
 _SUBMIT_FOR_S = 1.0  # Before it is squeue's turn again.
-_TRY_OWNER_AGAIN_S = 30.0
+_TRY_AGAIN_S = 30.0  # After a limit on submissions.
 _LEAVE_WITHIN_S = 10.0  # For the agents of an allocation that was given back.
 _WIND_DOWN_WITHIN_S = 45.0
-_ALIVE = Course.WAITS, Course.RUNS
+
+
+def _limits_of(job: Job) -> tuple[str, ...]:
+    """Jobs that agree in these fall under the same limits on submissions."""
+    spec = job.record.spec
+    terms = spec.slurm_account, spec.slurm_partition, spec.slurm_qos, spec.slurm_options
+    return job.record.owner, *terms, *spec.node_groups
 
 
 class Slurm:
@@ -47,8 +55,9 @@ class Slurm:
         self._back_off_s = 0.0
         self._is_curious = False  # Whether something has happened that squeue can explain.
         self._is_suspended = False
-        self._owner_waits_until: dict[str, float] = {}
+        self._paused_until: dict[tuple[str, ...], float] = {}
         self._cancels_sent: set[str] = set()
+        self._aftermath = Aftermath(loop, links, client)
         links.on_news = self._hurry
 
     def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
@@ -93,6 +102,10 @@ class Slurm:
         return [a for a in self._loop.state.allocations.values() if a.stage is not Stage.NEW]
 
     async def run(self) -> NoReturn:
+        with closing(self._aftermath):
+            await self._keep_in_step()
+
+    async def _keep_in_step(self) -> NoReturn:
         while True:
             self._wake.clear()
             try:
@@ -119,7 +132,7 @@ class Slurm:
 
     async def _turn(self) -> float:
         """Returns how long there is nothing to do."""
-        await self._give_up_silent_shares()
+        self._aftermath.give_up_silent_shares()
         if (wait_s := self._resume_at - time.monotonic()) > 0:
             return wait_s
         if self._loop.state.slurm_problem or time.monotonic() >= self._listing_due():
@@ -129,8 +142,8 @@ class Slurm:
         await self._cancel()
         await self._submit()
         self._back_off_s = 0
-        paused = (t for t in self._owner_waits_until.values() if t > time.monotonic())
-        return max(0, min(self._listing_due(), self._poll_due(), *paused) - time.monotonic())
+        due = self._listing_due(), self._poll_due(), *self._paused_until.values()
+        return max(0, min(due) - time.monotonic())
 
     def _listing_due(self) -> float:
         return self._listed_at + _POLLS_PER_LISTING * self._loop.state.settings.slurm_poll_s
@@ -157,6 +170,7 @@ class Slurm:
             sightings = await self._client.sightings(each.owner for each in asked)
         finally:
             self._polled_at = time.monotonic()
+        self._cancels_sent &= {each.tag for each in asked}
         by_tag = {(each.owner, each.tag): each for each in sightings}
         by_id = {(each.owner, each.slurm_id): each for each in sightings}
         over = []
@@ -167,7 +181,7 @@ class Slurm:
                 found = by_id.get((owner, slurm_id)) or by_tag.get((owner, allocation.tag))
                 if found and not found.course.is_over:
                     slurm_events.seen(state, allocation, found, asked_at)
-                    if found.course in _ALIVE:
+                    if found.course.is_alive:
                         self._cancels_sent.discard(allocation.tag)
                     elif asked_at < allocation.stage_time + _LEAVE_WITHIN_S:
                         self._is_curious = True
@@ -182,34 +196,8 @@ class Slurm:
                     over.append((allocation.tag, found or gone))
             strays = [s for s in sightings if s.tag and not allocations.by_tag(state, s.tag)]
         for tag, sighting in over:
-            await self._conclude(tag, sighting)
-        await self._scancel([(s.owner, s.slurm_id) for s in strays if s.course in _ALIVE])
-
-    async def _conclude(self, tag: str, sighting: Sighting) -> None:
-        allocation, words = allocations.by_tag(self._loop.state, tag), sighting.words
-        has_run = allocation and (allocation.start_time or sighting.course is Course.FAILED)
-        if allocation and has_run and allocation.stage is not Stage.RELEASED:
-            words = f"{words} {await self._client.fetch_results(allocation)}".strip()[:2000]
-        with self._loop.changing() as state:
-            if allocation := allocations.by_tag(state, tag):
-                allocation.slurm_id = sighting.slurm_id
-                slurm_events.over(state, allocation, sighting.course, words)
-                self._links.drop_removed()
-        self._cancels_sent.discard(tag)
-
-    async def _give_up_silent_shares(self) -> None:
-        while self._links.given_up:
-            nodes = self._loop.state.nodes
-            allocation = nodes[min(self._links.given_up)].allocation
-            assert allocation
-            silent = {n for n in self._links.given_up if nodes[n].allocation is allocation}
-            await self._client.fetch_results(allocation)
-            self._links.given_up -= silent
-            with self._loop.changing() as state:
-                for share in filter(None, map(state.nodes.get, silent)):
-                    if share.is_leaving or not share.connected:
-                        self._links.hang_up(share.name)
-                        slurm_events.share_lost(state, share)
+            self._aftermath.conclude(tag, sighting)
+        await self._scancel([(s.owner, s.slurm_id) for s in strays if s.course.is_alive])
 
     async def _cancel(self) -> None:
         now = time.time()
@@ -217,6 +205,8 @@ class Slurm:
         def is_due(allocation: Allocation) -> bool:
             if not allocation.slurm_id or allocation.tag in self._cancels_sent:
                 return False
+            if allocation.awaits_verdict:
+                return False  # It is ending already, and the verdict must not be ours.
             if allocation.stage is not Stage.RELEASED:
                 return self._is_suspended or allocation.canceled_by_us
             # One that ends by itself is COMPLETED in the site's accounts, and not CANCELLED.
@@ -239,6 +229,7 @@ class Slurm:
 
     async def _submit(self) -> None:
         state, until = self._loop.state, time.monotonic() + _SUBMIT_FOR_S
+        self._paused_until = {k: t for k, t in self._paused_until.items() if t > time.monotonic()}
         every, most = state.allocations.values(), state.settings.slurm_pending_limit
         waiting = Counter(each.owner for each in every if each.stage is Stage.WAITING)
         new = [each for each in every if each.stage is Stage.NEW]
@@ -246,7 +237,8 @@ class Slurm:
             if time.monotonic() > until:
                 self._wake.set()
                 return
-            if self._is_suspended or time.monotonic() < self._owner_waits_until.get(wish.owner, 0):
+            job = state.jobs.get(wish.job_id)  # It may have ended during the last sbatch.
+            if self._is_suspended or not job or _limits_of(job) in self._paused_until:
                 continue
             if waiting[wish.owner] < most:
                 waiting[wish.owner] += 1
@@ -259,7 +251,8 @@ class Slurm:
             allocation = allocations.by_tag(state, tag)
             if not allocation or allocation.stage is not Stage.NEW:
                 return
-            slurm_events.submitting(state, allocation)
+            limits = _limits_of(state.jobs[allocation.job_id])
+            slurm_events.submitting(state, allocation, self._client.cluster_id)
         outcome = await self._client.submit(state, allocation)  # It commits first.
         self._is_curious = True
         with self._loop.changing() as state:
@@ -272,8 +265,6 @@ class Slurm:
                     slurm_events.refused(state, allocation, words)
                 case sbatch.Postponed(words):
                     slurm_events.postponed(state, allocation, words)
-                    self._owner_waits_until[allocation.owner] = (
-                        time.monotonic() + _TRY_OWNER_AGAIN_S
-                    )
+                    self._paused_until[limits] = time.monotonic() + _TRY_AGAIN_S
                 case sbatch.InDoubt(words):
                     raise silence(words)

@@ -1,5 +1,6 @@
 """Runs Slurm's commands, each as the user whom it concerns, by the agent of the head's machine."""
 
+import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from packhorse.head.links import Links
 from packhorse.model.allocations import Allocation, Sighting, SlurmNode
 from packhorse.model.errors import Unavailable
 from packhorse.protocol import commands, ticket
+from packhorse.protocol.home import Home, write_atomically
+from packhorse.protocol.messages import Errand
 from packhorse.protocol.options import Options
 from packhorse.scheduler.state import State
 
@@ -27,12 +30,20 @@ def silence(words: str) -> Unavailable:
     return Unavailable("slurm-away", f"Slurm does not answer: {words}")
 
 
+def _cluster_id(home: Home) -> str:
+    """Marks our jobs in Slurm. It is in no backup, so a restored copy leaves them alone."""
+    if not home.cluster_id.exists():
+        write_atomically(home.cluster_id, secrets.token_hex(5).encode(), 0o600)
+    return home.cluster_id.read_text()
+
+
 class SlurmClient:
     """What gets no answer raises Unavailable."""
 
     def __init__(
-        self, links: Links, access: Access, face: certificates.Face, options: Options
+        self, links: Links, access: Access, face: certificates.Face, options: Options, home: Home
     ) -> None:
+        self.cluster_id = _cluster_id(home)
         self._links = links
         self._access = access
         self._face = face
@@ -45,7 +56,7 @@ class SlurmClient:
         return sinfo.parse(await self._query(sinfo.COMMAND))
 
     async def sightings(self, owners: Iterable[str]) -> list[Sighting]:
-        query = squeue.Query(self._access.cluster_id, owners)
+        query = squeue.Query(self.cluster_id, owners)
         return query.parse(await self._query(query.command))
 
     async def _query(self, argv: list[str]) -> str:
@@ -56,7 +67,7 @@ class SlurmClient:
 
     async def submit(self, state: State, allocation: Allocation) -> sbatch.Outcome:
         job = state.jobs[allocation.job_id]
-        argv = sbatch.command(state, job, allocation, self._access.cluster_id)
+        argv = sbatch.command(state, job, allocation, self.cluster_id)
         script = sbatch.script(self._ticket(allocation, state.settings.slurm_patience_s))
         return sbatch.outcome(*await self._run(allocation.owner, argv, stdin=script))
 
@@ -70,7 +81,7 @@ class SlurmClient:
         """Have what its agents left behind sent to us. Returns their last words, if they failed."""
         argv = commands.python("packhorse.agent.delivery")
         env = {ticket.VARIABLE: self._ticket(allocation, 0).encode()}
-        done = await self._run(allocation.owner, argv, env=env, timeout_s=_DELIVER_WITHIN_S)
+        done = await self._run(allocation.owner, argv, env=env, in_turn=False)
         said = done.stderr if done.exit_code != 0 else done.stdout
         lines = [line for line in said.splitlines() if line.strip()]
         # srun has the last word, but only that a task failed.
@@ -81,7 +92,7 @@ class SlurmClient:
             certificates.urls_of(self._face, self._options),
             self._access.guest_token(allocation.tag),
             self._face.authority,
-            f"{allocation.directory}/{self._access.cluster_id}-{allocation.tag}",
+            f"{allocation.directory}/{self.cluster_id}-{allocation.tag}",
             patience_s,
         )
 
@@ -92,9 +103,12 @@ class SlurmClient:
         *,
         stdin: str = "",
         env: dict[str, str] | None = None,
-        timeout_s: float = _ANSWER_WITHIN_S,
+        in_turn: bool = True,
     ) -> _Done:
         variables = self._env | (env or {})
-        reply = await self._links.errand(user, argv, variables, stdin.encode(), timeout_s)
+        timeout_s = _ANSWER_WITHIN_S if in_turn else _DELIVER_WITHIN_S
+        reply = await self._links.errand(
+            lambda number: Errand(number, user, argv, variables, stdin.encode(), timeout_s, in_turn)
+        )
         stdout, stderr = (data.decode(errors="replace") for data in (reply.stdout, reply.stderr))
         return _Done(reply.exit_code, stdout, stderr)

@@ -83,6 +83,7 @@ class Allocation(Struct, omit_defaults=True):
     stage: Stage = Stage.NEW
     stage_time: float = 0
     slurm_id: int = 0  # 0 until sbatch or squeue has told it.
+    cluster_id: str = ""  # Of the head that asked Slurm for it.
     directory: str = ""  # Where its agents leave what they could not tell the head.
     reason: str = ""  # Why it waits, in plain words.
     size: int = 0  # Its number of nodes, once an agent has told it.
@@ -92,6 +93,8 @@ class Allocation(Struct, omit_defaults=True):
     was_used: bool = False
     leaves_itself: bool = False  # Its agents heard that it was released, so it needs no scancel.
     canceled_by_us: bool = False
+    is_suspended: bool = False  # Its agents are silent, but not lost.
+    awaits_verdict: bool = False  # Its job went on before Slurm said why it was ending.
 
     @property
     def is_awaited(self) -> bool:
@@ -103,10 +106,15 @@ class Course(StrEnum):
 
     WAITS = "waits"
     RUNS = "runs"
+    SUSPENDED = "suspended"
     ENDS = "ends"
     CANCELED = "canceled"
     EXPIRED = "expired"  # Through no fault: its time was up, it was preempted, or it is forgotten.
     FAILED = "failed"
+
+    @property
+    def is_alive(self) -> bool:
+        return self in (Course.WAITS, Course.RUNS, Course.SUSPENDED)
 
     @property
     def is_over(self) -> bool:

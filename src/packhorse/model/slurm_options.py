@@ -21,6 +21,8 @@ def split(text: str, who: str) -> list[str]:
     for word in words:
         if not (found := re.fullmatch(r"--([a-z][a-z-]*)(=.*)?", word)):
             raise refusal(f"has '{word}'", "Write each in its long form, as in --constraint=ib.")
+        if "partition".startswith(found[1]):  # The job's size and time depend on it.
+            raise refusal("names a partition", "Give it as SlurmPartition (--partition).")
         if any(name.startswith(found[1]) for name in _OURS):  # sbatch takes abbreviations.
             raise refusal(f"has --{found[1]}, which Packhorse sets or cannot work with", "")
     return words

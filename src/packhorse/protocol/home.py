@@ -22,6 +22,7 @@ class Home:
         self.store_place = self.root / "store.json"
         self.store_stamp = self.root / "store.stamp"
         self.residence = self.root / "machine"  # Where its daemons run.
+        self.cluster_id = self.root / "cluster-id"
         self.keys = self.root / "keys"
         self.authority = self.root / "ca.pem"  # What vouches for the head.
         self.options = self.root / "options.json"

@@ -117,6 +117,7 @@ class Errand(Struct, tag=True):
     env: dict[str, str]
     stdin: bytes
     timeout_s: float
+    in_turn: bool  # Otherwise it neither waits for other errands nor holds them up.
 
 
 class Answer(Struct, tag=True):

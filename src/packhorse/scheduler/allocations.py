@@ -73,6 +73,13 @@ def forget(state: State, allocation: Allocation) -> None:
         state.allocations.remove(str(allocation.id))
 
 
+def forget_foreign(state: State, cluster_id: str) -> None:
+    """They came with a backup or a store of another cluster, which may well be running still."""
+    for allocation in list(state.allocations.values()):
+        if allocation.stage is not Stage.NEW and allocation.cluster_id != cluster_id:
+            forget(state, allocation)
+
+
 def withdraw_awaited(state: State, job: Job) -> None:
     """So that it asks again, in its new terms."""
     for allocation in [each for each in job.allocations.values() if each.is_awaited]:

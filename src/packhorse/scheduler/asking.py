@@ -68,6 +68,7 @@ def _is_starved(job: Job) -> bool:
 def _release(state: State, job: Job, allocation: Allocation, *, wanted: bool) -> None:
     stage, which = allocation.stage, f"Slurm job {allocation.slurm_id}"
     heard_of = len(state.shares.get(allocation.id, ()))
+    allocation.awaits_verdict = wanted and stage is Stage.ENDING and not allocation.canceled_by_us
     allocations.release(state, allocation)
     if stage in (Stage.NEW, Stage.WAITING):
         job.appetite.ask_after = max(job.appetite.ask_after, state.now + _PAUSE_S)

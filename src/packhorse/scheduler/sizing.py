@@ -1,6 +1,7 @@
 """How large an allocation is to be, and on which of Slurm's nodes it may lie."""
 
 import math
+from collections import defaultdict
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Ground(NamedTuple):
     hosts: list[Node]
     partition: str  # For sbatch. Empty for Slurm's default.
     longest_s: int | None  # That the partition allows.
+    elsewhere: list[Node]  # They would suit too, if the site moved the job to their partition.
 
 
 def takes_each_host_once(job: Job) -> bool:
@@ -43,9 +45,10 @@ def ground(state: State, job: Job, shape: Shape) -> Ground:
         return partition.name in names if chosen else partition.is_default
 
     # If the partition has none of them, Slurm will say so best.
-    hosts = [node for node in hosts if any(map(counts, _partitions(node)))] or hosts
-    limits_s = [each.longest_s for node in hosts for each in _partitions(node) if counts(each)]
-    return Ground(hosts, chosen, min(filter(None, limits_s), default=None))
+    inside = dict.fromkeys([n for n in hosts if any(map(counts, _partitions(n)))] or hosts)
+    limits_s = [each.longest_s for node in inside for each in _partitions(node) if counts(each)]
+    elsewhere = [node for node in hosts if node not in inside]
+    return Ground(list(inside), chosen, min(filter(None, limits_s), default=None), elsewhere)
 
 
 def _suits(job: Job, shape: Shape, node: Node) -> bool:
@@ -63,9 +66,13 @@ def _partition(state: State, job: Job, shape: Shape, hosts: list[Node]) -> str:
     """The job's own or its groups'; else the cluster's, if that has the nodes which it needs."""
     spec, usual = job.record.spec, state.settings.slurm_partition
     required = [node for node in hosts if node.key in shape.required_nodes]
-    known = dict.fromkeys(each.name for node in required or hosts for each in _partitions(node))
+    known: dict[Partition, set[Node]] = defaultdict(set)
+    for node in required or hosts:
+        for partition in _partitions(node):
+            known[partition].add(node)
     groups = {group.casefold() for group in spec.node_groups}
-    if named := spec.slurm_partition or ",".join(n for n in known if n.casefold() in groups):
+    of_groups = (each.name for each in known if each.name.casefold() in groups)
+    if named := spec.slurm_partition or ",".join(of_groups):
         return named
 
     def is_usual(node: Node) -> bool:
@@ -74,7 +81,21 @@ def _partition(state: State, job: Job, shape: Shape, hosts: list[Node]) -> str:
     if all(map(is_usual, required)) and any(map(is_usual, hosts)):
         return usual
     is_restricted = required or spec.requested_nodes or groups or shape.unit is Unit.GPU
-    return ",".join(known) if is_restricted or not usual else usual
+    if usual and not is_restricted:
+        return usual
+    whole = {each: nodes for each, nodes in known.items() if len(nodes) >= len(required)}
+    return ",".join(each.name for each in _long_enough(whole or known, spec.runtime_s))
+
+
+def _long_enough(known: dict[Partition, set[Node]], runtime_s: int | None) -> list[Partition]:
+    """The shortest limit among them binds, so a debug partition must not come along."""
+    lasts_s = {each: each.longest_s or math.inf for each in known}
+
+    def is_outlasted(one: Partition) -> bool:
+        return any(lasts_s[other] > lasts_s[one] and known[other] >= known[one] for other in known)
+
+    covering = [each for each in known if runtime_s and lasts_s[each] >= runtime_s]
+    return covering or [each for each in known if not is_outlasted(each)]
 
 
 def hosts_for(need: Need, hosts: list[Node]) -> list[Node]:

@@ -1,5 +1,6 @@
 """What Slurm, and the agents that it starts, do to allocations."""
 
+import math
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -20,8 +21,9 @@ from packhorse.scheduler.state import State
 GROW_AGAIN_AFTER_S = 60.0
 
 
-def submitting(state: State, allocation: Allocation) -> None:
+def submitting(state: State, allocation: Allocation, cluster_id: str) -> None:
     """This is committed before sbatch runs. From here on it is looked for, and never repeated."""
+    allocation.cluster_id = cluster_id
     allocation.directory, allocation.reason = state.settings.slurm_directory, ""
     allocations.enter(state, allocation, Stage.WAITING)
 
@@ -61,11 +63,15 @@ def seen(state: State, allocation: Allocation, sighting: Sighting, asked_at: flo
     news = sighting.slurm_id, sighting.words, sighting.limit_s
     if news != (allocation.slurm_id, allocation.reason, allocation.limit_s):
         allocation.slurm_id, allocation.reason, allocation.limit_s = news
+        allocation.is_suspended = sighting.course is Course.SUSPENDED
         allocations.save(state, allocation)
     if sighting.course is Course.ENDS:
         _ending(state, allocation)
     elif allocation.stage is Stage.ENDING and allocation.stage_time < asked_at:
         allocations.enter(state, allocation, Stage.DRAINING)  # Only an agent was told to go.
+    elif allocation.awaits_verdict:
+        allocation.awaits_verdict = False
+        allocations.save(state, allocation)
 
 
 def _ending(state: State, allocation: Allocation) -> None:
@@ -77,11 +83,18 @@ def over(state: State, allocation: Allocation, course: Course, words: str) -> No
     """Call it once the results that its agents left have been heard."""
     expected = allocation.stage is Stage.RELEASED or allocation.canceled_by_us
     job, which = state.jobs.get(allocation.job_id), f"Slurm job {allocation.slurm_id}"
-    if job and not expected and course is Course.CANCELED and not job.is_admin:
+    counts = not expected or (job and _is_late_verdict(job, allocation))
+    if job and counts and course is Course.CANCELED and not job.is_admin:
         _end(state, job, Ending(JobState.CANCELED, f"{which} was canceled in Slurm."))
     allocations.forget(state, allocation)
     if job and not expected and (course is Course.FAILED or (job.is_admin and allocation.slurm_id)):
         failed(state, job, allocation, f"{which} {words}")
+
+
+def _is_late_verdict(job: Job, allocation: Allocation) -> bool:
+    """Not for a job that has been submitted again since."""
+    submit_time = job.record.submit_time or math.inf
+    return allocation.awaits_verdict and submit_time <= allocation.stage_time
 
 
 def failed(state: State, job: Job, allocation: Allocation, words: str) -> None:

@@ -53,7 +53,7 @@ class Sqlite(Database):
                 "store-on-network",
                 f"The store {self.place} is on a network file system ({kind}), "
                 "where SQLite can be corrupted.",
-                f"Keep it on a local disk, with `{how} {local}`, "
+                f"Keep it on a local disk that is not wiped, as with `{how} {local}`, "
                 f"or in PostgreSQL, with `{how} postgresql://USER@HOST/DATABASE`.",
             )
         # In the likes of /var/tmp another user could have put a store there, with jobs to run.

@@ -21,18 +21,23 @@ _START_UP_S = 30
 _HIGHEST_PRIORITY, _PRIORITY_PER_NICE = 4000, 40  # A user may only lower a job's priority.
 
 # A step takes all that the allocation has on each node, unless the options that described tasks to
-# sbatch reach srun. The shell outlives Slurm's SIGTERM, or its agents would get no time.
+# sbatch reach srun. The shell outlives Slurm's SIGTERM, or its agents would get no time. Where
+# Slurm tracks jobs by cgroup, it signals only this shell and a step's own tasks. So the shell
+# passes it on to an agent, but not to srun, which would kill its step.
 _SCRIPT = """\
 #!/bin/sh
-told=
-trap told=yes TERM
+told= agent=
+trap 'told=yes; [ -z "$agent" ] || kill "$agent"' TERM
 export {variable}={ticket}
 unset SLURM_CPUS_PER_TASK SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS_PER_SOCKET
 nodes=$SLURM_JOB_NUM_NODES
 [ "$nodes" = 1 ] || set -- srun --overlap --nodes="$nodes" --ntasks="$nodes" \\
     --ntasks-per-node=1 --cpu-bind=none --mpi=none --kill-on-bad-exit=0 --wait=0
-log=$("$@" {agent} 2>&1)
-status=$?
+file=$(mktemp) && exec 3>> "$file" 4< "$file" && rm "$file"
+"$@" {agent} >&3 2>&3 3>&- 4<&- &
+[ "$nodes" != 1 ] || agent=$!
+while wait $!; status=$?; kill -0 $! 2> /dev/null; do :; done
+log=$(cat <&4)
 printf '%s\\n' "$log"
 [ $status = 0 ] || [ "$told" ] && exit
 umask 077
@@ -102,7 +107,8 @@ def _size(spec: JobSpec, need: Need) -> dict[str, object]:
 
 def _nodes(state: State, need: Need, ground: sizing.Ground) -> dict[str, object]:
     """sbatch has no list of nodes to choose from, so all others are excluded."""
-    allowed, required = set(sizing.hosts_for(need, ground.hosts)), need.shape.required_nodes
+    allowed = {*sizing.hosts_for(need, ground.hosts), *ground.elsewhere}
+    required = need.shape.required_nodes
     every = [node for node in state.hosts() if node.record.slurm]
     named = [node.name for node in every if node.key in required]
     others = [] if len(named) >= need.count else [n.name for n in every if n not in allowed]
@@ -162,8 +168,10 @@ class InDoubt:
 Outcome = Accepted | Refused | Postponed | InDoubt
 
 _NO_ANSWER = re.compile(
-    "unable to contact|timed out|zero bytes|connection (failure|re)|transport endpoint|munge|"
-    "authentication error|standby|backup mode|unexpected message|configuration source",
+    "unable to contact slurm|(socket|connection) timed out|zero bytes were|transport endpoint|"
+    "(communication )?connection (failure|refused|reset)|munge encode|protocol authentication|"
+    "(slurm backup )?controller (is )?in standby|unexpected message received|"
+    "could not establish a configuration source",
     re.IGNORECASE,
 )
 _TOO_MANY = re.compile("MaxSubmit|GrpSubmit|temporarily|unable to create job record", re.IGNORECASE)
@@ -175,7 +183,9 @@ def outcome(exit_code: int | None, stdout: str, stderr: str) -> Outcome:
     words = in_plain_words(stderr)
     if _TOO_MANY.search(words):
         return Postponed(f"Slurm takes no more jobs of this user for now: {words}")
-    if exit_code is None or exit_code <= 0 or got_no_answer(words):
+    # Only the verdict counts: the rest may repeat the user's words, such as a partition "standby".
+    verdict = in_plain_words(stderr.rstrip().rpartition("\n")[2])
+    if exit_code is None or exit_code <= 0 or _NO_ANSWER.match(verdict):
         return InDoubt(words)
     return Refused(words)
 

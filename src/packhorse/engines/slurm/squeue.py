@@ -11,8 +11,8 @@ _RUNS = Course.RUNS, "Slurm has started it, and its agents have yet to reach the
 _STATES = {
     "RUNNING": _RUNS,
     "CONFIGURING": (Course.RUNS, "Its nodes are starting up."),
-    "SUSPENDED": (Course.RUNS, "Slurm has suspended it."),
-    "STOPPED": (Course.RUNS, "Slurm has stopped it."),
+    "SUSPENDED": (Course.SUSPENDED, "Slurm has suspended it."),
+    "STOPPED": (Course.SUSPENDED, "Slurm has stopped it."),
     "RESIZING": _RUNS,
     "SIGNALING": _RUNS,
     "COMPLETING": (Course.ENDS, ""),
