@@ -25,6 +25,11 @@ def indexes():
     return sorted(int(line.split()[0]) for line in lines("ledger"))
 
 
+def results_directory(slurm, user, slurm_id):
+    _, cluster, tag = slurm.job(slurm_id)["Comment"].split(":")
+    return slurm.host.lab.home_of(user) / ".packhorse" / f"{cluster}-{tag}"
+
+
 def kill_head(login):
     for process in login.running("packhorse.api.daemon"):
         kill(process.pid)
@@ -107,8 +112,7 @@ def test_a_suspended_allocation_is_not_lost(slurm, login, alice):
 def test_a_home_that_hangs_holds_up_no_other_user(slurm, login, alice, bob):
     stuck = started(alice, "--parametric 1", 1)
     (slurm_id,) = stuck.info().slurm_jobs
-    _, cluster, tag = slurm.job(slurm_id)["Comment"].split(":")
-    log = alice.lab.home_of("alice") / ".packhorse" / f"{cluster}-{tag}" / "log"
+    log = results_directory(slurm, "alice", slurm_id) / "log"
     alice.run(f"mkdir -p {log.parent}")
     alice.run(f"mkfifo {log}")
     alice.run(f"scancel {slurm_id}")
@@ -205,17 +209,18 @@ def test_without_a_head_agents_finish_leave_their_results_and_go(slurm, login, a
     login.api.set_parameters({"SlurmAgentPatience": 2})
     job = alice.submit(f"--parametric 4 --numcores 4 '{LEDGER}; echo done *'")
     until(lambda: len(lines("ledger")) == 4)
+    (slurm_id,) = job.info().slurm_jobs
+    left = results_directory(slurm, "alice", slurm_id)
     kill_head(login)
     Path("go").touch()
     slurm.await_empty()
-    left = alice.lab.home_of("alice") / ".packhorse"
     assert any(left.iterdir())
     submitted = slurm.calls("SUBMIT_BATCH_JOB")
     login.run("hpc up")
     assert job.wait(30).state is JobState.FINISHED
     assert job.output() == "".join(f"done {n}\n" for n in "1234")
     assert (indexes(), slurm.calls("SUBMIT_BATCH_JOB")) == ([1, 2, 3, 4], submitted)
-    until(lambda: not any(left.iterdir()))
+    until(lambda: not left.exists())
 
 
 @pytest.mark.parametrize("cores", [2, 4])
