@@ -2,12 +2,15 @@ import pytest
 from simulation.world import World
 from sqlalchemy import event
 
-from packhorse.store.database import open_database
+from packhorse.store import schema
+from packhorse.store.sqlite import Sqlite
 
 
 @pytest.fixture
 def make_world(tmp_path):
-    engine = open_database(tmp_path / "store.sqlite")
+    engine = Sqlite(tmp_path / "store.sqlite").engine
+    with engine.begin() as connection:
+        schema.migrate(connection, tmp_path)
     engine.dispose()
     # No simulated crash reaches the disk, so waiting for it would only cost time.
     event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = OFF"))
@@ -19,5 +22,5 @@ def make_world(tmp_path):
 
     yield make
     for world in worlds:
-        world.writer.close()
+        world.connection.close()
     engine.dispose()

@@ -8,7 +8,7 @@ from simulation.world import World
 
 from packhorse.protocol.home import Home
 from packhorse.protocol.place import parse_place, remember
-from packhorse.store.database import open_store
+from packhorse.store.database import Store
 
 
 @pytest.mark.slow
@@ -16,9 +16,9 @@ from packhorse.store.database import open_store
 def test_faults_lose_no_work_and_give_no_second_result(postgres, tmp_path, seed):
     home = Home(tmp_path)
     remember(home, parse_place(postgres.url(), home))
-    with closing(open_store(home)) as store:
+    with closing(Store(home)) as store:
         world = World(store.database.engine, seed=seed)
-        with closing(world.writer):
+        with world.connection:
             for _ in range(500):
                 world.step(WORK | USERS | HEAD_FAULTS | NODE_FAULTS)
             world.heal_and_drain()

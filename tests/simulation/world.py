@@ -30,7 +30,8 @@ class World:
     def __init__(self, engine, seed=0, nodes=([2, 2], [4], [1, 1], [3])):
         self.random = Random(seed)
         self.now = 1e9
-        self.engine, self.writer = engine, Writer(engine)
+        self.engine, self.connection = engine, engine.connect()
+        self.writer = Writer(self.connection)
         self.agents = {f"n{i}": FakeAgent(f"n{i}", s, self) for i, s in enumerate(nodes, 1)}
         self.node_names = list(self.agents)
         self.starts = Counter()

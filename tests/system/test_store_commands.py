@@ -15,7 +15,7 @@ from support import UNTIL_GO, Site, kill, lines, until
 from packhorse import JobState, TaskSpec
 from packhorse.protocol.home import Home
 from packhorse.store import tables
-from packhorse.store.database import open_store
+from packhorse.store.database import Store
 
 pytestmark = pytest.mark.slow
 
@@ -73,7 +73,7 @@ def test_every_row_of_every_table_survives_copies_a_backup_and_a_restore(own, ot
     for line in ("token create", "group create g", "nodetemplate create t"):
         own.run(f"hpc {line}")
     own.run("hpc down")
-    with closing(open_store(Home(own.home))) as store, store.database.engine.begin() as db:
+    with closing(Store(Home(own.home))) as store, store.database.engine.begin() as db:
         for table in (tables.catalogs["allocations"], tables.catalogs["users"], tables.leases):
             db.execute(table.insert().values((7 if table is tables.leases else "x", '{"a":"é"}')))
     own.run("hpc store backup first")

@@ -25,7 +25,7 @@ from packhorse.model.views import JobFilter
 from packhorse.protocol.home import Home
 from packhorse.protocol.place import parse_place, remember
 from packhorse.store import tables
-from packhorse.store.database import open_store
+from packhorse.store.database import Store
 from packhorse.store.reader import Reader, reading
 from packhorse.store.schema import MIGRATIONS
 
@@ -46,7 +46,7 @@ def home(new_store, tmp_path):
 
 @pytest.fixture
 def store(home):
-    with closing(open_store(home)) as store:
+    with closing(Store(home)) as store:
         yield store
 
 
@@ -76,7 +76,7 @@ def test_rows_are_in_the_order_of_their_records():
 
 
 def test_sqlite_syncs_its_commits(tmp_path):
-    with closing(open_store(Home(tmp_path))) as store, store.database.engine.connect() as db:
+    with closing(Store(Home(tmp_path))) as store, store.database.engine.connect() as db:
         settings = ("journal_mode", "synchronous")
         assert [db.exec_driver_sql(f"PRAGMA {s}").scalar() for s in settings] == ["wal", 2]
 
@@ -87,7 +87,7 @@ def test_postgres_syncs_its_commits_whatever_the_default(postgres, tmp_path, set
     name = postgres.new_database()
     postgres.sql(f"ALTER DATABASE {name} SET synchronous_commit = {set_to}")
     home = home_with(postgres.url(name), tmp_path)
-    with closing(open_store(home)) as store, store.database.engine.connect() as db:
+    with closing(Store(home)) as store, store.database.engine.connect() as db:
         assert db.exec_driver_sql("SHOW synchronous_commit").scalar() == used
 
 
@@ -160,7 +160,7 @@ def test_a_batch_of_much_output_is_kept_whole_and_read_by_pages(store):
 def test_names_sort_by_their_bytes_in_any_locale(postgres, tmp_path):
     name = postgres.new_database("TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'tr'")
     names = ["I1", "Z", "a-2", "a1"]
-    with closing(open_store(home_with(postgres.url(name), tmp_path))) as store:
+    with closing(Store(home_with(postgres.url(name), tmp_path))) as store:
         nodes = {name: NodeRecord(NodeSpec(name)) for name in reversed(names)}
         commit(store, nodes=nodes, notes=[Note(1, 1.0, "u", "I1", "Joined.")])
         assert [node.spec.name for node in read(store, Reader.snapshot).nodes] == names
@@ -172,15 +172,15 @@ def test_a_store_from_a_later_release_is_refused(store, home):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     store.close()
     with pytest.raises(Unavailable, match="Upgrade Packhorse"):
-        open_store(home)
+        Store(home)
 
 
 def test_the_lock_is_held_until_the_store_is_closed(store, home):
     with pytest.raises(Unavailable, match=r"locked by Packhorse, pid \d+"):
-        open_store(home)
+        Store(home)
     commit(store, jobs=job(1))
     store.close()
-    with closing(open_store(home)) as second:
+    with closing(Store(home)) as second:
         assert read(second, Reader.job_counts) == {JobState.QUEUED: 1}
 
 
@@ -190,7 +190,7 @@ def test_a_store_that_was_emptied_is_not_made_anew(store, home):
             connection.exec_driver_sql(f'DROP TABLE "{name}"')
     store.close()
     with pytest.raises(Unavailable, match="missing or empty"):
-        open_store(home)
+        Store(home)
 
 
 def test_only_a_store_with_another_past_distrusts_its_nodes(store, home):
@@ -200,7 +200,7 @@ def test_only_a_store_with_another_past_distrusts_its_nodes(store, home):
     for is_own in (True, False):
         if not is_own:
             home.store_stamp.write_text("of a later start")
-        with closing(open_store(home)) as again:
+        with closing(Store(home)) as again:
             found.append(read(again, Reader.snapshot))
     assert [snapshot.nodes[0].epoch for snapshot in found] == ["boot", ""]
     assert 2**40 < found[0].counters.lease < found[1].counters.lease

@@ -26,7 +26,7 @@ from packhorse.model.views import HeadInfo
 from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.options import Options
 from packhorse.scheduler import allocations, slurm_nodes
-from packhorse.store.database import open_store
+from packhorse.store.database import Store
 
 
 class Head:
@@ -39,7 +39,7 @@ class Head:
         self.default_env = {"CCP_CLUSTER_NAME": name}
         names = dict.fromkeys(("CCP_SCHEDULER", "CCP_CONNECTIONSTRING"), name)
 
-        loop = self._loop = Loop(open_store(home))
+        loop = self._loop = Loop(Store(home))
         key = certificates.task_key(home)
         self.access = Access(loop, key, serves_everyone=options.serves_everyone)
         self.links = Links(loop, Orders(self.default_env | names, self.access.task_token))

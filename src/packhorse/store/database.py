@@ -3,16 +3,14 @@
 import logging
 import shlex
 from contextlib import suppress
-from pathlib import Path
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection
 
 from packhorse.model.errors import Unavailable
-from packhorse.protocol.home import Home, machine_name, write_atomically
+from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.place import Place, place_of
 from packhorse.store import lineage, schema
 from packhorse.store.backends import database_at
-from packhorse.store.sqlite import Sqlite
 from packhorse.store.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -59,7 +57,7 @@ class Store:
                     stamp = self._adopt(connection, is_start=is_start)
             if stamp != self._stamp:
                 self._stamp = stamp
-                write_atomically(home.store_stamp, stamp.encode(), 0o600)
+                lineage.stamp_home(home, stamp)
         except OSError as error:
             cause = f"Cannot open the store {self._place}: {error}."
             raise Unavailable("store-unavailable", cause) from None
@@ -76,18 +74,6 @@ class Store:
     def close(self) -> None:
         with suppress(Unavailable), self.database.explained("close"):
             self.database.close()
-
-
-def open_store(home: Home) -> Store:
-    return Store(home)
-
-
-def open_database(path: Path) -> Engine:
-    """A SQLite store that belongs to no home, and has no lock."""
-    database = Sqlite(path)
-    with database.explained("open"), database.engine.begin() as connection:
-        schema.migrate(connection, path)
-    return database.engine
 
 
 def gone(place: Place) -> Unavailable:

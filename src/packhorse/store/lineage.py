@@ -12,7 +12,7 @@ from msgspec import json
 from sqlalchemy import Connection, Table, select
 
 from packhorse.model.records import Counters, NodeRecord
-from packhorse.protocol.home import Home
+from packhorse.protocol.home import Home, write_atomically
 from packhorse.store import tables
 
 T = TypeVar("T")
@@ -20,6 +20,10 @@ T = TypeVar("T")
 
 def stamp_of_home(home: Home) -> str:
     return home.store_stamp.read_text() if home.store_stamp.exists() else ""
+
+
+def stamp_home(home: Home, stamp: str) -> None:
+    write_atomically(home.store_stamp, stamp.encode(), 0o600)
 
 
 def stamp_of_store(connection: Connection) -> str:

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from packhorse.model.errors import InvalidInput, NotFound, Unavailable, WrongState
 from packhorse.model.records import Counters
-from packhorse.protocol.home import Home, write_atomically
+from packhorse.protocol.home import Home
 from packhorse.protocol.options import options_of
 from packhorse.protocol.place import Place, place_of, remember, same
 from packhorse.store import backups, lineage, schema, tables, transfer
@@ -50,7 +50,7 @@ def restore(home: Home, path: Path, place: Place, *, replace: bool) -> Outcome:
         outcome = _fill(home, place, backup, replace)
         kept_keys = backups.restore_keys(backup, home)
     remember(home, place)
-    write_atomically(home.store_stamp, stamp.encode(), 0o600)
+    lineage.stamp_home(home, stamp)
     return Outcome(outcome.counts, [*outcome.kept, *filter(None, [kept_keys])])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import json
 from msgspec.structs import astuple
-from sqlalchemy import ClauseElement, Connection, Engine, Table, bindparam, literal_column, null
+from sqlalchemy import ClauseElement, Connection, Table, bindparam, literal_column, null
 
 from packhorse.model.records import Changes, JobRecord, Requeue, Run
 from packhorse.model.states import TaskState
@@ -45,9 +45,8 @@ def _requeue() -> ClauseElement:
 
 
 class Writer:
-    def __init__(self, database: Engine | Connection) -> None:
-        self._connection = database.connect() if isinstance(database, Engine) else database
-        self._script = script = script_for(self._connection)
+    def __init__(self, connection: Connection) -> None:
+        self._script = script = script_for(connection)
         self._upsert = {table: script.upsert(table) for table in tables.metadata.sorted_tables}
         self._delete = {table: script.delete(table) for table in tables.metadata.sorted_tables}
         self._requeue = script.for_each_row(_requeue())
@@ -95,9 +94,6 @@ class Writer:
     def commit(self, batch: Batch) -> None:
         """All of it is on disk when this returns. If this raises, none is, unless it is InDoubt."""
         self._script.commit(batch)
-
-    def close(self) -> None:
-        self._connection.close()
 
 
 def _job_row(job: JobRecord) -> Row:
