@@ -15,7 +15,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from packhorse import Cluster, JobState
+from packhorse import Cluster, JobState, WrongState
+from packhorse.protocol.home import Home
+from packhorse.protocol.place import parse_place, remember
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -63,6 +65,21 @@ def id_in(text):
 
 def field(text, label):
     return re.search(rf"^{label} *:(.*)$", text, re.MULTILINE)[1].strip()
+
+
+def home_with(store, directory):
+    """As if an earlier `hpc up --store` had named it."""
+    home = Home(directory)
+    home.root.mkdir(exist_ok=True)
+    remember(home, parse_place(store, home))
+    return home
+
+
+def refusal(site, line):
+    """Unlike `Site.refused`, it needs no head."""
+    done = site.run(line, check=False)
+    assert done.returncode == 1
+    return done.stderr
 
 
 class Site:
@@ -130,6 +147,12 @@ class Site:
         assert not re.search("added|submitted", done.stderr)
         assert sum(self.api.status().job_counts.values()) == before
         return done.stderr
+
+    def cancel_all(self):
+        for info in self.api.jobs(states=[state for state in JobState if not state.ended]):
+            with suppress(WrongState):  # It has ended meanwhile.
+                self.api.job(info.id).cancel(force=True)
+            self.api.job(info.id).wait(60)
 
     def head_pid(self):
         return self.api.status().head.pid

@@ -1,10 +1,8 @@
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 from lab import Lab
 from support import until
-
-from packhorse import JobState, WrongState
 
 NODES = ("n1", "n2", "n3")
 
@@ -49,10 +47,7 @@ def head(_cluster, monkeypatch):
             host.run("hpc up")
     head.api.set_parameters(parameters)
     until(lambda: all(node.pid for node in head.api.nodes(NODES)))
-    for info in head.api.jobs(states=[state for state in JobState if not state.ended]):
-        with suppress(WrongState):
-            head.api.job(info.id).cancel(force=True)
-        head.api.job(info.id).wait(60)
+    head.cancel_all()
 
 
 @pytest.fixture

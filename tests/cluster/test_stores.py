@@ -4,15 +4,9 @@ import os
 from contextlib import contextmanager
 from pathlib import Path
 
-from support import UNTIL_GO, lines, require, require_program, until
+from support import UNTIL_GO, lines, refusal, require, require_program, until
 
 SMALL = "/var/lib/small"
-
-
-def refusal(host, line):
-    done = host.run(line, check=False)
-    assert done.returncode == 1
-    return done.stderr
 
 
 def login_node(lab, name):

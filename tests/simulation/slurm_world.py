@@ -17,9 +17,13 @@ from packhorse.scheduler import allocations, slurm_events, slurm_nodes
 HOSTS = {"n1": [2, 2], "n2": [4], "n3": [1, 1], "n4": [3]}
 
 
+def options_in(argv):
+    return dict(word[2:].partition("=")[::2] for word in argv[1:])
+
+
 def place(argv, random):
     """The cores and GPUs that Slurm might give on each node. None if it would refuse."""
-    options = dict(word[2:].partition("=")[::2] for word in argv[1:])
+    options = options_in(argv)
 
     def number(name, default=0):
         return int(options.get(name, default))
@@ -74,7 +78,6 @@ class GuestAgent(FakeAgent):
 class SlurmWorld(World):
     def __init__(self, engine, seed=0):
         self.pending = {}  # Where each allocation will lie, by tag.
-        self.refusals = []
         super().__init__(engine, seed, nodes=())
         self.node_names = list(HOSTS)
         slurm_nodes.use_engine(self.state, Engine.SLURM)
@@ -142,7 +145,6 @@ class SlurmWorld(World):
                 self.pending[allocation.tag] = shares
                 slurm_events.accepted(state, allocation, allocation.id)
             else:
-                self.refusals.append(argv)
                 slurm_events.refused(state, allocation, "No such nodes.")
 
     def _end(self, allocation, course):

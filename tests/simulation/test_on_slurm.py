@@ -2,7 +2,7 @@
 
 import pytest
 from msgspec.structs import replace
-from simulation.slurm_world import SlurmWorld
+from simulation.slurm_world import SlurmWorld, options_in
 from simulation.test_faults import HEAD_FAULTS, WORK, seeds
 
 from packhorse import JobSpec, JobState, Resources, Sweep, TaskSpec
@@ -57,8 +57,7 @@ def options_asked(world, spec):
     job = world.submit(spec)
     world.turn()
     (allocation,) = job.allocations.values()
-    argv = sbatch.command(world.state, job, allocation, "cluster")
-    return dict(word[2:].partition("=")[::2] for word in argv[1:])
+    return options_in(sbatch.command(world.state, job, allocation, "cluster"))
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,8 @@
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 from lab import Lab
 from sandbox import Sandbox
-
-from packhorse import JobState, WrongState
 
 BRISK = {"SlurmPollInterval": 0.5, "SlurmIdleTimeout": 0.5}
 
@@ -37,10 +35,7 @@ def slurm(_site, monkeypatch):
     yield _site
     login.run("hpc up")
     login.api.set_parameters(parameters)
-    for info in login.api.jobs(states=[state for state in JobState if not state.ended]):
-        with suppress(WrongState):
-            login.api.job(info.id).cancel(force=True)
-        login.api.job(info.id).wait(60)
+    login.cancel_all()
     _site.await_empty()
     assert not login.running("packhorse.agent.guest")
 

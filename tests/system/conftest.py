@@ -1,8 +1,6 @@
 import pytest
 from support import Site
 
-from packhorse import JobState
-
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_directory(tmp_path, monkeypatch):
@@ -32,9 +30,7 @@ def _lent(site):
     """Hands a shared cluster on as it was found."""
     parameters = site.api.parameters()
     yield site
-    for info in site.api.jobs(states=[state for state in JobState if not state.ended]):
-        site.api.job(info.id).cancel(force=True)
-        site.api.job(info.id).wait(60)
+    site.cancel_all()
     site.api.set_parameters(parameters)
     site.api.set_variables(dict.fromkeys(site.api.variables(), ""))
 

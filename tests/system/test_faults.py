@@ -9,21 +9,17 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import UNTIL_GO, alive, id_in, kill, lines, until
+from support import UNTIL_GO, alive, home_with, id_in, kill, lines, until
 
 from packhorse import JobSpec, JobState, Resources, Sweep, TaskSpec, Unavailable
-from packhorse.protocol.home import Home
-from packhorse.protocol.place import parse_place, remember
 
 QUICK_TIMEOUT = {"HeartbeatInterval": 0.5, "InactivityCount": 3}
 
 
 @pytest.fixture
 def own(new_store, own):
-    """On each kind of store, as if an earlier `hpc up --store` had named it."""
-    home = Home(own.home)
-    home.root.mkdir()
-    remember(home, parse_place(new_store(), home))
+    """On each kind of store."""
+    home_with(new_store(), own.home)
     return own
 
 

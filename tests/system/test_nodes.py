@@ -14,10 +14,8 @@ from packhorse import JobState
 def four(four_nodes):
     """node1 to node4, of two cores each, with no other nodes or groups."""
     yield four_nodes
+    four_nodes.cancel_all()
     api = four_nodes.api
-    for info in api.jobs(states=[state for state in JobState if not state.ended]):
-        api.job(info.id).cancel(force=True)
-        api.job(info.id).wait(60)
     for group in api.groups():
         if not group.built_in:
             api.manage.delete_group(group.name)

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import UNTIL_GO, Site, kill, lines, until
+from support import UNTIL_GO, Site, kill, lines, refusal, until
 
 from packhorse import JobState, TaskSpec
 from packhorse.protocol.home import Home
@@ -24,12 +24,6 @@ pytestmark = pytest.mark.slow
 def other(tmp_path):
     with closing(Site(tmp_path / "other")) as site:
         yield site
-
-
-def refusal(site, line):
-    done = site.run(line, check=False)
-    assert done.returncode == 1
-    return done.stderr
 
 
 def kept_in(said):

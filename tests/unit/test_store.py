@@ -7,6 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from msgspec import json
+from support import home_with
 
 from packhorse import JobSpec, JobState, TaskState, Unavailable, Unit
 from packhorse.model import limits
@@ -23,20 +24,12 @@ from packhorse.model.records import (
 )
 from packhorse.model.views import JobFilter
 from packhorse.protocol.home import Home
-from packhorse.protocol.place import parse_place, remember
 from packhorse.store import tables
 from packhorse.store.database import Store
 from packhorse.store.reader import Reader, reading
 from packhorse.store.schema import MIGRATIONS
 
 EVERYTHING = (0, 0), (limits.INTEGER, limits.INTEGER)
-
-
-def home_with(store, directory):
-    home = Home(directory)
-    home.root.mkdir(exist_ok=True)
-    remember(home, parse_place(store, home))
-    return home
 
 
 @pytest.fixture
