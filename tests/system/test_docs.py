@@ -28,7 +28,7 @@ def test_python_examples_print_what_their_comments_say(site, page):
 
 def test_every_property_and_parameter_is_in_the_manual():
     jobs = (ROOT / "docs/jobs.md").read_text()
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("commands", "slurm"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     for declared in (*properties(packhorse.JobSpec), *properties(packhorse.TaskSpec)):
         names = (f"`{declared.field}`", declared.name, *(f"--{flag}" for flag in declared.flags))
         assert [name for name in names if name not in jobs] == []

@@ -34,8 +34,8 @@ def spec_flags(*kinds: type) -> Callable[[F], F]:
             declare(old, declared.flags[flag], hidden=True)
     for lacking in UNBUILT_JOB_PROPERTIES:
         if lacking.flag:
-            form = forms.BOOLEAN if "false" in lacking.harmless else forms.TEXT
-            declare(lacking.flag, form, hidden=True, expose_value=False, callback=_refuser(lacking))
+            refuse = _refuser(lacking)
+            declare(lacking.flag, forms.TEXT, hidden=True, expose_value=False, callback=refuse)
 
     def decorate(function: F) -> F:
         for add_option in reversed(options.values()):
@@ -47,7 +47,7 @@ def spec_flags(*kinds: type) -> Callable[[F], F]:
 
 def _refuser(lacking: Unbuilt) -> Callable[[click.Context, click.Parameter, Any], None]:
     def refuse(ctx: click.Context, param: click.Parameter, values: Iterable[Any]) -> None:
-        if any(value not in ("", "0", False) for value in values):
+        if any(value not in ("", "0") for value in values):
             raise not_built(f"--{lacking.flag}", lacking.feature)
 
     return refuse
@@ -66,6 +66,8 @@ def changes(kind: type, given: Given) -> dict[str, Any]:
             cause = f"--{used[0]} and --{used[1]} cannot be used together."
             raise InvalidInput("bad-flag", cause, "Choose one.")
         for value in given[used[0]] if used else ():
+            if isinstance(value, forms.Span):
+                value = value.min if declared.field.startswith("min_") else value.max
             if isinstance(value, dict | list) and declared.field in found:
                 before = found[declared.field]
                 value = before | value if isinstance(value, dict) else before + value

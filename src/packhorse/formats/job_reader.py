@@ -30,7 +30,7 @@ STATUS_ATTRIBUTES = frozenset(
     AllocatedCoreIds AllocatedCores AllocatedNodes AllocatedSockets AutoRequeueCount CanGrow
     CanShrink ChangeTime ChildJobIds ClientSource ClientSubSource ComputedMaxCores ComputedMaxNodes
     ComputedMaxSockets ComputedMinCores ComputedMinNodes ComputedMinSockets ComputedNodeList
-    CreateTime EmailAddress EndTime ErrorCode ErrorMessage ErrorParams ExitCode FailureReason
+    CreateTime EndTime ErrorCode ErrorMessage ErrorParams ExitCode FailureReason
     HasGrown HasRuntime HasShrunk Id InstanceId IsBackfill IsCheckpointable JobTaskId JobType
     NextTaskNiceID NiceId Output Owner ParentJobId ParentJobState PendingReason PreviousState
     ProcessIds Progress ProgressMessage RequestCancel RequeueCount StartTime State Status

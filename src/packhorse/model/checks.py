@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from packhorse.model import forms, limits, slurm_options
+from packhorse.model import forms, limits, policy, slurm_options
 from packhorse.model.errors import InvalidInput
 from packhorse.model.forms import show_duration
 from packhorse.model.properties import Property, set_values_of
@@ -71,6 +71,8 @@ def _check_value(declared: Property, value: Any, what: str) -> None:
                     )
             else:
                 _check_value(declared, entry, what)
+        if declared.form in (policy.LICENCES, policy.NODE_ORDER):
+            declared.form.read(",".join(value), what)
     elif isinstance(value, Resources):
         _check_resources(value, what)
     elif isinstance(value, int | float) and not low <= value <= high:
@@ -137,6 +139,12 @@ def check_job(job: JobSpec) -> None:
     """The job's own properties; its tasks are checked apart."""
     _check_common(job, "The job")
     check_count(len(job.group_dependencies), limits.TASKS_PER_JOB, "The job", "group dependencies")
+    for low, high, name in (
+        (job.min_cores_per_node, job.max_cores_per_node, "CoresPerNode"),
+        (job.min_node_memory_mb, job.max_node_memory_mb, "Memory"),
+    ):
+        if low and high and low > high:
+            raise invalid(f"The job: Min{name}, {low:,}, is above Max{name}, {high:,}.")
     if job.slurm_options:
         slurm_options.split(job.slurm_options, "The job")
     if job.template.casefold() not in ("", DEFAULT_TEMPLATE.casefold()):

@@ -133,9 +133,10 @@ def _parse_runtime(text: str) -> int | None:
     return ((days * 24 + hours) * 60 + minutes) * 60 or None
 
 
-def _parse_seconds(text: str) -> int | None:
-    seconds = parse_integer(text)
-    return None if seconds in (0, limits.INTEGER) else seconds
+def _parse_limit(text: str) -> int | None:
+    """HPC Pack writes either end of the integers for no limit."""
+    number = parse_integer(text)
+    return None if number in (0, limits.INTEGER) else number
 
 
 def _parse_lifetime(text: str) -> float:
@@ -245,6 +246,24 @@ def bounds(unit: Unit) -> Form:
     return Form("MIN[-MAX]", parse)
 
 
+class Span(NamedTuple):
+    """The value of a flag that sets a `min_` and a `max_` property."""
+
+    min: int | None
+    max: int | None
+
+
+def span(of: Form) -> Form:
+    def parse(text: str) -> Span:
+        low, _, high = text.replace("*", "").partition("-")
+        try:
+            return Span(of.parse(low) or None, of.parse(high) or None)
+        except ValueError as error:
+            raise ValueError(f"min[-max], each {error}") from None
+
+    return Form("MIN[-MAX]", parse)
+
+
 TEXT = Form("TEXT", str)
 PATH = Form("PATH", str)
 INTEGER = Form("N", parse_integer)
@@ -257,7 +276,8 @@ IDS = Form("ID,...", _parse_integers, lambda ids: ",".join(map(str, ids)))
 PAIRS = Form("A=1;B=2", _parse_pairs, lambda pairs: ";".join(map("=".join, pairs.items())))
 PRIORITY = Form("PRIORITY", _parse_priority, _show_priority)
 RUNTIME = Form("[[D:]H:]M", _parse_runtime)
-SECONDS = optional(Form("SECONDS", _parse_seconds))
+SECONDS = optional(Form("SECONDS", _parse_limit))
+LIMIT = optional(Form("N", _parse_limit))
 LIFETIME = Form("TIME", _parse_lifetime)
 MEGABYTES = optional(Form("SIZE", _parse_megabytes))
 EXIT_CODES = Form("CODES", _parse_exit_codes)

@@ -10,6 +10,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from packhorse.model.allocations import Allocation, SlurmNode
+from packhorse.model.job_templates import JobTemplate
 from packhorse.model.journal import Ended
 from packhorse.model.machine import Machine
 from packhorse.model.nodes import NodeRole, NodeSpec, NodeTemplate
@@ -70,6 +71,14 @@ class Token(Struct, omit_defaults=True):
     imported_only: bool = False
 
 
+class Usage(Struct, frozen=True):
+    """A user's decayed core-seconds as of `time`, and the cores held from then on."""
+
+    core_s: float
+    time: float
+    cores: int
+
+
 class Note(Struct):
     """A line of the cluster's log."""
 
@@ -123,6 +132,7 @@ class JobRecord(Struct, omit_defaults=True):
     ending: Ending | None = None
     first_failure: str = ""
     requeue_count: int = 0
+    backfilled_past: list[int] = []  # The jobs that it overtook when it last started.
     history: list[tuple[float, JobState, str]] = []
     final_counts: TaskCounts | None = None
 
@@ -299,7 +309,9 @@ class Catalogs(Struct):
 
     groups: dict[str, Group] = {}
     node_templates: dict[str, NodeTemplate] = {}
+    job_templates: dict[str, JobTemplate] = {}
     users: dict[str, UserInfo] = {}
+    usage: dict[str, Usage] = {}  # By user.
     tokens: dict[str, Token] = {}
     allocations: dict[str, Allocation] = {}
 

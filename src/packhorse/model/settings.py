@@ -3,18 +3,60 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NoReturn
 
-from packhorse.model import slurm_options
+from packhorse.model import limits, policy, slurm_options
 from packhorse.model.checks import check_properties, check_variables
 from packhorse.model.errors import InvalidInput, did_you_mean, not_built
 from packhorse.model.forms import BOOLEAN, INTEGER, NUMBER, TEXT, one_of
-from packhorse.model.properties import prop, properties, values_of
+from packhorse.model.policy import Preemption, PriorityBias, SchedulingMode
+from packhorse.model.properties import Property, prop, properties, values_of
 from packhorse.model.states import Affinity, Engine
 
 
 # fmt: off
 @dataclass(frozen=True, slots=True)
 class Settings:
+    mode: SchedulingMode = prop(
+        SchedulingMode.QUEUED, "SchedulingMode", one_of(SchedulingMode),
+        "Whether jobs are filled one after another, or share the cluster.")
+    preemption: Preemption = prop(
+        Preemption.GRACEFUL, "PreemptionType", one_of(Preemption),
+        "How a job gets cores that another has.")
+    priority_bias: PriorityBias = prop(
+        PriorityBias.MEDIUM, "PriorityBias", one_of(PriorityBias),
+        "How much priority weighs in a Balanced job's share.")
+    rebalancing_s: float = prop(
+        10, "RebalancingInterval", NUMBER, "Seconds after which shares are worked out anew.",
+        valid=(0.1, 86_400))
+    may_grow: bool = prop(
+        True, "AutomaticGrowthEnabled", BOOLEAN, "Whether running jobs take more units.")
+    may_shrink: bool = prop(
+        True, "AutomaticShrinkEnabled", BOOLEAN, "Whether they give back idle ones.")
+    backfill_lookahead: int = prop(
+        1000, "BackfillLookahead", INTEGER, "Waiting jobs that backfill looks at; below 0, all.",
+        valid=(-limits.INTEGER, limits.INTEGER))
+    licenses: str = prop("", "Licenses", policy.LICENCE_COUNTS, "The licences that are counted.")
+    half_life_h: float = prop(
+        0, "FairShareHalfLife", NUMBER, "Hours in which past use loses half its weight; 0 is off.",
+        valid=(0, 100_000))
+    cores_per_user: str = prop(
+        "", "MaxCoresPerUser", policy.USER_LIMITS, "Cores that a user may hold at once.")
+    jobs_per_user: str = prop(
+        "", "MaxRunningJobsPerUser", policy.USER_LIMITS, "Jobs that a user may run at once.")
+    submission_filter: str = prop(
+        "", "SubmissionFilterProgram", TEXT, "A program that accepts, edits or rejects each job.")
+    submission_filter_timeout_s: float = prop(
+        15, "SubmissionFilterTimeout", NUMBER, "Seconds after which the job is rejected.",
+        valid=(1, 120))
+    activation_filter: str = prop(
+        "", "ActivationFilterProgram", TEXT, "A program that says if a job may start or grow now.")
+    activation_filter_timeout_s: float = prop(
+        15, "ActivationFilterTimeout", NUMBER, "Seconds after which the job starts anyway.",
+        valid=(1, 120))
+    default_hold_s: float = prop(
+        900, "DefaultHoldDuration", NUMBER, "Seconds for which that filter holds a job.",
+        valid=(1, 604_800))
     affinity: Affinity = prop(
         Affinity.NON_EXCLUSIVE_JOBS, "AffinityType", one_of(Affinity),
         "Whose tasks are pinned to their cores.")
@@ -74,8 +116,7 @@ class Settings:
         return self.heartbeat_s * self.inactivity_count
 
     def parameters(self) -> dict[str, str]:
-        settable = {p.name: p.form.show(value) for p, value in values_of(self)}
-        return dict(sorted({**_FIXED, **settable}.items()))
+        return dict(sorted((p.name, _show(p, value)) for p, value in values_of(self)))
 
     def with_parameters(self, parameters: Mapping[str, str]) -> "Settings":
         settable = {p.name.casefold(): p for p in properties(Settings)}
@@ -84,7 +125,7 @@ class Settings:
             if found := settable.get(name.casefold()):
                 changes[found.field] = found.form.read(text, found.name)
             else:
-                self._check_unsettable(name, text)
+                self._refuse_unknown(name)
         changed = dataclasses.replace(self, **changes)
         check_properties(changed, "The cluster")
         slurm_options.split(changed.slurm_options, "The cluster")
@@ -97,15 +138,9 @@ class Settings:
         check_variables(env, "The cluster")
         return dataclasses.replace(self, env=env)
 
-    def _check_unsettable(self, name: str, text: str) -> None:
-        for fixed, value in _FIXED.items():
-            if fixed.casefold() == name.casefold():
-                if value.casefold() == text.casefold():
-                    return
-                raise not_built(f"{fixed}={text}", "other scheduling policies")
-        for feature, names in _UNBUILT.items():
-            if name.casefold() in names.casefold().split():
-                raise not_built(name, feature)
+    def _refuse_unknown(self, name: str) -> NoReturn:
+        if name.casefold() == "jobcleanuphour":
+            raise not_built(name, "a purge at a set hour")
         raise InvalidInput(
             "unknown-parameter",
             f"There is no cluster parameter {name}.",
@@ -113,18 +148,6 @@ class Settings:
         )
 
 
-# The one policy there is, in HPC Pack's words.
-_FIXED = {
-    "SchedulingMode": "Queued",
-    "PreemptionType": "None",
-    "BackfillLookahead": "0",
-    "AutomaticGrowthEnabled": "True",
-    "AutomaticShrinkEnabled": "True",
-}
-_UNBUILT = {
-    "other scheduling policies": "PriorityBias RebalancingInterval",
-    "job filters": "SubmissionFilterProgram SubmissionFilterTimeout ActivationFilterProgram "
-    "ActivationFilterTimeout DefaultHoldDuration",
-    "e-mail notices": "EmailNotificationEnabled EmailSmtpServer EmailFromAddress EmailUseSsl",
-    "a purge at a set hour": "JobCleanupHour",
-}
+def _show(declared: Property, value: object) -> str:
+    """Scripts know these two as HPC Pack spells them: True and False."""
+    return str(value) if declared.name.startswith("Automatic") else declared.form.show(value)

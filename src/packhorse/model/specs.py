@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from packhorse.model import forms, limits
+from packhorse.model import forms, limits, policy
 from packhorse.model.forms import BOOLEAN, INTEGER, NAMES, NODES, PAIRS, PATH, TEXT, optional
 from packhorse.model.properties import Unbuilt, prop
 from packhorse.model.states import GroupOp, TaskType, Unit
@@ -14,6 +14,8 @@ from packhorse.model.values import Resources, Strict, Sweep
 DEFAULT_TEMPLATE = "Default"
 
 _RESOURCE_FLAGS = {f"num{unit.lower()}s": forms.bounds(unit) for unit in Unit}
+_CORES_FLAG = {"corespernode": forms.span(forms.LIMIT)}
+_MEMORY_FLAG = {"memorypernode": forms.span(forms.MEGABYTES)}
 _POSITIVE = (1, limits.INTEGER)
 
 
@@ -151,6 +153,27 @@ class JobSpec(_Spec):
     node_group_op: GroupOp = prop(
         GroupOp.INTERSECT, "NodeGroupOp", forms.one_of(GroupOp),
         "Nodes in all of the groups, in any, or all from one.", flag="nodegroupop")
+    min_cores_per_node: int | None = prop(
+        None, "MinCoresPerNode", forms.LIMIT, "Use only nodes with this many cores.",
+        flag=_CORES_FLAG, valid=_POSITIVE)
+    max_cores_per_node: int | None = prop(
+        None, "MaxCoresPerNode", forms.LIMIT, "Use only nodes with at most this many cores.",
+        flag=_CORES_FLAG, valid=_POSITIVE)
+    min_node_memory_mb: int | None = prop(
+        None, "MinMemory", forms.LIMIT, "Use only nodes with this much memory: MiB, or 64G.",
+        flag=_MEMORY_FLAG, valid=_POSITIVE)
+    max_node_memory_mb: int | None = prop(
+        None, "MaxMemory", forms.LIMIT, "Use only nodes with at most this many MiB of memory.",
+        flag=_MEMORY_FLAG, valid=_POSITIVE)
+    process_memory_mb: int = prop(
+        0, "EstimatedProcessMemory", INTEGER, "Use only nodes with room for a process of N MiB.",
+        flag="estimatedprocessmemory")
+    order_by: list[str] = prop(
+        [], "OrderBy", policy.NODE_ORDER, "Prefer the largest nodes, or with - the smallest.",
+        flag="orderby")
+    licenses: list[str] = prop(
+        [], "SoftwareLicense", policy.LICENCES, "Licences to hold; NAME:* is one for each unit.",
+        flag="license")
     run_until_canceled: bool = prop(
         False, "RunUntilCanceled", BOOLEAN, "Keep running when no task is left.",
         flag="rununtilcanceled")
@@ -161,7 +184,8 @@ class JobSpec(_Spec):
         False, "FailDependentTasks", BOOLEAN, "Fail tasks that depend on a failed or canceled one.",
         flag="faildependenttasks")
     preemptable: bool = prop(
-        True, "Preemptable", BOOLEAN, "Whether other jobs may take its cores. None does yet.")
+        True, "Preemptable", BOOLEAN, "Whether other jobs may take its cores; true by default.",
+        flag="preemptable")
     valid_exit_codes: str = prop(
         "", "JobValidExitCodes", forms.EXIT_CODES, "Exit codes that count as success: 0,5..9.",
         flag="validexitcodes")
@@ -181,6 +205,12 @@ class JobSpec(_Spec):
         flag="progress", valid=(0, 100))
     progress_message: str = prop(
         "", "ProgressMessage", TEXT, "Text to show beside the progress.", flag="progressmsg")
+    notify_on_start: bool = prop(
+        False, "NotifyOnStart", BOOLEAN, "Send an e-mail when it starts.", flag="notifyonstart")
+    notify_on_completion: bool = prop(
+        False, "NotifyOnCompletion", BOOLEAN, "Send an e-mail when it ends.",
+        flag="notifyoncompletion")
+    email_address: str = prop("", "EmailAddress", TEXT, "Where to send it.", flag="emailaddress")
     slurm_account: str = prop(
         "", "SlurmAccount", TEXT, "On Slurm: the account to charge.", flag="account")
     slurm_partition: str = prop(
@@ -200,20 +230,7 @@ class JobSpec(_Spec):
 # fmt: on
 
 
-_NO, _ANY = ("false", "0"), ("0", str(limits.INTEGER))
-UNBUILT_JOB_PROPERTIES = (
-    Unbuilt("MinCoresPerNode", "corespernode", "node filters", ("0", "1")),
-    Unbuilt("MaxCoresPerNode", "", "node filters", _ANY),
-    Unbuilt("MinMemory", "memorypernode", "node filters", ("0", "1")),
-    Unbuilt("MaxMemory", "", "node filters", _ANY),
-    Unbuilt("EstimatedProcessMemory", "estimatedprocessmemory", "node filters", ("0",)),
-    Unbuilt("OrderBy", "orderby", "node ordering"),
-    Unbuilt("SoftwareLicense", "license", "counted licences"),
-    Unbuilt("NotifyOnStart", "notifyonstart", "e-mail notices", _NO),
-    Unbuilt("NotifyOnCompletion", "notifyoncompletion", "e-mail notices", _NO),
-    Unbuilt("EmailAddress", "emailaddress", "e-mail notices"),
-    Unbuilt("Pool", "pool", "resource pools", ("default",)),
-)
+UNBUILT_JOB_PROPERTIES = (Unbuilt("Pool", "pool", "resource pools", ("default",)),)
 UNBUILT_TASK_PROPERTIES = (Unbuilt("RequestedNodeGroup", "", "node groups for single tasks"),)
 
 

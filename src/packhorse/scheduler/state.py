@@ -47,7 +47,9 @@ class State:
         self.jobs: dict[int, Job] = {}  # Those that have not ended.
         self.groups = Catalog(catalogs.groups)
         self.node_templates = Catalog(catalogs.node_templates)
+        self.job_templates = Catalog(catalogs.job_templates)
         self.users = Catalog(catalogs.users)
+        self.usage = Catalog(catalogs.usage)
         self.tokens = Catalog(catalogs.tokens)
         self.allocations = Catalog(catalogs.allocations)
         self.shares: dict[int, list[Node]] = {}  # By allocation.

@@ -15,7 +15,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -32,9 +32,8 @@ def _by_name(table: str) -> Table:
 cluster = _by_name("cluster")  # The settings, the id counters and the stamp.
 nodes = _by_name("nodes")
 # By the fields of model.records.Catalogs.
-catalogs = {
-    name: _by_name(name) for name in ("groups", "node_templates", "users", "tokens", "allocations")
-}
+_CATALOGS = "groups", "node_templates", "job_templates", "users", "usage", "tokens", "allocations"
+catalogs = {name: _by_name(name) for name in _CATALOGS}
 
 # In the order of the fields of model.records.Note.
 notes = Table(

@@ -1,0 +1,10 @@
+"""Job templates."""
+
+from dataclasses import dataclass
+
+from packhorse.model.values import Strict
+
+
+@dataclass(slots=True)
+class JobTemplate(Strict):
+    name: str

@@ -1,0 +1,18 @@
+"""Job templates, and what each user has used of the cluster."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+def upgrade() -> None:
+    for table in ("job_templates", "usage"):
+        op.create_table(
+            table,
+            sa.Column("name", _NAME, primary_key=True),
+            sa.Column("record", sa.Text, nullable=False),
+        )
