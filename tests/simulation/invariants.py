@@ -29,7 +29,14 @@ def _check_node(state, node):
     exclusive = [job.id for job in holders if job.record.spec.exclusive]
     assert node.exclusive_to == next(iter(exclusive), None)
     assert not exclusive or len(holders) == 1
-    assert (node.name in state.spare) == bool(node.free and node.takes_work and not node.allocation)
+    is_spare = bool(node.free and node.takes_work and not node.allocation and not exclusive)
+    assert bool(node.bit & state.index.spare) == is_spare
+    assert bool(node.bit & state.index.empty) == (is_spare and not holders)
+    assert all(
+        bool(node.bit & state.index.pool(job.filter)) == job.filter.allows(node)
+        for job in state.jobs.values()
+        if not node.allocation
+    )
     assert not node.allocation or node.jobs <= {node.allocation.job_id}
     slots = [s for job in holders for s in job.slots.values() if node.name in s.placement]
     gpus = [next(iter(slot.leases.values())).gpus.get(node.name, 0) for slot in slots]

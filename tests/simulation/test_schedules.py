@@ -107,10 +107,10 @@ def test_a_free_node_that_suits_no_waiting_job_costs_no_walk_through_the_queue(
     world = make_world(nodes=[[1], [1]])
     first, *_ = [world.submit(JobSpec(tasks=[task()], requested_nodes=["n1"])) for _ in range(200)]
     settle(world)
-    looked_at, advance = set(), step._advance
-    monkeypatch.setattr(step, "_advance", lambda *a: (looked_at.add(a[1].id), advance(*a)))
+    looked_at, advance = set(), step.advance
+    monkeypatch.setattr(step, "advance", lambda *a: (looked_at.add(a[1].id), advance(*a)))
     end(world, first)
-    assert looked_at == {1, 2, 3}
+    assert looked_at == {1, 2}
 
 
 def test_a_job_grows_to_its_maximum_and_shrinks_to_its_minimum(make_world):
@@ -171,11 +171,13 @@ def test_sockets_and_nodes_are_given_whole(make_world):
 
 def test_exclusive_jobs_and_tasks(make_world):
     world = make_world(nodes=[[4]])
-    job = start(world, task(), task(exclusive=True), task(), exclusive=True)
+    job = start(world, task(), task(), task(exclusive=True), task(), exclusive=True)
     other = start(world)
-    assert (running(job), held(other)) == ([1, 3], {})
+    assert (running(job), held(other)) == ([1, 2], {})
     end(world, job)
-    assert (running(job), held(other)) == ([2], {})
+    assert (running(job), held(other)) == ([3], {})
+    end(world, job)
+    assert (running(job), held(other)) == ([4], {})
     end(world, job)
     assert held(other) == {"n1": 1}
 

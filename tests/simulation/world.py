@@ -60,6 +60,8 @@ class World:
         state = self.state
         state.now = self.now
         step.schedule(state)
+        while state.wants_review:
+            step.review(state)
         check_invariants(state)
         check_after_step(state)
         changes, actions = state.drain()

@@ -17,7 +17,7 @@ from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.records import Changes, Snapshot
 from packhorse.scheduler.restore import restore
 from packhorse.scheduler.state import Action, State
-from packhorse.scheduler.step import schedule
+from packhorse.scheduler.step import review, schedule
 from packhorse.store.backend import Batch, InDoubt
 from packhorse.store.database import Store
 from packhorse.store.reader import Reader, reading
@@ -36,6 +36,7 @@ _PATIENCE_S = 15.0
 _CHECK_EVERY_S = 1.0
 _SILENT = f"the database has not answered for {_PATIENCE_S:g} s"
 _FIX = "Running tasks go on. Check the store's disk or server, then try again."
+_REVIEW_SHARE = 0.2  # Of the loop's time, at most.
 _LONGEST_SLEEP_S = 60.0  # Alarms follow the wall clock, which may jump.
 
 
@@ -67,6 +68,9 @@ class Loop:
         self._logged_reason = ""
         self._request_expected_by = 0.0
         self._lingering: asyncio.TimerHandle | None = None
+        self._review_timer: asyncio.TimerHandle | None = None
+        self._may_review = False
+        self._review_after = 0.0
 
     @property
     def state(self) -> State:
@@ -192,6 +196,7 @@ class Loop:
     async def _turn(self) -> None:
         state = self.state
         schedule(state)
+        self._review(state)
         changes, actions = state.drain()
         batch = self._store.writer.prepare(changes)
         follow_ups = [listener.prepare(changes, actions) for listener in self.listeners]
@@ -207,6 +212,20 @@ class Loop:
             await self._patiently(self._on_writer(self._store.check))
         for follow_up in follow_ups:
             follow_up()
+
+    def _review(self, state: State) -> None:
+        """It gets a turn of its own, so that the change which called for it is answered first."""
+        if self._may_review:
+            self._may_review, self._review_timer, start = False, None, time.monotonic()
+            review(state)
+            self._review_after = start + (time.monotonic() - start) / _REVIEW_SHARE
+        if state.wants_review and not self._review_timer:
+            delay_s = max(0, self._review_after - time.monotonic())
+            self._review_timer = asyncio.get_running_loop().call_later(delay_s, self._allow_review)
+
+    def _allow_review(self) -> None:
+        self._may_review = True
+        self._wake.set()
 
     def _set_alarm(self, state: State) -> None:
         if self._alarm:

@@ -24,7 +24,7 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import Origin, TaskId
 from packhorse.model.views import Receipt
-from packhorse.scheduler import control, submission
+from packhorse.scheduler import control, step, submission
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
 from packhorse.store.reader import Reader
@@ -160,7 +160,7 @@ class Operations:
         """`what` goes into the log."""
         caller.require_administrator("change the cluster's settings")
         with self._loop.changing() as state:
-            state.settings = state.changes.settings = change(state.settings)
+            step.configure(state, change(state.settings))
             state.note(caller.user, f"Set {what[:500]}.")
         await self._loop.committed()
 

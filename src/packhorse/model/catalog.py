@@ -14,6 +14,9 @@ class Catalog(Generic[T]):
     def get(self, key: str) -> T | None:
         return self._records.get(key)
 
+    def keys(self) -> list[str]:
+        return list(self._records)
+
     def values(self) -> ValuesView[T]:
         return self._records.values()
 

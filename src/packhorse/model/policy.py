@@ -68,7 +68,7 @@ def user_limits(text: str) -> Mapping[str, int | None]:
 
 
 def _parse_node_order(text: str) -> list[str]:
-    keys = ["".join(entry.split()).removeprefix("+").title() for entry in parse_list(text)]
+    keys = [entry.title() for entry in parse_list(text)]
     measures = [key.removeprefix("-") for key in keys]
     if not {"Cores", "Memory"}.issuperset(measures) or len(set(measures)) < len(keys):
         raise ValueError("Cores, Memory or both, each with an optional - for the smallest first")

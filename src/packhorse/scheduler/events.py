@@ -56,7 +56,7 @@ def _take_note_of(state: State, node: Node, machine: Machine, epoch: str) -> Non
     state.save_node(node)
     if (node.machine.sockets, len(node.machine.gpus)) != (before.sockets, len(before.gpus)):
         node_lost(state, node.name)
-        node.measure()
+        state.measure(node)
 
 
 def node_disconnected(state: State, name: str) -> None:

@@ -3,6 +3,7 @@
 from packhorse.model.records import Hold, Phase
 from packhorse.model.states import TaskType
 from packhorse.scheduler import leases
+from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
@@ -27,7 +28,9 @@ def occupy(state: State, job: Job, node: Node, cores: int) -> None:
     if job.record.spec.exclusive:
         node.exclusive_to = job.id
     state.set_free(node, node.free & ~cores)
+    job.held_cores += cores.bit_count()
     if job.record.holds[node.name].phase is not Phase.RELEASING:
+        job.footprint |= node.bit
         job.held_units += node.count(job.record.unit, cores)
         job.idle[node.name] = job.idle.get(node.name, 0) | cores
 
@@ -43,8 +46,11 @@ def run_node_task(state: State, job: Job, node: Node) -> None:
         drop(state, job, node)
 
 
-def shrink(state: State, job: Job, keep_units: int) -> None:
-    """Give back idle units down to `keep_units`, and all on nodes that it may no longer use."""
+def shrink(state: State, job: Job, keep_units: int, among: NodeSet = 0) -> None:
+    """Give back idle units down to `keep_units`, and all on nodes that it may no longer use.
+
+    With `among`, only on those nodes.
+    """
     holds, unit = job.record.holds, job.record.unit
 
     def dispensability(name: str) -> tuple[bool, int, str]:
@@ -53,7 +59,7 @@ def shrink(state: State, job: Job, keep_units: int) -> None:
 
     for name in sorted(job.idle, key=dispensability, reverse=True):
         node, hold = state.nodes[name], holds[name]
-        if hold.phase is Phase.PREPARING:
+        if hold.phase is Phase.PREPARING or (among and not among & node.bit):
             continue
         surplus = job.held_units - keep_units if job.may_start_on(node) else job.held_units
         cores = node.first(unit, job.idle[name] & ~job.earmarked.get(name, 0), max(0, surplus))
@@ -61,6 +67,7 @@ def shrink(state: State, job: Job, keep_units: int) -> None:
             leave(state, job, node)
         elif cores:
             hold.cores &= ~cores
+            job.held_cores -= cores.bit_count()
             _withdraw(job, node, cores)
             state.set_free(node, node.free | cores)
             state.save(job)
@@ -69,10 +76,11 @@ def shrink(state: State, job: Job, keep_units: int) -> None:
 def leave(state: State, job: Job, node: Node) -> None:
     """Give up a node on which nothing runs. The cores stay taken until NodeRelease has run."""
     hold, ending = job.record.holds[node.name], job.record.ending
-    if node.is_leaving or (ending and ending.skip_release):
+    if node.is_leaving or node.name in job.evicted_from or (ending and ending.skip_release):
         drop(state, job, node)
         return
     _withdraw(job, node, hold.cores)
+    job.footprint &= ~node.bit
     hold.phase = Phase.RELEASING
     state.save(job)
     run_node_task(state, job, node)
@@ -82,7 +90,10 @@ def drop(state: State, job: Job, node: Node) -> None:
     hold = job.record.holds.pop(node.name)
     if hold.phase is not Phase.RELEASING:
         _withdraw(job, node, hold.cores)
+    job.held_cores -= hold.cores.bit_count()
+    job.footprint &= ~node.bit
     job.sealed.discard(node.name)
+    job.evicted_from.discard(node.name)
     node.jobs.remove(job.id)
     node.exclusive_to = None
     if not node.in_service:

@@ -6,17 +6,20 @@ Whoever changes a Task calls `Job.refresh`, which keeps all that is derived from
 import heapq
 import operator
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from packhorse.model import limits
+from packhorse.model import limits, policy
 from packhorse.model.allocations import Allocation
 from packhorse.model.records import JobRecord, Lease, Placement, TaskRecord
 from packhorse.model.shape import Shape
 from packhorse.model.states import NODE_TASK_TYPES, JobType, TaskType
 from packhorse.model.views import TaskCounts
 from packhorse.scheduler.graph import Graph
-from packhorse.scheduler.node import Node, NodeFilter
+from packhorse.scheduler.index import NodeSet
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.node_filter import NodeFilter
+from packhorse.scheduler.queue import Kind, Line
 from packhorse.scheduler.task import Tally, Task
 
 
@@ -88,6 +91,14 @@ class Appetite:
     idle_since: dict[int, float] = field(default_factory=dict)  # By allocation.
 
 
+class Pressure(NamedTuple):
+    """What other jobs' claims ask of a running job."""
+
+    nodes: NodeSet
+    floor: int  # The units that it may keep.
+    by: int
+
+
 class Job:
     def __init__(self, record: JobRecord) -> None:
         self.record = record
@@ -104,8 +115,10 @@ class Job:
         self._open_minimums: Counter[int] = Counter()
         self._node_tasks: dict[TaskType, Task] = {}
 
-        self.filter = self._filter()
-        self.held_units = 0  # Leaves out the nodes that it is giving up.
+        self.refilter()
+        self.held_cores = 0
+        self.held_units = 0  # Leaves out the nodes that it is giving up, as does `footprint`.
+        self.footprint: NodeSet = 0
         self.idle: dict[str, int] = {}  # Cores that it holds and no slot has.
         self.sealed: set[str] = set()  # Nodes with an exclusive task.
         self.earmarked: dict[str, int] = {}  # Idle cores whose task waits for a NodePrep.
@@ -116,12 +129,27 @@ class Job:
         self.allocations: dict[int, Allocation] = {}  # But for those that it has released.
         self.appetite = Appetite()
 
-    def _filter(self) -> NodeFilter:
-        return NodeFilter(self.record.spec, self.record.unit, self.record.unprepared_nodes)
+        self.share = limits.INTEGER  # In units, in Balanced mode.
+        self.pressure: Pressure | None = None
+        self.preempted_by = 0  # Set while it gives up all that it holds.
+        self.evicting: list[int] = []  # The leases that were last stopped for it.
+        self.evicted_from: set[str] = set()
+        self.was_refused = False  # By the activation filter, when that was last asked.
+        self.nodes_searched = 0  # When it last looked for room.
 
     def refilter(self) -> None:
         """Follow a change to its properties, its unit or its unprepared nodes."""
-        self.filter = self._filter()
+        record = self.record
+        self.filter = NodeFilter.of(record.spec, record.unit, record.unprepared_nodes)
+        self.licences = tuple(map(policy.licence, record.spec.licenses))
+
+    def preference(self, node: Node) -> tuple[int, ...]:
+        """For sorting. Unless the job has an OrderBy, jobs spread over the emptiest nodes."""
+        if not (keys := self.record.spec.order_by):
+            return (-node.free.bit_count(),)
+        cores, memory_mb = node.host.cores.bit_length(), node.host.machine.memory_mb
+        sizes = {"cores": -cores, "-cores": cores, "memory": -memory_mb, "-memory": memory_mb}
+        return *(sizes[key.lower()] for key in keys), -node.free.bit_count()
 
     def may_start_on(self, node: Node) -> bool:
         return node.in_service and self.filter.allows(node)
@@ -135,6 +163,11 @@ class Job:
         return -self.record.spec.priority, self.record.submit_order
 
     @property
+    def deadline(self) -> float | None:
+        start, limit = self.record.start_time, self.record.spec.runtime_s
+        return start + limit if start is not None and limit else None
+
+    @property
     def min_units(self) -> int:
         asked = self.record.spec.resources
         return (asked and asked.min) or max(self._open_minimums, default=1)
@@ -144,13 +177,20 @@ class Job:
         asked = self.record.spec.resources
         return (asked and asked.max) or limits.INTEGER
 
-    def request(self) -> Hashable:
+    def request(self) -> Kind:
         """All that decides whether free cores are of use to it."""
-        if self.record.holds:
-            return self.id
+        record = self.record
+        line = Line(self.filter, record.owner, frozenset(dict(self.licences)), bool(record.holds))
+        if record.holds:
+            return Kind(line, self.id)
         shapes = frozenset(lane.shape for lane in self.ready_lanes)
-        bounds = self.record.unit, self.min_units, self.max_units
-        return self.filter.rules(), self.record.spec.exclusive, bounds, shapes
+        bounds = record.unit, self.min_units, self.max_units
+        return Kind(line, (record.spec.exclusive, self.licences, bounds, shapes))
+
+    def next_shapes(self) -> list[Shape]:
+        """Of the tasks that wait for cores, in the order that they would start."""
+        lanes = (lane for lane in self.ready_lanes if lane.demand)
+        return [lane.shape for lane in sorted(lanes, key=Lane.rank)]
 
     def open_shapes(self) -> set[Shape]:
         return {lane.shape for lane in self.lanes.values() if lane.open_tasks}

@@ -2,8 +2,9 @@
 
 from packhorse.model.records import Lease, Placement, Verdict
 from packhorse.model.states import Unit
+from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job, Lane, Slot
-from packhorse.scheduler.node import Claim, Node, lowest_bits
+from packhorse.scheduler.node import Extras, Node, lowest_bits
 from packhorse.scheduler.state import Assign, Recall, State
 from packhorse.scheduler.task import Task
 
@@ -55,7 +56,7 @@ def seat(state: State, job: Job, lane: Lane, lease: Lease) -> None:
             if not job.idle[name]:
                 del job.idle[name]
             if lease.gpus or lane.shape.memory_mb:
-                claim = Claim(lease.gpus.get(name, 0), lane.shape.memory_mb)
+                claim = Extras(lease.gpus.get(name, 0), lane.shape.memory_mb)
                 state.nodes[name].claim(lease.slot, claim)
         if lane.shape.exclusive:
             job.sealed.update(lease.placement)
@@ -103,7 +104,7 @@ def start(state: State, job: Job, lane: Lane, placement: Placement) -> None:
         seat(state, job, lane, companion)
 
 
-def top_up(state: State, job: Job) -> None:
+def top_up(state: State, job: Job, shunned: NodeSet) -> None:
     """Lease ahead. Called after placement, so only work that found no idle core is parked."""
     thirsty, job.thirsty = job.thirsty, set()
     if not job.ready_lanes or job.record.ending or job.held_units > job.max_units:
@@ -112,7 +113,8 @@ def top_up(state: State, job: Job) -> None:
     first = min((lane.rank() for lane in job.ready_lanes if lane.demand), default=None)
     for slot_id in sorted(thirsty & job.slots.keys()):
         slot = job.slots[slot_id]
-        if slot.lane.ready and (first is None or slot.lane.rank() <= first):
+        is_next = slot.lane.ready and (first is None or slot.lane.rank() <= first)
+        if is_next and not (shunned and any(state.nodes[n].bit & shunned for n in slot.placement)):
             _top_up(state, job, slot)
 
 

@@ -30,11 +30,6 @@ def held_until(state: State, job: Job) -> float | None:
     return hold.timestamp() if hold and hold.timestamp() > state.now else None
 
 
-def deadline(job: Job) -> float | None:
-    start, limit = job.record.start_time, job.record.spec.runtime_s
-    return start + limit if start is not None and limit else None
-
-
 def begin_ending(
     state: State, job: Job, ending: Ending, *, graceful: bool = False, force: bool = False
 ) -> None:

@@ -1,17 +1,15 @@
-"""A node's cores and GPUs as bit masks, and which nodes a job may use.
+"""A node's cores and GPUs as bit masks.
 
 A job's grant is cores alone. GPUs and memory are claimed by its slots, for as long as they last.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from packhorse.model.allocations import Allocation, host_of
 from packhorse.model.machine import Machine
 from packhorse.model.nodes import BUILT_IN_GROUPS, COMPUTE_NODES, NodeRole, NodeState
 from packhorse.model.records import Lease, NodeRecord
-from packhorse.model.specs import JobSpec
-from packhorse.model.states import GroupOp, Unit
+from packhorse.model.states import Unit
 
 _NOT_SEEN = Machine("", [], 0)
 
@@ -29,7 +27,9 @@ def lowest_bits(mask: int, most: int) -> int:
     return mask ^ rest
 
 
-class Claim(NamedTuple):
+class Extras(NamedTuple):
+    """What a slot has beside cores."""
+
     gpus: int
     memory_mb: int
 
@@ -40,6 +40,7 @@ class Node:
         self.name = record.spec.name
         self.key = host_of(self.name).lower()
         self.host = self  # For a share, the node that it is a part of.
+        self.bit = 0  # What stands for it in a NodeSet.
         self.allocation: Allocation | None = None
         self.shares: list[Node] = []
         self.connected = False
@@ -48,7 +49,7 @@ class Node:
         self.exclusive_to: int | None = None
         self.leases: dict[int, Lease] = {}
         self.reserved_mb = 0
-        self.claims: dict[int, Claim] = {}  # By slot.
+        self.claims: dict[int, Extras] = {}  # By slot.
         self.reread()
         self.measure()
 
@@ -103,8 +104,8 @@ class Node:
         whole = self.count(unit, self.cores)
         return min(whole, self.gpus.bit_count()) if unit is Unit.GPU else whole
 
-    def free_units(self, unit: Unit) -> int:
-        whole = self.count(unit, self.free)
+    def free_units(self, unit: Unit, withheld: int = 0) -> int:
+        whole = self.count(unit, self.free & ~withheld)
         return min(whole, self.free_gpus.bit_count()) if unit is Unit.GPU else whole
 
     def count(self, unit: Unit, cores: int) -> int:
@@ -125,7 +126,7 @@ class Node:
             return cores
         return sum(whole for whole in self._units[unit] if whole & cores)
 
-    def claim(self, slot_id: int, claim: Claim) -> None:
+    def claim(self, slot_id: int, claim: Extras) -> None:
         self.claims[slot_id] = claim
         self.free_gpus &= ~claim.gpus
         self.reserved_mb += claim.memory_mb
@@ -134,47 +135,6 @@ class Node:
         claim = self.claims.pop(slot_id)
         self.free_gpus |= claim.gpus
         self.reserved_mb -= claim.memory_mb
-
-
-class NodeFilter:
-    """A job's rules for its nodes."""
-
-    def __init__(self, spec: JobSpec, unit: Unit, unprepared: Iterable[str] = ()) -> None:
-        self._requested = {name.lower() for name in spec.requested_nodes}
-        self._excluded = {name.lower() for name in (*spec.excluded_nodes, *unprepared)}
-        self._groups = [group.casefold() for group in spec.node_groups]
-        self._op = spec.node_group_op
-        self._single_node = spec.single_node
-        self._needs_gpus = unit is Unit.GPU
-
-    def rules(self) -> Hashable:
-        names = frozenset(self._requested), frozenset(self._excluded), tuple(self._groups)
-        return names, self._op, self._single_node
-
-    def allows(self, node: Node) -> bool:
-        """Whether the job could ever use it, whatever its state and health."""
-        if node.key in self._excluded or not is_compute(node):
-            return False
-        if self._requested and node.key not in self._requested:
-            return False
-        if self._needs_gpus and node.cores and not node.gpus:
-            return False
-        if self._op is GroupOp.INTERSECT or not self._groups:
-            return node.groups.issuperset(self._groups)
-        return not node.groups.isdisjoint(self._groups)
-
-    def choices(self, nodes: list[Node], held: Iterable[Node] = ()) -> Iterator[list[Node]]:
-        """The subsets of allowed `nodes` that the job may use together with those it holds."""
-        if self._single_node:
-            held = list(held)
-            yield from ([node] for node in nodes if not held or node in held)
-        elif self._op is GroupOp.UNIFORM and self._groups:
-            held = list(held)
-            for group in self._groups:
-                if all(group in node.groups for node in held):
-                    yield [node for node in nodes if group in node.groups]
-        else:
-            yield nodes
 
 
 _COMPUTE = COMPUTE_NODES.casefold()

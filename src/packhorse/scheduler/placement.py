@@ -4,32 +4,50 @@ Nothing here changes anything. The caller acts on each placement before it asks 
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from packhorse.model import limits
 from packhorse.model.records import Phase, Placement
 from packhorse.model.shape import Shape
 from packhorse.model.states import Unit
+from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 
 
 class Room:
-    def __init__(self, job: Job, nodes: dict[str, Node], spare: list[Node]) -> None:
-        """`spare` are the nodes whose free cores the job may take."""
+    def __init__(
+        self,
+        job: Job,
+        nodes: dict[str, Node],
+        spare: list[Node],
+        most_units: int,
+        withheld: Mapping[str, int],
+        shunned: NodeSet = 0,
+    ) -> None:
+        """The job may take the free cores of `spare`, and use its own but on `shunned` nodes."""
+        self.most_units = most_units
+        self.sealed = set(job.sealed)
         self._job = job
         self._unit = job.record.unit
         self._spare = set(spare)
-        self.sealed = set(job.sealed)
+        self._withheld = withheld
+        self._shunned = shunned
         self._pledged_gpus: Counter[str] = Counter()
         self._pledged_mb: Counter[str] = Counter()
         holds = job.record.holds
         own = [nodes[name] for name in job.idle]
         self._own = [node for node in own if node.connected and job.may_start_on(node)]
         self._own.sort(key=lambda node: holds[node.name].phase is not Phase.READY)
-        # A job's tasks pack onto its nodes, and jobs spread over the emptiest ones.
-        spare = sorted(spare, key=lambda node: (node.name not in holds, -node.free.bit_count()))
+        # A job's tasks pack onto its nodes.
+        spare = sorted(spare, key=lambda node: (node.name not in holds, job.preference(node)))
         self._nodes = list(dict.fromkeys((*self._own, *spare)))
+
+    def free(self, node: Node) -> int:
+        """The cores that the job may take there."""
+        if node not in self._spare or node.bit & self._shunned:
+            return 0
+        return node.free & ~self._withheld.get(node.name, 0)
 
     def placements(self, shape: Shape) -> Iterator[Placement]:
         """One node if that gives the task all it can use, else as few as it takes."""
@@ -68,16 +86,18 @@ class Room:
         return limits.INTEGER
 
     def _headroom(self) -> int:
-        return max(0, self._job.max_units - self._job.held_units)
+        return max(0, self.most_units - self._job.held_units)
 
     def _usable(self, node: Node, shape: Shape, headroom: int) -> tuple[int, int]:
         """The job's own cores that the task could have, and the free ones."""
         job, name = self._job, node.name
         own = job.idle.get(name, 0) & ~job.earmarked.get(name, 0)
         hold = job.record.holds.get(name)
-        if name in self.sealed or (shape.exclusive and hold and hold.cores != own):
+        if name in self.sealed or node.bit & self._shunned:
             return 0, 0
-        return own, node.first(self._unit, node.free, headroom) if node in self._spare else 0
+        if shape.exclusive and hold and hold.cores != own:
+            return 0, 0
+        return own, node.first(self._unit, self.free(node), headroom)
 
     def _pick(self, node: Node, shape: Shape, headroom: int, most: int) -> int:
         own, free = self._usable(node, shape, headroom)
@@ -96,7 +116,9 @@ class Room:
         if len(required) < len(shape.required_nodes):
             return None
         others = [node for node in nodes if node.key not in required]
-        others.sort(key=lambda n: -n.count(shape.unit, self._pick(n, shape, headroom, shape.max)))
+        if not self._job.record.spec.order_by:
+            most = shape.max
+            others.sort(key=lambda n: -n.count(shape.unit, self._pick(n, shape, headroom, most)))
         placement: Placement = {}
         for node in (*(required[name] for name in shape.required_nodes), *others):
             if node.key in required:

@@ -1,17 +1,26 @@
 """Why a job waits, in words. It asks the same questions as the step that passed the job over."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 
 from packhorse.model.allocations import Stage, host_of
 from packhorse.model.states import JobState, Unit
 from packhorse.model.values import plural
-from packhorse.scheduler import capacity, lifecycle, selection, step
+from packhorse.scheduler import (
+    activation,
+    capacity,
+    claims,
+    eviction,
+    fair_share,
+    lifecycle,
+    quotas,
+    selection,
+)
+from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.node import Node, is_compute
+from packhorse.scheduler.node import Node
+from packhorse.scheduler.node_filter import NodeFilter
 from packhorse.scheduler.state import State
-
-_MOST_BLOCKERS_SEARCHED = 100
 
 
 def pending_reason(state: State, job: Job) -> str:
@@ -36,7 +45,9 @@ def pending_reason(state: State, job: Job) -> str:
             return f"It is held until {record.spec.hold_until.isoformat(' ', 'seconds')}."
         if record.unfinished_parents:
             return _parents(state, job)
-    return _slurm(state, job) if state.on_slurm else _nodes(state, job) or _queue(state, job)
+    if state.on_slurm:
+        return _filter(state, job) or _slurm(state, job)
+    return _filter(state, job) or _nodes(state, job) or _quota(state, job) or _queue(state, job)
 
 
 def _slurm(state: State, job: Job) -> str:
@@ -52,7 +63,7 @@ def _slurm(state: State, job: Job) -> str:
         return "Waiting to hear from the agents in its allocation."
     if not any(node.record.slurm for node in state.hosts()):
         return "Slurm has listed no node yet."
-    return f"Slurm's cluster is too small: {capacity.shortfall(job, state.hosts())}."
+    return f"Slurm's cluster is too small: {capacity.shortfall(state, job, state.index.all)}."
 
 
 def _parents(state: State, job: Job) -> str:
@@ -68,57 +79,103 @@ def _parents(state: State, job: Job) -> str:
 
 
 def _nodes(state: State, job: Job) -> str:
-    nodes = state.hosts()
-    if not any(map(is_compute, nodes)):
+    index = state.index
+    if not index.pool(NodeFilter()):
         return "The cluster has no compute node. Start one with `hpc up --nodes 1`, or `hpc join`."
-    if capacity.can_start(job, [node for node in nodes if node.takes_work]):
+    if capacity.first_shape(state, job, index.working):
         return ""
-    absent = [node for node in nodes if not node.takes_work and job.filter.allows(node)]
-    if not capacity.can_start(job, nodes):
+    absent = list(index.nodes(index.pool(job.filter) & ~index.working))
+    if not capacity.first_shape(state, job, index.all):
         absent = [node for node in absent if not node.record.machine]
     if not absent:
-        return f"The cluster is too small: {capacity.shortfall(job, nodes)}."
+        return f"The cluster is too small: {capacity.shortfall(state, job, index.all)}."
     by_cause: dict[str, list[str]] = {}
     for node in selection.in_order(absent):
-        by_cause.setdefault(_absence(node), []).append(node.name)
+        by_cause.setdefault(absence(node), []).append(node.name)
     causes = "; ".join(f"{cause}: {_some(names)}" for cause, names in by_cause.items())
     return f"It needs nodes that are {causes}."
 
 
-def _absence(node: Node) -> str:
+def absence(node: Node) -> str:
     if not node.record.has_joined:
         return "yet to join"
     return "unreachable" if node.in_service else node.state.lower()
 
 
+def _filter(state: State, job: Job) -> str:
+    if asked := state.activations.get(job.id):
+        if asked.retry_time is None:
+            return "The activation filter is being asked about it."
+        return f"The activation filter makes it wait. {asked.message}".strip()
+    if activation.is_barred(state, job):
+        first = min(state.barring, key=state.barring.__getitem__)
+        return f"The activation filter has blocked the queue behind job {first}."
+    return ""
+
+
+def lacking_quota(state: State, job: Job) -> tuple[quotas.Quota, int] | None:
+    """One that has too little left for the job to start, and how much it needs of it."""
+    drawn = quotas.of(state, job)
+    if not drawn or not (want := claims.want_of(state, job, job.max_units)):
+        return None
+    needs = ((quota, quota.more(job, want.units)) for quota in drawn)
+    return next((each for each in needs if each[1] > each[0].left({})), None)
+
+
+def _quota(state: State, job: Job) -> str:
+    if not (lacking := lacking_quota(state, job)):
+        return ""
+    quota, needed = lacking
+    return (
+        f"{quota.parameter} allows {quota.limit:,} {quota.name}. "
+        f"In use: {quota.used:,}; it needs {needed:,}."
+    )
+
+
+def open_nodes(state: State, job: Job) -> NodeSet:
+    """Those with cores that it could have, were it first in the queue."""
+    index = state.index
+    return index.pool(job.filter) & (index.empty if job.record.spec.exclusive else index.spare)
+
+
+def free_units(state: State, job: Job) -> int:
+    nodes, unit = open_nodes(state, job), job.record.unit
+    if unit is Unit.CORE:
+        return state.index.spare_cores(nodes)
+    if unit is Unit.NODE:
+        return (nodes & state.index.empty).bit_count()
+    return sum(node.free_units(unit) for node in state.index.nodes(nodes))
+
+
 def _queue(state: State, job: Job) -> str:
-    unit, exclusive = job.record.unit, job.record.spec.exclusive
-    usable = [
-        node
-        for node in state.spare.values()
-        if job.filter.allows(node) and node.exclusive_to is None and not (exclusive and node.jobs)
-    ]
-    free = sum(node.free_units(unit) for node in usable)
-    where = " on nodes with no other job" if exclusive else ""
-    ahead = state.queue.order.count_before(job.rank)
+    if eviction.is_under_way(state, job):
+        return "Other jobs' tasks are being stopped for it."
+    nodes, free = open_nodes(state, job), free_units(state, job)
+    ahead = 0 if fair_share.is_on(state) else state.queue.order.count_before(job.rank)
     place = f" Ahead of it in the queue: {plural(ahead, 'job')}." if ahead else ""
     if free < job.min_units:
-        return f"It needs {plural(job.min_units, unit)}{where}; free now: {free:,}.{place}"
-    if lack := _claims(job, usable):
+        where = " on nodes with no other job" if job.record.spec.exclusive else ""
+        needed = plural(job.min_units, job.record.unit)
+        return f"It needs {needed}{where}; free now: {free:,}.{place}"
+    if lack := _claims(job, state.index.nodes(nodes)):
         return lack + place
-    entry = None
-    for _ in range(min(ahead, _MOST_BLOCKERS_SEARCHED)):
-        entry = state.queue.order.after(entry)
-        assert entry
-        other = state.jobs[entry[1]]
-        if any(map(other.filter.allows, usable)) and step.reserves_nodes(state, other):
-            return f"The free cores are kept for job {other.id}, which came first.{place}"
+    for claim in takewhile(lambda claim: claim.job is not job, state.claims):
+        if claim.nodes & nodes:
+            return f"The free cores are kept for job {claim.job.id}, which is ahead of it.{place}"
+    if any(state.nodes[name].bit & nodes for name in state.kept if name in state.nodes):
+        return f"The free cores are kept for jobs that wait for the activation filter.{place}"
+    for quota in quotas.of(state, job):
+        if state.promised.get(quota.name) and all(c.job is not job for c in state.claims):
+            return f"The rest of the {quota.limit:,} {quota.name} is kept for a job ahead of it."
     return f"Its next task needs its cores together, or on nodes that are in use.{place}"
 
 
-def _claims(job: Job, nodes: list[Node]) -> str:
+def _claims(job: Job, among: Iterable[Node]) -> str:
     """What the nodes lack for all of the job's next tasks, other than cores."""
     shapes = [lane.shape for lane in job.ready_lanes]
+    if not any(shape.memory_mb or shape.unit is Unit.GPU for shape in shapes):
+        return ""
+    nodes = list(among)
     needed_mb = min((shape.memory_mb for shape in shapes), default=0)
     most_mb = max((node.machine.memory_mb - node.reserved_mb for node in nodes), default=0)
     if needed_mb > most_mb:

@@ -20,6 +20,7 @@ def restore(snapshot: Snapshot) -> State:
         for name, hold in job.record.holds.items():
             grants.occupy(state, job, state.nodes[name], hold.cores)
         lifecycle.wait_for_parents(state, job, job.record.unfinished_parents)
+        state.ledger.update(job)
         state.touched.add(job.id)
     for allocation in sorted(state.allocations.values(), key=lambda each: each.id):
         if allocation.stage is not Stage.RELEASED:

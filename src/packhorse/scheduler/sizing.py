@@ -9,6 +9,7 @@ from packhorse.model.allocations import Need, Partition
 from packhorse.model.shape import Shape
 from packhorse.model.states import TaskType, Unit
 from packhorse.scheduler import capacity
+from packhorse.scheduler.index import set_of
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
@@ -32,10 +33,8 @@ def ground(state: State, job: Job, shape: Shape) -> Ground:
     if not job.is_admin and not job.record.spec.single_node:
         held = [share.host for i in job.allocations for share in state.shares.get(i, ())]
         choices = list(job.filter.choices(hosts, held))
-        enough = (
-            each for each in choices if len(choices) == 1 or not capacity.shortfall(job, each)
-        )
-        hosts = next(enough, hosts)
+        enough = (each for each in choices if not capacity.shortfall(state, job, set_of(each)))
+        hosts = choices[0] if len(choices) == 1 else next(enough, hosts)
         if takes_each_host_once(job):
             hosts = [node for node in hosts if node not in held]
     chosen = _partition(state, job, shape, hosts)

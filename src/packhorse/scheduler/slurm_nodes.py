@@ -41,7 +41,7 @@ def _traits(node: SlurmNode) -> tuple[object, ...]:
 def _set(state: State, node: Node, slurm: SlurmNode | None) -> None:
     node.record.slurm = slurm
     state.save_node(node)
-    node.measure()
+    state.measure(node)
 
 
 def index_groups(state: State) -> None:

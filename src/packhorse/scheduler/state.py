@@ -1,16 +1,19 @@
 """All that the scheduler knows, and what it has changed and decided since it was last drained."""
 
 from collections import defaultdict
-from collections.abc import ValuesView
+from collections.abc import Mapping, ValuesView
 from typing import NamedTuple
 
 from packhorse.model.catalog import Catalog
 from packhorse.model.records import Catalogs, Changes, Counters, Group, Lease, Note
 from packhorse.model.settings import Settings
 from packhorse.model.states import Engine, JobState
+from packhorse.scheduler.index import NodeIndex
 from packhorse.scheduler.job import Job
+from packhorse.scheduler.ledger import Ledger
 from packhorse.scheduler.node import Node
-from packhorse.scheduler.queue import JobOrder, Queue
+from packhorse.scheduler.offers import Activation, Claim, Inquiry
+from packhorse.scheduler.queue import JobOrder, Queue, Rank, Search
 from packhorse.scheduler.task import Task
 
 _HISTORY_ENTRIES = 100
@@ -56,15 +59,34 @@ class State:
         self.slurm_groups: dict[str, Group] = {}  # Its partitions and features, case-folded.
         self.slurm_problem = ""  # Why it does not answer.
         self.nodes: dict[str, Node] = {}  # Shares too.
-        self._nodes_by_key: dict[str, Node] = {}
+        self.index = NodeIndex()
         self.leases: dict[int, Lease] = {}
         self.children: dict[int, set[int]] = {}  # Jobs that wait for a parent, by parent.
 
-        self.spare: dict[str, Node] = {}  # Nodes that take work and have free cores.
+        self.ledger = Ledger()
         self.queue = Queue()
         self.alarms: JobOrder[float] = JobOrder()  # Ends of holds and of run times.
         self.touched: set[int] = set()  # Jobs to look at in the next step.
         self.queue_stale = False  # Whether a job in the queue might get further now.
+
+        # What the last walk through the queue left.
+        self.pass_number = 0
+        self.claims: list[Claim] = []
+        self.promised: Mapping[str, int] = {}  # By quota.
+        self.review_due = False
+        self.search = Search()
+
+        # Running jobs, by what policy wants of them.
+        self.elastic: set[int] = set()  # Above their minimum, or wanting more.
+        self.idling: set[int] = set()  # With idle cores.
+        self.pressed: set[int] = set()  # Giving way to a claim.
+        self.shares_stale = False
+
+        # For the activation filter.
+        self.inquiries: list[Inquiry] = []  # The head takes these, and answers each.
+        self.activations: dict[int, Activation] = {}
+        self.kept: dict[str, int] = {}  # Free cores that wait for an answer, by node.
+        self.barring: dict[int, Rank] = {}  # Jobs behind which the queue is blocked.
 
         self.changes = Changes()
         self.restated: set[str] = set()  # Nodes whose state or health may have changed.
@@ -79,6 +101,10 @@ class State:
         self.changes, self._actions = Changes(), defaultdict(list)
         return drained
 
+    @property
+    def wants_review(self) -> bool:
+        return self.review_due or self.search.is_open
+
     def new_id(self, kind: str) -> int:
         number: int = getattr(self.counters, kind) + 1
         setattr(self.counters, kind, number)
@@ -91,11 +117,11 @@ class State:
 
     def find_node(self, name: str) -> Node | None:
         """In any letter case."""
-        return self._nodes_by_key.get(name.lower())
+        return self.index.by_key.get(name.lower())
 
     def hosts(self) -> ValuesView[Node]:
         """The nodes that users know of: all but shares."""
-        return self._nodes_by_key.values()
+        return self.index.by_key.values()
 
     @property
     def on_slurm(self) -> bool:
@@ -104,13 +130,13 @@ class State:
     def add_node(self, node: Node) -> Node:
         self.nodes[node.name] = node
         if allocation := self.allocations.get(str(node.record.allocation)):
-            node.host, node.allocation = self._nodes_by_key[node.key], allocation
+            node.host, node.allocation = self.index.by_key[node.key], allocation
             node.host.shares.append(node)
             self.shares.setdefault(allocation.id, []).append(node)
             node.reread()
             node.measure()
         else:
-            self._nodes_by_key[node.key] = node
+            self.index.add(node)
         return node
 
     def delete_node(self, node: Node) -> None:
@@ -118,12 +144,17 @@ class State:
         if node.allocation:
             node.host.shares.remove(node)
         else:
-            del self._nodes_by_key[node.key]
+            self.index.remove(node)
+            self.claims, self.queue_stale = [], True
         self.changes.nodes[node.name] = None
 
     def save_node(self, node: Node) -> None:
         node.reread()
         self.changes.nodes[node.name] = node.record
+        self._reconsider(node)
+
+    def measure(self, node: Node) -> None:
+        node.measure()
         self._reconsider(node)
 
     def save(self, job: Job) -> None:
@@ -151,16 +182,15 @@ class State:
 
     def _reconsider(self, node: Node) -> None:
         self.touched |= node.jobs
-        self.set_free(node, node.free)
         self.restated.add(node.host.name)
         if node.allocation:
             self.touched.add(node.allocation.job_id)
-        self.queue_stale = True
+        else:
+            self.index.update(node)
+        self.queue_stale = self.shares_stale = True
 
     def set_free(self, node: Node, free: int) -> None:
         self.queue_stale |= bool(free & ~node.free)
         node.free = free
-        if free and node.takes_work and not node.allocation:
-            self.spare[node.name] = node
-        else:
-            self.spare.pop(node.name, None)
+        if not node.allocation:
+            self.index.update_free(node)

@@ -1,0 +1,138 @@
+"""Moves one job on as far as it can go, and files it where the rest of the step looks for it."""
+
+from packhorse.model.forms import show_duration
+from packhorse.model.records import Ending, Halt
+from packhorse.model.states import JobState, TaskState
+from packhorse.scheduler import (
+    activation,
+    admin_jobs,
+    asking,
+    capacity,
+    filling,
+    grants,
+    lifecycle,
+    preemption,
+)
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.offers import NOTHING, Offer
+from packhorse.scheduler.state import State
+
+
+def advance(state: State, job: Job, offer: Offer) -> None:
+    record = job.record
+    alarm, wants_more = None, False
+    if record.state is JobState.QUEUED:
+        alarm = lifecycle.held_until(state, job)
+    may_run = record.state is JobState.RUNNING or (
+        record.state is JobState.QUEUED and not alarm and not record.unfinished_parents
+    )
+    if may_run and job.is_admin:
+        admin_jobs.start_tasks(state, job)
+    if may_run:
+        _fail_dependents(state, job)
+        _end_if_due(state, job)
+    if record.ending:
+        job.earmarked = {}
+        activation.forget(state, job)
+        grants.shrink(state, job, 0)
+        asking.give_back(state, job, wanted=False)
+        if not record.holds and not job.leases:
+            lifecycle.end(state, job, record.ending)
+            if job.is_admin:
+                admin_jobs.ended(state, job)
+    elif not may_run:
+        activation.forget(state, job)
+        asking.give_back(state, job, wanted=False)
+    elif job.is_admin:
+        alarm = record.start_by if job.ready_lanes else None
+    else:
+        alarms: tuple[float | None, ...] = ()
+        if state.on_slurm:
+            alarms = _run_on_slurm(state, job)
+        else:
+            wants_more = _run(state, job, offer)
+        alarms += job.deadline, activation.retry_time(state, job)
+        alarm = min(filter(None, alarms), default=None)
+    state.alarms.set(job.id, alarm)
+    _file(state, job, wants_more)
+
+
+def _run(state: State, job: Job, offer: Offer) -> bool:
+    """Returns whether the job is to stand in the queue."""
+    record, permit = job.record, activation.take_permit(state, job)
+    must_ask = bool(state.settings.activation_filter) and not permit
+    wants_more = filling.run_tasks(state, job, permit or offer, must_ask=must_ask)
+    if job.preempted_by and not record.holds:
+        record.start_time = None
+        state.enter(job, JobState.QUEUED, f"Job {job.preempted_by} preempted it.")
+        job.preempted_by = 0
+    if job.id in state.barring and (job.held_units or not state.settings.activation_filter):
+        activation.forget(state, job)
+    return wants_more and job.id not in state.activations
+
+
+def _run_on_slurm(state: State, job: Job) -> tuple[float | None, ...]:
+    """Its allocations are all that it is offered. Returns when to look at it again."""
+    held_before = job.held_units
+    filling.run_tasks(state, job, NOTHING)
+    if held_before and not job.held_units:  # What it has let go of may serve it better.
+        filling.run_tasks(state, job, NOTHING)
+    alarm = asking.give_back(state, job, wanted=True)
+    permit = activation.take_permit(state, job)
+    if permit or job.allocations or not state.settings.activation_filter:
+        return alarm, asking.ask(state, job)
+    if job.id not in state.activations:
+        activation.ask(state, job, {}, job.min_units, ())
+    return (alarm,)
+
+
+def _file(state: State, job: Job, wants_more: bool) -> None:
+    queue = state.queue
+    moved = queue.put(job.id, job.rank, job.request()) if wants_more else queue.discard(job.id)
+    state.queue_stale |= state.ledger.update(job) | moved
+    if state.on_slurm:
+        return
+    is_running = bool(job.held_units) and not job.record.ending
+    is_elastic = is_running and (wants_more or job.held_units > job.min_units)
+    if is_elastic != (job.id in state.elastic):
+        state.elastic ^= {job.id}
+        state.shares_stale = True
+    (state.idling.add if is_running and job.idle else state.idling.discard)(job.id)
+    preemption.note_pressure(state, job)
+    if job.evicted_from and not any(lease.stop_all for lease in job.leases.values()):
+        job.evicted_from.clear()
+
+
+def _fail_dependents(state: State, job: Job) -> None:
+    assert job.graph
+    if not job.record.spec.fail_dependent_tasks:
+        job.released.clear()
+    while job.released:
+        task = job.released.pop()
+        if task.ready and (spoiler := job.graph.spoiler(task)):
+            cause = f"It depends on task {job.id}.{spoiler}, which failed or was canceled."
+            task.record.halt = Halt(TaskState.FAILED, cause)
+            if not job.record.first_failure:
+                job.record.first_failure = f"Task {task.address()} failed: {cause}"
+                state.save(job)
+            state.save_task(task)
+            job.refresh(task)
+
+
+def _end_if_due(state: State, job: Job) -> None:
+    record = job.record
+    deadline = job.deadline
+    if not job.open_tasks and not record.spec.run_until_canceled:
+        lifecycle.begin_ending(state, job, lifecycle.natural_ending(job), graceful=True)
+    elif deadline is not None and deadline <= state.now:
+        limit = show_duration(record.spec.runtime_s or 0)
+        message = f"The job reached its run-time limit of {limit}."
+        lifecycle.begin_ending(state, job, Ending(JobState.CANCELED, message))
+    elif record.unprepared_nodes and not job.leases and _is_short(state, job):
+        name, cause = next(iter(record.unprepared_nodes.items()))
+        message = f"Too few nodes are left after NodePrep failed. On {name}: {cause}"
+        lifecycle.begin_ending(state, job, Ending(JobState.FAILED, message))
+
+
+def _is_short(state: State, job: Job) -> bool:
+    return bool(capacity.shortfall(state, job, state.index.all))

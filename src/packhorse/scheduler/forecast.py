@@ -1,0 +1,78 @@
+"""When a claim will be met, by the run times of the jobs in its way, and what it needs by then."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from packhorse.model.policy import Preemption
+from packhorse.scheduler import preemption
+from packhorse.scheduler.index import NodeSet, set_of
+from packhorse.scheduler.node import lowest_bits
+from packhorse.scheduler.offers import Claim
+from packhorse.scheduler.prospect import Prospect
+from packhorse.scheduler.state import State
+
+_PASSING_COST = 0.1  # Of a job on other nodes, beside that of a visit to a node.
+
+
+class Reservation(NamedTuple):
+    """A job that would run past `time` delays the claim unless it keeps off what is listed here."""
+
+    time: float
+    nodes: NodeSet
+    cores: Mapping[str, int] = {}  # On other nodes.
+
+
+class Forecaster:
+    """Once its effort is spent, it gives times that are too early, which lets fewer jobs pass."""
+
+    def __init__(self, state: State, effort: float) -> None:
+        self.effort = effort  # In visits to nodes.
+        self._state = state
+
+    def reservation(self, claim: Claim) -> Reservation:
+        state = self._state
+        if self.effort <= 0:
+            return Reservation(state.now, claim.usable)
+        leaving = self._giving_way(claim)
+        if not leaving:
+            time, prospect = self.run_out(claim)
+            if prospect.suffices:
+                return _holding(time, prospect)
+        # Nobody knows when these go, so it must be ready for the earliest.
+        time, _ = self.run_out(claim, [*leaving, *state.ledger.endless])
+        return Reservation(time, claim.usable)
+
+    def _giving_way(self, claim: Claim) -> list[int]:
+        """The jobs that may give up cores before they end."""
+        at_once = self._state.settings.preemption is Preemption.IMMEDIATE
+        rivals = [job for job, _ in preemption.rivals(self._state, claim)]
+        self.effort -= len(rivals)
+        return [job.id for job in rivals if at_once or len(job.slots) > 1 or job.tally.waiting]
+
+    def run_out(self, claim: Claim, gone: list[int] | None = None) -> tuple[float, Prospect]:
+        """Let jobs end, `gone` at once and the others at their limits, until the claim is met."""
+        state = self._state
+        prospect, time = Prospect.of(state, claim), state.now
+        for ends in (((0, job_id) for job_id in gone or ()), state.ledger.ends):
+            for end, job_id in ends:
+                if prospect.suffices or prospect.visits >= self.effort:
+                    break
+                self.effort -= _PASSING_COST
+                other = state.jobs[job_id]
+                is_in_the_way = other.footprint & claim.usable or not other.held_units
+                if is_in_the_way and other is not claim.job:
+                    time = max(time, end)
+                    prospect.vacate(other)
+        self.effort -= prospect.visits
+        return time, prospect
+
+
+def _holding(time: float, prospect: Prospect) -> Reservation:
+    """The busiest nodes are reserved, so that what is free now stays of use."""
+    nodes, extra_cores = prospect.choose(busiest_first=True)
+    if not extra_cores:
+        return Reservation(time, set_of(nodes))
+    last = nodes.pop()
+    return Reservation(
+        time, set_of(nodes), {last.name: last.cores & ~lowest_bits(last.free, extra_cores)}
+    )

@@ -1,0 +1,97 @@
+"""How a running job gives way to one that claims its nodes.
+
+It starts no more tasks on them, and gives their cores back as tasks end. That is all of graceful
+preemption; `eviction` stops the tasks as well. A job never runs on below its minimum: there it
+gives way whole or not at all.
+"""
+
+from collections.abc import Iterator
+
+from packhorse.model.policy import Preemption
+from packhorse.scheduler import balance, fair_share, grants
+from packhorse.scheduler.index import NodeSet
+from packhorse.scheduler.job import Job, Pressure
+from packhorse.scheduler.offers import Claim
+from packhorse.scheduler.state import State
+
+
+def is_possible(state: State, priority: int) -> bool:
+    """Whether a job of this priority might get cores from any other."""
+    running = state.ledger.preemptable
+    if not running or state.settings.preemption is Preemption.NONE:
+        return False
+    return balance.is_on(state) or fair_share.is_on(state) or min(running) < priority
+
+
+def floor(state: State, job: Job, claim: Claim) -> int | None:
+    """The units that the job may keep against the claim. None if it may keep all."""
+    spec, other = job.record.spec, claim.job.record
+    if job is claim.job or not spec.preemptable or not job.footprint & claim.nodes:
+        return None
+    if claim.is_starting and other.id in job.record.backfilled_past:
+        return None
+    if balance.is_on(state):
+        return job.min_units if claim.is_starting else max(job.min_units, job.share)
+    if spec.priority < other.spec.priority:
+        return 0 if claim.is_starting else job.min_units
+    if spec.priority == other.spec.priority and fair_share.is_on(state):
+        own, others = (fair_share.standing(state, user) for user in (job.record.owner, other.owner))
+        return job.min_units if own > others else None
+    return None
+
+
+def rivals(state: State, claim: Claim) -> Iterator[tuple[Job, int]]:
+    """The jobs that have something to give up for the claim, with their floors."""
+    priority, running = claim.job.record.spec.priority, state.ledger.preemptable
+    if not is_possible(state, priority):
+        return
+    job_ids = set(state.elastic) if balance.is_on(state) or fair_share.is_on(state) else set()
+    if not balance.is_on(state):
+        job_ids.update(*(ids for level, ids in running.items() if level < priority))
+    for job in map(state.jobs.__getitem__, sorted(job_ids)):
+        kept = floor(state, job, claim)
+        if kept is not None and kept < job.held_units:
+            yield job, kept
+
+
+def pressure_on(state: State, job: Job) -> Pressure | None:
+    found = None
+    for claim in state.claims if state.settings.preemption is not Preemption.NONE else ():
+        kept = floor(state, job, claim)
+        if kept is not None and kept < job.held_units:
+            nodes = claim.nodes & job.footprint | (found.nodes if found else 0)
+            is_hardest = not found or kept < found.floor
+            found = Pressure(nodes, kept, claim.job.id) if is_hardest else found
+            found = found and found._replace(nodes=nodes)
+    return found
+
+
+def give_way(state: State, job: Job) -> NodeSet:
+    """Give back what is claimed and idle. Returns the nodes on whose cores nothing is to start."""
+    if not (pressure := pressure_on(state, job)):
+        return 0
+    grants.shrink(state, job, max(pressure.floor, job.min_units), among=pressure.nodes)
+    if not (pressure := pressure_on(state, job)):
+        return 0
+    if job.held_units > job.min_units:
+        return pressure.nodes
+    job.preempted_by = pressure.by
+    if not job.leases:
+        grants.shrink(state, job, 0)
+    return job.footprint
+
+
+def note_pressure(state: State, job: Job) -> None:
+    job.pressure = pressure_on(state, job) if state.claims and job.held_units else None
+    (state.pressed.add if job.pressure else state.pressed.discard)(job.id)
+    if job.held_units and not job.pressure:
+        job.preempted_by = 0
+
+
+def follow_claims(state: State) -> None:
+    """Have another look at the jobs with idle cores whose pressure has changed."""
+    presses = any(is_possible(state, claim.job.record.spec.priority) for claim in state.claims)
+    for job_id in state.pressed | state.idling if presses else state.pressed:
+        job = state.jobs[job_id]
+        if pressure_on(state, job) != job.pressure:
+            state.touched.add(job_id)
