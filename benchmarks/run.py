@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 
 import psutil
+from deep_queue import deep_queue, trace
 from harness import (
     CORES,
     HPC,
@@ -167,6 +168,8 @@ BENCHMARKS = {
         idle,
         thousand_nodes,
         clusrun,
+        deep_queue,
+        trace,
     )
 }
 

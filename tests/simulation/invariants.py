@@ -1,8 +1,10 @@
 """What must hold of the scheduler's state after every event, worked out from scratch."""
 
 import copy
+from collections import Counter
 from itertools import pairwise
 
+from packhorse.model import policy
 from packhorse.model.records import Phase
 from packhorse.model.states import NODE_TASK_TYPES, JobState
 from packhorse.scheduler.reasons import pending_reason
@@ -64,6 +66,8 @@ def _check_cores(state, job):
         assert not busy or hold.phase is Phase.READY
         assert name not in job.sealed or len(busy) == 1
     assert job.idle.keys() <= active.keys()
+    assert job.held_cores == sum(hold.cores.bit_count() for hold in record.holds.values())
+    assert job.footprint == sum(state.nodes[name].bit for name in active)
     assert job.held_units == sum(
         state.nodes[name].count(record.unit, hold.cores) for name, hold in active.items()
     )
@@ -100,14 +104,33 @@ def _check_tasks(job):
 
 
 def check_after_step(state):
+    _check_ledger(state)
     for job in state.jobs.values():
         idle = not (job.leases if job.is_admin else job.held_units)
         if job.record.state is JobState.QUEUED or (idle and not job.record.ending):
             assert pending_reason(state, job), f"job {job.id} waits and does not say why"
-        if job.idle and not job.earmarked and not job.record.ending:
+        if job.idle and state.settings.may_shrink and not (job.earmarked or job.record.ending):
             preparing = any(hold.phase is Phase.PREPARING for hold in job.record.holds.values())
             partly_busy = job.record.unit != "Core" and job.slots
             assert job.held_units <= job.min_units or preparing or partly_busy, "it hoards cores"
+
+
+def _check_ledger(state):
+    cores, jobs, licences = Counter(), Counter(), Counter()
+    for job in (job for job in state.jobs.values() if job.record.holds):
+        cores[job.record.owner] += job.held_cores
+        jobs[job.record.owner] += 1
+        for name, count in map(policy.licence, job.record.spec.licenses):
+            licences[name] += job.held_units if count is None else count
+    ledger = state.ledger
+    assert (ledger.cores, ledger.jobs, ledger.licences) == (cores, jobs, licences)
+    if state.on_slurm:
+        return
+    for name, count in policy.licence_counts(state.settings.licenses).items():
+        assert licences[name] <= count, "a licence is given out twice"
+    for used, limits in ((cores, "cores_per_user"), (jobs, "jobs_per_user")):
+        for user, limit in policy.user_limits(getattr(state.settings, limits)).items():
+            assert used[user] <= limit, f"{user} is over {limits}"
 
 
 def durable_part(state):
@@ -130,6 +153,7 @@ def durable_part(state):
         "allocations": {
             each.id: (each.stage, each.slurm_id) for each in state.allocations.values()
         },
+        "usage": {user: state.usage.get(user) for user in state.usage.keys()},  # noqa: SIM118
         "leases": state.leases,
         "children": state.children,
         "counters": copy.copy(state.counters),

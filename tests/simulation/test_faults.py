@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import pytest
 
+from simulation.policy_world import PolicyWorld
+
 from packhorse import InvalidInput, JobSpec, JobState, Resources, Sweep, TaskSpec, Unit
 from packhorse.model.journal import (
     Closed,
@@ -35,6 +37,15 @@ def test_faults_lose_no_work_and_give_no_second_result(make_world, seed):
     world = make_world(seed=seed)
     for _ in range(500):
         world.step(WORK | USERS | HEAD_FAULTS | NODE_FAULTS)
+    world.heal_and_drain()
+    assert world.results
+
+
+@pytest.mark.parametrize("seed", seeds(8, 100))
+def test_nor_do_they_under_any_policy_and_no_core_gpu_or_licence_is_given_twice(make_world, seed):
+    world = make_world(PolicyWorld, seed=seed)
+    for _ in range(500):
+        world.step(WORK | USERS | HEAD_FAULTS | NODE_FAULTS | {"answer": 30, "change_policy": 0.5})
     world.heal_and_drain()
     assert world.results
 

@@ -74,6 +74,18 @@ def random_job(random, world):
     return job
 
 
+def random_policy(random):
+    return {
+        "SchedulingMode": random.choice(["Queued", "Queued", "Balanced"]),
+        "PreemptionType": random.choice(["Graceful", "Immediate", "Immediate", "None"]),
+        "PriorityBias": random.choice(["HighBias", "MediumBias", "NoBias"]),
+        "BackfillLookahead": random.choice(["0", "3", "1000", "-1"]),
+        "AutomaticGrowthEnabled": str(random.random() < 0.85),
+        "AutomaticShrinkEnabled": str(random.random() < 0.85),
+        "FairShareHalfLife": random.choice(["0", "0", "1"]),
+    }
+
+
 def meddle(random, world, job):
     """Raises PackhorseError as a user's request might."""
     state, nodes = world.state, world.node_names

@@ -19,6 +19,7 @@ from packhorse.model.requests import GroupChanges
 from packhorse.model.values import Origin
 from packhorse.model.views import TaskCounts
 from packhorse.scheduler import control, events, fleet, groups, step, submission
+from packhorse.scheduler.reasons import pending_reason
 from packhorse.scheduler.restore import restore
 from packhorse.store.reader import Reader, reading
 from packhorse.store.writer import Writer
@@ -51,9 +52,10 @@ class World:
     def ended_jobs(self):
         return {i: state for i, state in self.acknowledged.items() if state.ended}
 
-    def submit(self, spec):
+    def submit(self, spec, owner="u"):
         submission.check_description(spec)
-        return submission.create_and_submit(self.state, "u", [spec], Origin(), self.ended_jobs())[0]
+        ended = self.ended_jobs()
+        return submission.create_and_submit(self.state, owner, [spec], Origin(), ended)[0]
 
     def turn(self, send=True):
         """One round of the head's loop."""
@@ -265,7 +267,7 @@ class World:
         self.now += 3
         self.run_until_idle()
         for job in self.state.jobs.values():
-            assert job.record.unfinished_parents, f"job {job.id} is stuck"
+            assert job.record.unfinished_parents, f"stuck: {pending_reason(self.state, job)}"
             control.cancel_job(self.state, job, "Its parent failed.")
         self.check_store()
         assert not self.state.jobs
@@ -277,7 +279,7 @@ class World:
         for job_id in self.acknowledged:
             counts = TaskCounts()
             for task in (
-                TaskViews(reader, Caller("u", False), job_id).page(True, (), None, 10**6).tasks
+                TaskViews(reader, Caller("u", True), job_id).page(True, (), None, 10**6).tasks
             ):
                 counts.add(task.state, 1)
             assert counts == reader.job(job_id).final_counts
