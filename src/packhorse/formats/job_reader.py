@@ -136,10 +136,12 @@ class Reader:
     def _values(self, element: Element, kind: type, unbuilt: Iterable[Unbuilt]) -> dict[str, Any]:
         known = _attributes(kind)
         values: dict[str, Any] = {}
+        # HPC Pack's exports have empty attributes for what was never set.
+        empty_counts = element.get(PRESERVE_SPACE) == "preserve"
         for raw_name, raw_text in element.attrib.items():
             name, text = str(raw_name), str(raw_text)
             folded = name.casefold()
-            if name.startswith("{") or folded in STATUS_ATTRIBUTES or not text:
+            if name.startswith("{") or folded in STATUS_ATTRIBUTES or not (text or empty_counts):
                 continue
             if folded in known:
                 _, key, form = known[folded]

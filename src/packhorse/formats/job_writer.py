@@ -8,7 +8,7 @@ from packhorse.formats.job_reader import PRESERVE_SPACE, STATUS_ATTRIBUTES
 from packhorse.formats.xml import Element
 from packhorse.model.errors import InvalidInput
 from packhorse.model.properties import set_values_of
-from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.specs import TEMPLATED, JobSpec, TaskSpec
 
 NAMESPACE = "http://schemas.microsoft.com/HPCS2008R2/scheduler/"
 
@@ -57,8 +57,19 @@ def _add_pairs(parent: Element, list_tag: str, item_tag: str, pairs: dict[str, s
         _add(item, "Value").text = value
 
 
+def _fill_explicit(element: Element, job: JobSpec) -> None:
+    """Built-in defaults that were asked for. Left out, they would give way to a template's."""
+    for field, declared in TEMPLATED.items():
+        if field in job.explicit and getattr(job, field) == declared.default:
+            text = "0" if declared.default is None else declared.form.show(declared.default)
+            element.set(declared.name, text)
+            if not text:
+                element.set(PRESERVE_SPACE, "preserve")
+
+
 def _fill_job(element: Element, job: JobSpec) -> None:
     _fill_common(element, job)
+    _fill_explicit(element, job)
     for end in ("Min", "Max"):
         bound = job.resources and getattr(job.resources, end.lower())
         element.set(f"AutoCalculate{end}", str(bound is None).lower())

@@ -10,10 +10,10 @@ from itertools import islice
 from typing import Any
 
 from packhorse.model import forms, limits, policy, slurm_options
-from packhorse.model.errors import InvalidInput
+from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.forms import show_duration
 from packhorse.model.properties import Property, set_values_of
-from packhorse.model.specs import DEFAULT_TEMPLATE, JobSpec, TaskSpec
+from packhorse.model.specs import TEMPLATED, JobSpec, TaskSpec
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, TaskType
 from packhorse.model.values import Origin, Resources, is_windows_path, uses_index
 
@@ -50,7 +50,7 @@ def check_line(text: str, what: str) -> None:
         raise invalid(f"{what} holds a line break or control character.", "Remove it.")
 
 
-def _check_value(declared: Property, value: Any, what: str) -> None:
+def check_value(declared: Property, value: Any, what: str) -> None:
     low, high = declared.valid
     if isinstance(value, str):
         if declared.field == "command":
@@ -70,7 +70,7 @@ def _check_value(declared: Property, value: Any, what: str) -> None:
                         "Give one name an entry, with no comma, semicolon or outer blank.",
                     )
             else:
-                _check_value(declared, entry, what)
+                check_value(declared, entry, what)
         if declared.form in (policy.LICENCES, policy.NODE_ORDER):
             declared.form.read(",".join(value), what)
     elif isinstance(value, Resources):
@@ -81,7 +81,7 @@ def _check_value(declared: Property, value: Any, what: str) -> None:
 
 def check_properties(spec: object, who: str) -> None:
     for declared, value in set_values_of(spec):
-        _check_value(declared, value, f"{who}: {declared.name or declared.field}")
+        check_value(declared, value, f"{who}: {declared.name or declared.field}")
 
 
 def check_count(count: int, most: int, who: str, things: str) -> None:
@@ -147,12 +147,10 @@ def check_job(job: JobSpec) -> None:
             raise invalid(f"The job: Min{name}, {low:,}, is above Max{name}, {high:,}.")
     if job.slurm_options:
         slurm_options.split(job.slurm_options, "The job")
-    if job.template.casefold() not in ("", DEFAULT_TEMPLATE.casefold()):
-        raise InvalidInput(
-            "not-supported",
-            f"There is no job template '{job.template}'.",
-            f"This version of Packhorse has only {DEFAULT_TEMPLATE}.",
-        )
+    for name in job.explicit:
+        if name not in TEMPLATED:
+            cause = f"The job: explicit lists '{name[:80]}', which no template can set."
+            raise invalid(cause, did_you_mean(name, TEMPLATED, "Leave it out."))
     if job.hold_until and job.hold_until.tzinfo is None:
         raise invalid("The job: HoldUntil has no time zone.", "Give one, as in 2031-03-09T16:05Z.")
 

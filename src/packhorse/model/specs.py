@@ -1,15 +1,18 @@
 """What a user asks for: a job and its tasks. Every settable property is declared here."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from packhorse.model import forms, limits, policy
 from packhorse.model.forms import BOOLEAN, INTEGER, NAMES, NODES, PAIRS, PATH, TEXT, optional
-from packhorse.model.properties import Unbuilt, prop
+from packhorse.model.properties import Unbuilt, prop, properties
 from packhorse.model.states import GroupOp, TaskType, Unit
 from packhorse.model.values import Resources, Strict, Sweep
+
+T = TypeVar("T")
 
 DEFAULT_TEMPLATE = "Default"
 
@@ -37,6 +40,29 @@ class _Spec(Strict):
             latest = {name.casefold(): (name, value) for name, value in every}
             values["custom_properties"] = {name: value for name, value in latest.values() if value}
         return replace(self, **values)  # type: ignore[type-var]
+
+
+def _with_explicit(given: Any) -> Any:
+    """The fields of a new JobSpec. Those of a copy say already which were given."""
+    if not isinstance(given, dict) or "explicit" in given:
+        return given
+    return given | {"explicit": _templated(given)}
+
+
+def _templated(fields: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in dict.fromkeys(fields) if name in TEMPLATED)
+
+
+def _noting_explicit(kind: type[T]) -> type[T]:
+    """Only the arguments of a call tell `priority=2000` from no priority."""
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def note_and_initialize(self: T, **given: Any) -> None:
+        initialize(self, **_with_explicit(given))
+
+    kind.__init__ = note_and_initialize  # type: ignore[assignment,method-assign]
+    return kind
 
 
 # One property a paragraph reads better than one argument a line.
@@ -121,6 +147,7 @@ class TaskSpec(_Spec):
         return self.sweep.size if self.sweep else limits.SUBTASKS_PER_TASK
 
 
+@_noting_explicit
 @dataclass(slots=True, kw_only=True)
 class JobSpec(_Spec):
     """Tasks, and the resources and rules that they run under."""
@@ -128,7 +155,7 @@ class JobSpec(_Spec):
     name: str = prop("", "Name", TEXT, "The job's name.", flag="jobname")
     project: str = prop("", "Project", TEXT, "The project that it belongs to.", flag="projectname")
     template: str = prop(
-        DEFAULT_TEMPLATE, "JobTemplate", TEXT, "The job template; Default is the only one.",
+        DEFAULT_TEMPLATE, "JobTemplate", TEXT, "The template of its defaults and limits.",
         flag="jobtemplate")
     priority: int = prop(
         2000, "Priority", forms.PRIORITY, "0 to 4000, or Lowest to Highest, as in Normal+100.",
@@ -227,8 +254,28 @@ class JobSpec(_Spec):
     # The first parent is the root group, which also holds the tasks that name no group.
     group_dependencies: list[tuple[int, int]] = field(default_factory=list)
     tasks: list[TaskSpec] = field(default_factory=list)
-# fmt: on
+    # The fields that were given, which a template leaves alone even at their built-in defaults.
+    explicit: tuple[str, ...] = field(default=(), compare=False)
+    # fmt: on
 
+    def overridden_by(self, changes: Mapping[str, Any]) -> Self:
+        explicit = _templated((*self.explicit, *changes))
+        return _Spec.overridden_by(self, {**changes, "explicit": explicit})
+
+    def leaves_unset(self, name: str) -> bool:
+        return name not in self.explicit and getattr(self, name) == TEMPLATED[name].default
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, handler: Any) -> Any:
+        """The keys of a request's body count as given. pydantic does not call `__init__`."""
+        from pydantic_core import core_schema  # Only the head has it.
+
+        return core_schema.no_info_before_validator_function(_with_explicit, handler(source))
+
+
+_OF_ONE_RUN = ("template", "parent_job_ids", "hold_until", "progress", "progress_message")
+# By field, what a job template can set and limit, apart from the job's size.
+TEMPLATED = {p.field: p for p in properties(JobSpec) if p.name and p.field not in _OF_ONE_RUN}
 
 UNBUILT_JOB_PROPERTIES = (Unbuilt("Pool", "pool", "resource pools", ("default",)),)
 UNBUILT_TASK_PROPERTIES = (Unbuilt("RequestedNodeGroup", "", "node groups for single tasks"),)
