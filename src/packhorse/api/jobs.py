@@ -40,12 +40,13 @@ def add_routes(app: FastAPI, head: Head) -> None:
         owner: str = "",
         name: str = "",
         project: str = "",
+        template: str = "",
         submitted_since: datetime | None = None,
         after: Annotated[int, Query(ge=0, le=limits.INTEGER)] = 0,
         limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
     ) -> Response:
         """By id. For the next page, pass the last id as `after`. `name` may end in `*`."""
-        wanted = JobFilter(state, owner, name, project, submitted_since)
+        wanted = JobFilter(state, owner, name, project, submitted_since, template)
         return answer(await queries.jobs(caller, wanted, after, limit))
 
     @app.patch("/v1/jobs/{job_id}", status_code=204)

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
-from packhorse.api import cluster, jobs, machines, nodes, tasks, users
+from packhorse.api import cluster, job_templates, jobs, machines, nodes, tasks, users
 from packhorse.api.express import Express
 from packhorse.api.gate import Gate
 from packhorse.api.support import Problem, on_error, refuse_unknown_parameters
@@ -37,7 +37,7 @@ def build_app(head: Head) -> FastAPI:
         responses={"default": {"model": Problem, "description": "The request was refused."}},
         generate_unique_id_function=lambda route: route.name,
     )
-    for routes in (jobs, tasks, cluster, nodes, users, machines):
+    for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines):
         routes.add_routes(app, head)
     for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, on_error)

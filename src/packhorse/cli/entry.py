@@ -19,6 +19,10 @@ def job() -> None:
     _run("job")
 
 
+def jobtemplate() -> None:
+    _run("jobtemplate")
+
+
 def cluscfg() -> None:
     _run("cluscfg")
 

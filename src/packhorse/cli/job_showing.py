@@ -80,14 +80,14 @@ def list_jobs(
     """List jobs."""
     if pool:
         raise not_built("--pool", "resource pools")
-    found = cluster.jobs(
+    jobs = cluster.jobs(
         states=states or (() if everything else ACTIVE_JOB_STATES),
         owner=_owner(cluster, user, everything),
         name=jobname,
         project=project,
+        template=jobtemplate,
         submitted_since=days_ago(submittime),
     )
-    jobs = (job for job in found if jobtemplate.casefold() in ("", job.spec.template.casefold()))
     if as_json:
         show.json_array(jobs)
     elif layout is Layout.LIST:

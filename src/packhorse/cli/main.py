@@ -50,6 +50,11 @@ hpc = Group(
 for group in (
     job,
     task,
+    Group(
+        "jobtemplate",
+        "Set the defaults and limits of jobs, and who may submit under them.",
+        {"jobtemplate": "list view add export create edit set unset delete grant deny remove"},
+    ),
     node,
     Group("group", "Sort nodes into groups.", {"group": "list view create edit add remove delete"}),
     Group(

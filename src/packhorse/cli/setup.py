@@ -19,7 +19,7 @@ def completion(shell: str) -> None:
     """
     completer = get_completion_class(shell)
     assert completer
-    for name in ("hpc", "job", "cluscfg", "clusrun"):
+    for name in ("hpc", "job", "jobtemplate", "cluscfg", "clusrun"):
         click.echo(completer(main.installed(name), {}, name, f"_{name.upper()}_COMPLETE").source())
 
 

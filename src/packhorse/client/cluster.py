@@ -49,7 +49,7 @@ class Cluster:
 
     @cached_property
     def manage(self) -> "Management":
-        """Nodes, groups, users and tokens. Most of it is for administrators."""
+        """Nodes, groups, templates, users and tokens. Most of it is for administrators."""
         from packhorse.client.management import Management  # Most commands start without it.
 
         return Management(self._connection)
@@ -104,6 +104,7 @@ class Cluster:
         owner: str = "",
         name: str = "",
         project: str = "",
+        template: str = "",
         submitted_since: datetime | None = None,
     ) -> Iterator[JobInfo]:
         """Every job that matches, by id. `name` may end in `*`."""
@@ -112,7 +113,12 @@ class Cluster:
         after = 0
         while True:
             page = self._connection.get(
-                "/v1/jobs", list[JobInfo], **wanted, submitted_since=since, after=after
+                "/v1/jobs",
+                list[JobInfo],
+                **wanted,
+                template=template,
+                submitted_since=since,
+                after=after,
             )
             yield from page
             if len(page) < _JOBS_PER_PAGE:

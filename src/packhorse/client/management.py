@@ -1,15 +1,21 @@
-"""Managing a cluster: its nodes, groups, node templates, users and tokens.
+"""Managing a cluster: its nodes, groups, templates, users and tokens.
 
 A list of nodes may hold names, node sets such as `n[01-16]`, `@group`, and `*` for all.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from packhorse.client.connection import Connection, path_to
 from packhorse.client.handles import as_list, current_origin
 from packhorse.client.node_command import NodeCommand
 from packhorse.model import requests
+from packhorse.model.job_templates import (
+    JobTemplate,
+    JobTemplateChanges,
+    TemplateItem,
+    TemplateRight,
+)
 from packhorse.model.nodes import (
     EVERY_NODE,
     ImportResult,
@@ -120,6 +126,38 @@ class Management:
 
     def delete_node_template(self, name: str) -> None:
         self._head.send("DELETE", path_to("node-templates", name))
+
+    def job_templates(self) -> list[JobTemplate]:
+        return self._head.get("/v1/job-templates", list[JobTemplate])
+
+    def job_template(self, name: str) -> JobTemplate:
+        return self._head.get(path_to("job-templates", name), JobTemplate)
+
+    def create_job_template(self, template: JobTemplate) -> None:
+        self._head.send("POST", "/v1/job-templates", template)
+
+    def replace_job_template(self, template: JobTemplate) -> None:
+        """Its description and items. Its permissions stay as they are."""
+        self._head.send("PUT", "/v1/job-templates", template)
+
+    def edit_job_template(
+        self,
+        name: str,
+        *,
+        description: str | None = None,
+        items: Mapping[str, TemplateItem | None] = {},
+        remove: Iterable[str] = (),
+        grant: Mapping[str, list[TemplateRight]] = {},
+        deny: Mapping[str, list[TemplateRight]] = {},
+    ) -> None:
+        """An item of None is dropped. `remove` drops accounts, before `grant` and `deny` apply."""
+        changes = JobTemplateChanges(
+            description, dict(items), as_list(remove), dict(grant), dict(deny)
+        )
+        self._head.send("PATCH", path_to("job-templates", name), changes)
+
+    def delete_job_template(self, name: str) -> None:
+        self._head.send("DELETE", path_to("job-templates", name))
 
     def users(self) -> list[UserInfo]:
         return self._head.get("/v1/users", list[UserInfo])

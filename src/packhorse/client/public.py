@@ -4,8 +4,7 @@ from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job, Task
 from packhorse.client.management import Management
 from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
-from packhorse.formats.files import load_job, load_nodes, load_task
-from packhorse.formats.job_writer import to_xml
+from packhorse.formats.files import load_job, load_job_template, load_nodes, load_task, to_xml
 from packhorse.model.errors import (
     Forbidden,
     InvalidInput,
@@ -14,6 +13,12 @@ from packhorse.model.errors import (
     PackhorseError,
     Unavailable,
     WrongState,
+)
+from packhorse.model.job_templates import (
+    JobTemplate,
+    TemplateItem,
+    TemplatePermission,
+    TemplateRight,
 )
 from packhorse.model.nodes import (
     CoreInfo,
@@ -61,6 +66,7 @@ __all__ = [
     "JobInfo",
     "JobSpec",
     "JobState",
+    "JobTemplate",
     "JobType",
     "LogEntry",
     "Management",
@@ -87,6 +93,9 @@ __all__ = [
     "TaskSpec",
     "TaskState",
     "TaskType",
+    "TemplateItem",
+    "TemplatePermission",
+    "TemplateRight",
     "TokenInfo",
     "TokenKind",
     "Unavailable",
@@ -95,6 +104,7 @@ __all__ = [
     "UserRole",
     "WrongState",
     "load_job",
+    "load_job_template",
     "load_nodes",
     "load_task",
     "to_xml",

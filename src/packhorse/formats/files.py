@@ -1,14 +1,17 @@
-"""Job, task and node files on disk."""
+"""Job, task, template and node files on disk."""
 
 import os
 import warnings
+from pathlib import Path
 
+from packhorse.formats import job_writer, template_xml
 from packhorse.formats.job_reader import Reader
 from packhorse.formats.node_list import NodeList
 from packhorse.formats.node_table import read_table
 from packhorse.formats.node_xml import NodeFile
 from packhorse.model import limits
 from packhorse.model.errors import InvalidInput
+from packhorse.model.job_templates import JobTemplate
 from packhorse.model.nodes import NodeSpec
 from packhorse.model.specs import JobSpec, TaskSpec
 
@@ -59,6 +62,26 @@ def load_task(path: str | os.PathLike[str]) -> TaskSpec:
     task = reader.task()
     _pass_on(reader.warnings)
     return task
+
+
+def read_job_template(path: str | os.PathLike[str]) -> tuple[JobTemplate, list[str]]:
+    """With the warnings. A template that has no name takes the file's."""
+    reader = template_xml.TemplateReader(read(path), os.fspath(path))
+    return reader.template(Path(path).stem), reader.warnings
+
+
+def load_job_template(path: str | os.PathLike[str]) -> JobTemplate:
+    """Read a job template file."""
+    template, every = read_job_template(path)
+    _pass_on(every)
+    return template
+
+
+def to_xml(described: JobSpec | TaskSpec | JobTemplate) -> bytes:
+    """The file that describes a job, a task or a job template."""
+    if isinstance(described, JobTemplate):
+        return template_xml.to_xml(described)
+    return job_writer.to_xml(described)
 
 
 def _pass_on(every: list[str]) -> None:

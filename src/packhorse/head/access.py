@@ -103,16 +103,19 @@ class Access:
                 "A cluster that root starts serves everyone.",
             )
 
+    def is_administrator(self, user: str) -> bool:
+        listed = self._loop.state.users.get(user)
+        return user in self.founders or bool(listed and listed.role is UserRole.ADMINISTRATOR)
+
     def _caller(self, user: str) -> Caller:
         if user in self.founders:
             return Caller(user, True)
         self.require_served(user)
         state = self._loop.state
-        listed = state.users.get(user)
-        if not listed and not state.settings.allow_new_users:
+        if not state.users.get(user) and not state.settings.allow_new_users:
             fix = f"An administrator can run `hpc user add {user}`."
             raise Forbidden("not-a-user", f"{user} is not a user of this cluster.", fix)
-        return Caller(user, bool(listed and listed.role is UserRole.ADMINISTRATOR))
+        return Caller(user, self.is_administrator(user))
 
     async def _name_of(self, uid: int) -> str:
         """The account database may be across the network."""

@@ -12,6 +12,7 @@ from packhorse.head.accounts import Accounts
 from packhorse.head.commands import Commands
 from packhorse.head.feed import Feed
 from packhorse.head.fleet import Fleet
+from packhorse.head.job_templates import JobTemplates
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
 from packhorse.head.operations import Operations
@@ -48,7 +49,8 @@ class Head:
         self.accounts = Accounts(loop, self.access, about)
         self.fleet = Fleet(loop, self.links, self.access)
         self.queries = Queries(loop, self.fleet, self.feed, about)
-        self.operations = Operations(loop, self.queries, self.accounts)
+        self.job_templates = JobTemplates(loop, self.access)
+        self.operations = Operations(loop, self.queries, self.accounts, self.job_templates)
         self.commands = Commands(loop, self.feed, self.accounts)
         self.streams = Streams(loop, self.links)
         client = SlurmClient(self.links, self.access, self.face, options, home)

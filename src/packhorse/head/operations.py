@@ -13,10 +13,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from packhorse.head.access import Caller
 from packhorse.head.accounts import Accounts
+from packhorse.head.job_templates import JobTemplates
 from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
 from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput, did_you_mean
+from packhorse.model.job_templates import Account
 from packhorse.model.properties import properties
 from packhorse.model.requests import NewJob
 from packhorse.model.settings import Settings
@@ -24,7 +26,7 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import Origin, TaskId
 from packhorse.model.views import Receipt
-from packhorse.scheduler import control, step, submission
+from packhorse.scheduler import conformance, control, step, submission
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
 from packhorse.store.reader import Reader
@@ -39,10 +41,13 @@ _PURGE_JOBS, _PURGE_TASKS = 200, 20_000  # In one transaction; a larger job goes
 
 
 class Operations:
-    def __init__(self, loop: Loop, queries: Queries, accounts: Accounts) -> None:
+    def __init__(
+        self, loop: Loop, queries: Queries, accounts: Accounts, templates: JobTemplates
+    ) -> None:
         self._loop = loop
         self._queries = queries
         self._accounts = accounts
+        self._templates = templates
         # Held while a decision rests on ended jobs, so that none is requeued or purged meanwhile.
         self._history = asyncio.Lock()
 
@@ -52,8 +57,12 @@ class Operations:
         if request.submit:
             return (await self._submit_all(owner, [request.job], request.origin))[0]
         await _check_descriptions([request.job])
+        conformance.template_of(self._loop.state, request.job)
+        return await self._configuring(owner, request.job)
+
+    async def _configuring(self, owner: str, spec: JobSpec) -> Receipt:
         with self._loop.changing() as state:
-            receipt = _receipt(submission.create(state, owner, request.job))
+            receipt = _receipt(submission.create(state, owner, spec))
         await self._loop.committed()
         return receipt
 
@@ -65,9 +74,11 @@ class Operations:
     async def _submit_all(self, owner: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
         checks.check_origin(origin)
         await _check_descriptions(specs)
+        specs = submission.for_each_job(partial(conformance.filled, self._loop.state), specs)
+        account = await self._templates.account(owner, {spec.template for spec in specs})
         ended = await self._ended_jobs({i for spec in specs for i in spec.parent_job_ids})
         with self._loop.changing() as state:
-            jobs = submission.create_and_submit(state, owner, specs, origin, ended)
+            jobs = submission.create_and_submit(state, owner, specs, origin, ended, account)
         receipts = list(map(_receipt, jobs))
         await self._loop.committed()
         return receipts
@@ -76,9 +87,10 @@ class Operations:
         self, caller: Caller, job_id: int, changes: Mapping[str, Any], origin: Origin
     ) -> Receipt:
         checks.check_origin(origin)
-        job, spec, ended = await self._changed(caller, job_id, changes, "go into the queue again")
+        action = "go into the queue again"
+        job, spec, ended, owner = await self._changed(caller, job_id, changes, action)
         with self._loop.changing() as state:
-            submission.submit(state, job, spec, origin, ended)
+            submission.submit(state, job, spec, origin, ended, owner)
         receipt = _receipt(job)
         await self._loop.committed()
         return receipt
@@ -94,26 +106,34 @@ class Operations:
         return receipt
 
     async def modify(self, caller: Caller, job_id: int, changes: Mapping[str, Any]) -> None:
-        job, spec, ended = await self._changed(caller, job_id, changes, "be changed")
-        await self._apply(lambda state: submission.modify(state, job, spec, ended))
+        job, spec, ended, owner = await self._changed(caller, job_id, changes, "be changed")
+        with self._loop.changing() as state:
+            by_administrator = caller.is_administrator
+            submission.modify(state, job, spec, ended, owner, by_administrator=by_administrator)
+        await self._loop.committed()
 
     async def _changed(
         self, caller: Caller, job_id: int, changes: Mapping[str, Any], action: str
-    ) -> tuple[Job, JobSpec, dict[int, JobState]]:
-        """The job, its properties with the changes, and the states of its ended parents."""
+    ) -> tuple[Job, JobSpec, dict[int, JobState], Account]:
+        """The job, its properties with the changes, its ended parents' states, and its owner."""
         while True:
             job = await self._live(caller, job_id, action)
             before = job.record.spec
             spec = _with_changes(before, changes)
             checks.check_job(spec)
+            # A job that stays in the queue under the same template needs no permission.
+            is_entering = job.record.submit_time is None or spec.template != before.template
+            owner = await self._templates.account(job.record.owner, [spec.template] * is_entering)
             ended = await self._ended_jobs(spec.parent_job_ids)
             if self._loop.state.jobs.get(job_id) is job and job.record.spec is before:
-                return job, spec, ended
+                return job, spec, ended, owner
 
     async def clone(self, caller: Caller, job_id: int) -> Receipt:
+        """The copy meets its template when it is submitted, and may be given another till then."""
         spec = await self._queries.spec(caller, job_id)
         spec = dataclasses.replace(spec, progress=None, progress_message="")
-        return await self.create(caller, NewJob(spec, submit=False))
+        await _check_descriptions([spec])
+        return await self._configuring(caller.user, spec)
 
     async def cancel(
         self, caller: Caller, job_id: int, note: str, force: bool, graceful: bool
@@ -130,15 +150,18 @@ class Operations:
         await self._apply(lambda state: control.finish_job(state, job, message, graceful=graceful))
 
     async def requeue(self, caller: Caller, job_id: int) -> None:
+        job = self._loop.state.jobs.get(job_id)
+        record = job.record if job else await self._loop.read_in_turn(lambda r: r.job(job_id))
+        caller.require_owner(record)
+        owner = await self._templates.account(record.owner, [record.spec.template])
+        who: dict[str, Any] = {"account": owner, "by_administrator": caller.is_administrator}
         async with self._history:
             if job := self._loop.state.jobs.get(job_id):
-                caller.require_owner(job.record)
-                await self._apply(lambda state: control.requeue_job(state, job))
+                await self._apply(partial(control.requeue_job, job=job, **who))
                 return
-            caller.require_owner(await self._loop.read_in_turn(lambda reader: reader.job(job_id)))
             stored = await self._loop.read_in_turn(lambda reader: reader.stored_job(job_id))
             ended = await self._read_ended(stored.record.unfinished_parents)
-            await self._apply(lambda state: control.requeue_ended_job(state, stored, ended))
+            await self._apply(lambda state: control.requeue_ended_job(state, stored, ended, **who))
 
     async def cancel_task(self, caller: Caller, task: TaskId, note: str, force: bool) -> None:
         message = _signed("Canceled", caller.user, note)

@@ -69,6 +69,7 @@ class JobFilter:
     name: str = ""  # May end in *.
     project: str = ""
     submitted_since: datetime | None = None
+    template: str = ""
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ def python(module: str) -> list[str]:
 
 
 def write_all(home: Home) -> None:
-    for name in ("hpc", "job", "cluscfg", "clusrun"):
+    for name in ("hpc", "job", "jobtemplate", "cluscfg", "clusrun"):
         write_shim(home.commands, name)
     _write_script(home.rsh, python("packhorse.tools.rsh"))
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.

@@ -1,15 +1,17 @@
 """Canceling, finishing and requeuing jobs and tasks. What is refused changes nothing."""
 
-from packhorse.model.errors import WrongState, no_such_task
+from packhorse.model.errors import InvalidInput, WrongState, no_such_task
+from packhorse.model.job_templates import Account
 from packhorse.model.records import Ending, Halt, Lease, Requeue, StoredJob, Verdict
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, TaskState, TaskType
 from packhorse.model.values import TaskId
-from packhorse.scheduler import leases, lifecycle
+from packhorse.scheduler import conformance, leases, lifecycle
 from packhorse.scheduler.job import Job
+from packhorse.scheduler.parents import EndedJobs
 from packhorse.scheduler.restore import rebuild_job
 from packhorse.scheduler.results import record_run, unstarted_result
 from packhorse.scheduler.state import State
-from packhorse.scheduler.submission import EndedJobs, join_queue, wrong_state
+from packhorse.scheduler.submission import join_queue, wrong_state
 from packhorse.scheduler.task import Task
 
 
@@ -28,10 +30,13 @@ def finish_job(state: State, job: Job, message: str, *, graceful: bool = False) 
     lifecycle.begin_ending(state, job, Ending(JobState.FINISHED, message), graceful=graceful)
 
 
-def requeue_job(state: State, job: Job) -> None:
+def requeue_job(
+    state: State, job: Job, account: Account | None = None, *, by_administrator: bool = False
+) -> None:
     """Run again all that has not finished, except what was canceled on its own."""
     if job.record.state is not JobState.RUNNING:
         raise wrong_state(job.record, "be requeued")
+    _require_conforming(state, job, account, by_administrator)
     _requeue_failed(state, job)
     for lease in job.leases.values():
         if job.tasks[lease.task_id - 1].may_rerun:
@@ -39,7 +44,14 @@ def requeue_job(state: State, job: Job) -> None:
     state.enter(job, JobState.RUNNING, "Requeued.")
 
 
-def requeue_ended_job(state: State, stored: StoredJob, ended_jobs: EndedJobs) -> None:
+def requeue_ended_job(
+    state: State,
+    stored: StoredJob,
+    ended_jobs: EndedJobs,
+    account: Account | None = None,
+    *,
+    by_administrator: bool = False,
+) -> None:
     record = stored.record
     if not record.is_requeueable:
         raise wrong_state(record, "be requeued")
@@ -50,6 +62,7 @@ def requeue_ended_job(state: State, stored: StoredJob, ended_jobs: EndedJobs) ->
             f"All that job {job.id} did not finish was canceled on its own or is not rerunnable.",
             f"`hpc job clone {job.id}` makes a fresh copy.",
         )
+    _require_conforming(state, job, account, by_administrator)
     state.jobs[job.id] = job
     _requeue_failed(state, job)
     record.ending = record.start_time = record.end_time = record.final_counts = None
@@ -62,6 +75,23 @@ def requeue_ended_job(state: State, stored: StoredJob, ended_jobs: EndedJobs) ->
         for parent, last_seen in record.unfinished_parents.items()
     }
     join_queue(state, job, parents, "Requeued.")
+
+
+def _require_conforming(
+    state: State, job: Job, account: Account | None, by_administrator: bool
+) -> None:
+    """To its template as that is now. An ended job cannot be changed, but its copy can."""
+    if job.is_admin:
+        return
+    record, tasks = job.record, [task.spec for task in job.tasks]
+    owner = account or Account(record.owner)
+    try:
+        conformance.require(
+            state, owner, record.spec, record.unit, tasks, by_administrator=by_administrator
+        )
+    except InvalidInput as error:
+        fix = f"`hpc job clone {job.id}` makes a copy that can be changed."
+        raise InvalidInput(error.code, error.cause, fix) from None
 
 
 def _would_run_again(task: Task) -> bool:

@@ -6,7 +6,7 @@ from packhorse.model import checks, node_checks
 from packhorse.model.errors import InvalidInput, WrongState
 from packhorse.model.records import Group
 from packhorse.model.requests import GroupChanges, NewGroup
-from packhorse.scheduler import leases, selection
+from packhorse.scheduler import job_templates, leases, selection
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
 
@@ -65,6 +65,7 @@ def _rename(state: State, user: str, group: Group, wanted: str) -> None:
         node.record.spec.groups = [new if g == old else g for g in node.record.spec.groups]
         state.save_node(node)
     _replace_in_templates(state, old, [new])
+    job_templates.rename_group(state, user, old, new)
     state.groups.remove(old.casefold())
     group.name = new
     state.groups.put(new.casefold(), group)
@@ -74,6 +75,7 @@ def _rename(state: State, user: str, group: Group, wanted: str) -> None:
 def delete(state: State, user: str, name: str) -> None:
     name = _custom(state, name).name
     _require_unused(state, name)
+    job_templates.require_group_unnamed(state, name)
     _remove(state, user, name, selection.members(state, name))
     _replace_in_templates(state, name, [])
     state.groups.remove(name.casefold())

@@ -1,28 +1,30 @@
 """Making, extending, changing and submitting jobs. What is refused changes nothing.
 
-`ended_jobs` arguments give the states of the parents that are no longer in memory.
+`ended_jobs` arguments give the states of the parents that are no longer in memory. An `account` is
+the job's owner with their groups; without it they are taken to be in none.
 """
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from packhorse.model import checks
-from packhorse.model.errors import InvalidInput, WrongState
+from packhorse.model.errors import Forbidden, InvalidInput, WrongState
+from packhorse.model.job_templates import Account
 from packhorse.model.properties import properties
 from packhorse.model.records import JobRecord, TaskRecord
 from packhorse.model.shape import Shape
 from packhorse.model.specs import JobSpec, TaskSpec, job_unit
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, Unit
 from packhorse.model.values import Origin
-from packhorse.scheduler import allocations, capacity, leases, lifecycle, selection
+from packhorse.scheduler import allocations, capacity, conformance, leases, lifecycle, selection
 from packhorse.scheduler.graph import check_dependencies
 from packhorse.scheduler.job import Job
+from packhorse.scheduler.parents import EndedJobs, parent_states
 from packhorse.scheduler.state import State
 
 T = TypeVar("T")
-EndedJobs = Mapping[int, JobState]
 
 _FIXED_ONCE_RUNNING = ("exclusive", "single_node", "node_group_op", "parent_job_ids", "hold_until")
 
@@ -49,18 +51,31 @@ def enter(state: State, owner: str, spec: JobSpec) -> Job:
     return job
 
 
+class Admitted(NamedTuple):
+    spec: JobSpec  # As it would be stored, with its tasks.
+    unit: Unit
+    parents: EndedJobs
+
+
+def admit(state: State, account: Account, spec: JobSpec, ended_jobs: EndedJobs) -> Admitted:
+    """Every check of a new job that follows `check_description`. It changes nothing."""
+    spec = _for_this_cluster(state, conformance.filled(state, spec))
+    unit = _check_runnable(state, account, spec, spec.tasks)
+    return Admitted(spec, unit, parent_states(state, None, spec.parent_job_ids, ended_jobs))
+
+
 def create_and_submit(
-    state: State, owner: str, specs: Sequence[JobSpec], origin: Origin, ended_jobs: EndedJobs
+    state: State,
+    owner: str,
+    specs: Sequence[JobSpec],
+    origin: Origin,
+    ended_jobs: EndedJobs,
+    account: Account | None = None,
 ) -> list[Job]:
     """All of the jobs or none."""
-
-    def admit(spec: JobSpec) -> tuple[JobSpec, Unit, EndedJobs]:
-        spec = _for_this_cluster(state, spec)
-        unit = _check_runnable(state, spec, spec.tasks)
-        return spec, unit, _parent_states(state, None, spec.parent_job_ids, ended_jobs)
-
+    known = account or Account(owner)
     jobs = []
-    for spec, unit, parents in for_each_job(admit, specs):
+    for spec, unit, parents in for_each_job(lambda s: admit(state, known, s, ended_jobs), specs):
         jobs.append(enter(state, owner, spec))
         enqueue(state, jobs[-1], unit, origin, parents)
     return jobs
@@ -71,22 +86,30 @@ def for_each_job(check: Callable[[JobSpec], T], specs: Sequence[JobSpec]) -> lis
     results: list[T] = []
     try:
         results.extend(map(check, specs))
-    except InvalidInput as error:
+    except (InvalidInput, Forbidden) as error:
         if len(specs) == 1:
             raise
         cause = f"Job {len(results) + 1} of the {len(specs)}: {error.cause}"
-        raise InvalidInput(error.code, cause, error.fix) from None
+        raise type(error)(error.code, cause, error.fix) from None
     return results
 
 
-def submit(state: State, job: Job, spec: JobSpec, origin: Origin, ended_jobs: EndedJobs) -> None:
+def submit(
+    state: State,
+    job: Job,
+    spec: JobSpec,
+    origin: Origin,
+    ended_jobs: EndedJobs,
+    account: Account | None = None,
+) -> None:
     """Queue a job that is Configuring, with `spec` as its properties."""
     if job.record.state is not JobState.CONFIGURING:
         raise wrong_state(job.record, "go into the queue again")
     checks.check_job(spec)
-    spec = _for_this_cluster(state, spec)
-    unit = _check_runnable(state, spec, [task.spec for task in job.tasks])
-    parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
+    tasks = [task.spec for task in job.tasks]
+    spec = _for_this_cluster(state, conformance.filled(state, spec, tasks))
+    unit = _check_runnable(state, account or Account(job.record.owner), spec, tasks)
+    parents = parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
     _set_spec(state, job, spec)
     enqueue(state, job, unit, origin, parents)
 
@@ -112,6 +135,9 @@ def add_tasks(state: State, job: Job, specs: Sequence[TaskSpec], origin: Origin)
     checks.check_mix(job.types + Counter(spec.type for spec in specs))
     for number, spec in enumerate(specs, len(job.tasks) + 1):
         checks.check_task(spec, number)
+    if record.state is not JobState.CONFIGURING:
+        conformance.require_of_late_tasks(state, job, specs)
+    for number, spec in enumerate(specs, len(job.tasks) + 1):
         checks.check_task_in_job(spec, number, record.spec)
     specs = [selection.in_task(state, spec) for spec in specs]
     if record.state is JobState.CONFIGURING:
@@ -147,7 +173,15 @@ def _append(state: State, job: Job, specs: Iterable[TaskSpec], origin: Origin | 
     return list(range(first, len(job.tasks) + 1))
 
 
-def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None:
+def modify(
+    state: State,
+    job: Job,
+    spec: JobSpec,
+    ended_jobs: EndedJobs,
+    account: Account | None = None,
+    *,
+    by_administrator: bool = False,
+) -> None:
     record = job.record
     if record.ending:
         raise wrong_state(record, "be changed")
@@ -155,9 +189,13 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
     checks.check_job(spec)
     spec = _for_this_cluster(state, spec)
     if record.state is JobState.CONFIGURING:
+        if spec.template != record.spec.template:
+            conformance.template_of(state, spec)
         _set_spec(state, job, spec)
         return
 
+    owner = account or Account(record.owner)
+    spec = conformance.changed(state, owner, job, spec, by_administrator=by_administrator)
     old, unit = record.spec, spec.resources.unit if spec.resources else record.unit
     _check_changeable(job, spec, unit)
     # Tasks report their progress through here, so that must not cost a look at every task.
@@ -170,7 +208,7 @@ def modify(state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs) -> None
         capacity.require_capacity(state, spec, unit, shapes)
     parents = None
     if spec.parent_job_ids != old.parent_job_ids:
-        parents = _parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
+        parents = parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
 
     _set_spec(state, job, spec)
     if matters:
@@ -233,43 +271,15 @@ def _shapes(specs: Iterable[TaskSpec], unit: Unit) -> set[Shape]:
     return {Shape.of(spec, unit) for spec in specs if spec.type not in NODE_TASK_TYPES}
 
 
-def _check_runnable(state: State, spec: JobSpec, tasks: list[TaskSpec]) -> Unit:
+def _check_runnable(state: State, owner: Account, spec: JobSpec, tasks: list[TaskSpec]) -> Unit:
     unit = job_unit(spec.resources, tasks)
+    conformance.require(state, owner, spec, unit, tasks)
     checks.check_has_work(spec, tasks)
     for number, task in enumerate(tasks, 1):
         checks.check_task_in_job(task, number, spec)
     check_dependencies(spec.group_dependencies, tasks)
     capacity.require_capacity(state, spec, unit, _shapes(tasks, unit))
     return unit
-
-
-def _parent_states(
-    state: State, job_id: int | None, parent_ids: list[int], ended_jobs: EndedJobs
-) -> dict[int, JobState]:
-    if job_id is not None and job_id in _ancestors(state, parent_ids):
-        cause = f"Job {job_id} would wait for itself, through its parent jobs."
-        raise InvalidInput("dependency-cycle", cause, "Correct --parentjobids.")
-    parents: dict[int, JobState] = {}
-    for parent in parent_ids:
-        found = state.jobs[parent].record.state if parent in state.jobs else ended_jobs.get(parent)
-        if found is None:
-            cause, fix = f"There is no parent job {parent}.", "Correct --parentjobids."
-            raise InvalidInput("bad-parent", cause, fix)
-        if found is JobState.CONFIGURING:
-            cause = f"Parent job {parent} is still Configuring."
-            raise InvalidInput("bad-parent", cause, f"First run `hpc job submit --id {parent}`.")
-        parents[parent] = found
-    return parents
-
-
-def _ancestors(state: State, parent_ids: list[int]) -> set[int]:
-    """The parents, and all that they still wait for."""
-    seen, frontier = set(parent_ids), list(parent_ids)
-    while frontier:
-        if job := state.jobs.get(frontier.pop()):
-            frontier += job.record.unfinished_parents.keys() - seen
-            seen.update(job.record.unfinished_parents)
-    return seen
 
 
 def wrong_state(job: JobRecord, action: str) -> WrongState:

@@ -36,6 +36,7 @@ from packhorse.model.records import (
     TaskRecord,
 )
 from packhorse.model.settings import Settings
+from packhorse.model.specs import DEFAULT_TEMPLATE
 from packhorse.model.states import ENDED_JOB_STATES, JobState, TaskState
 from packhorse.model.views import JobFilter
 from packhorse.store.tables import (
@@ -51,6 +52,8 @@ from packhorse.store.tables import (
 )
 
 Position = tuple[int, int]  # A task and a sub-task number.
+
+_SCANNED_JOBS = 1000  # At a time, for a filter that has no column.
 
 _decode_job = json.Decoder(JobRecord).decode
 _decode_task = json.Decoder(TaskRecord).decode
@@ -153,6 +156,17 @@ class Reader:
         return {JobState(state): count for state, count in rows}
 
     def jobs(self, wanted: JobFilter, after: int, limit: int) -> list[JobRecord]:
+        if not (template := wanted.template.casefold()):
+            return self._jobs_by_columns(wanted, after, limit)
+        found: list[JobRecord] = []
+        while len(found) < limit and (page := self._jobs_by_columns(wanted, after, _SCANNED_JOBS)):
+            found += (
+                j for j in page if (j.spec.template or DEFAULT_TEMPLATE).casefold() == template
+            )
+            after = page[-1].id
+        return found[:limit]
+
+    def _jobs_by_columns(self, wanted: JobFilter, after: int, limit: int) -> list[JobRecord]:
         query = select(jobs.c.record).where(jobs.c.id > after).order_by(jobs.c.id).limit(limit)
         if wanted.states:
             # Ended jobs are many: by the index on state, each page would sort them all.

@@ -1,0 +1,162 @@
+"""Holds a job to its template. Nothing here changes the state.
+
+While a job's template is a Default that nobody has changed, each function returns at once.
+"""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+
+from packhorse.model import checks, forms, template_rules, template_sizes
+from packhorse.model.errors import InvalidInput, NotFound
+from packhorse.model.job_templates import Account, JobTemplate, TemplateItem, TemplateRight
+from packhorse.model.specs import DEFAULT_TEMPLATE, TEMPLATED, JobSpec, TaskSpec
+from packhorse.model.states import TaskType, Unit
+from packhorse.model.template_items import SUBJECTS, show
+from packhorse.model.template_rules import Items, Violation
+from packhorse.model.values import Resources
+from packhorse.scheduler import job_templates, selection
+from packhorse.scheduler.job import Job
+from packhorse.scheduler.job_templates import UNTOUCHED
+from packhorse.scheduler.state import State
+
+_LIMITED = {*TEMPLATED, "resources"}
+
+
+def template_of(state: State, spec: JobSpec) -> JobTemplate:
+    try:
+        return job_templates.one(state, spec.template)
+    except NotFound as error:
+        raise selection.as_invalid(error) from None
+
+
+def _items(state: State, template: JobTemplate) -> Items:
+    """Its own and, for the rest, Default's. Those for Slurm rest while another engine runs."""
+    items = job_templates.one(state, DEFAULT_TEMPLATE).items | template.items
+    return {
+        name: _with_plain_nodes(state, item)
+        if SUBJECTS[name].declared.form is forms.NODES
+        else item
+        for name, item in items.items()
+        if state.on_slurm or not name.startswith("Slurm")
+    }
+
+
+def _with_plain_nodes(state: State, item: TemplateItem) -> TemplateItem:
+    try:
+        # An empty list would allow every node, and so a group with no member stays as it is.
+        allowed = selection.names(state, map(show, item.allowed)) or item.allowed
+        required = selection.names(state, item.required)
+    except NotFound as error:
+        raise selection.as_invalid(error) from None
+    return dataclasses.replace(item, allowed=list(allowed), required=required)
+
+
+def filled(state: State, spec: JobSpec, tasks: Sequence[TaskSpec] | None = None) -> JobSpec:
+    """The job with its template's defaults. `tasks` are for a spec that does not hold them.
+
+    Filling a second time changes nothing.
+    """
+    template = template_of(state, spec)
+    if template is UNTOUCHED:
+        return spec
+    items = _items(state, template)
+    found = template_rules.filled(items, spec)
+    found.template = template.name
+    found.resources = template_sizes.filled(items, spec.resources, tasks or spec.tasks)
+    if not spec.resources and found.resources and (found.resources.min or 1) > 1:
+        found.tasks = _with_minimum(found.resources, spec.tasks)
+    try:
+        checks.check_job(found)
+    except InvalidInput as error:
+        cause = f"{error.cause} That is with the defaults of the job template '{template.name}'."
+        raise InvalidInput(error.code, cause, error.fix) from None
+    return found
+
+
+def _with_minimum(resources: Resources, tasks: list[TaskSpec]) -> list[TaskSpec]:
+    """A single command gets the units that its job must hold, as with `job submit --numcores`."""
+    if len(tasks) == 1 and tasks[0].type is TaskType.BASIC and not tasks[0].resources:
+        whole = dataclasses.replace(resources, max=resources.min)
+        return [dataclasses.replace(tasks[0], resources=whole)]
+    return tasks
+
+
+def require(
+    state: State,
+    owner: Account,
+    spec: JobSpec,
+    unit: Unit,
+    tasks: list[TaskSpec],
+    *,
+    by_administrator: bool = False,
+) -> None:
+    """Permission, and every limit. `by_administrator` is for a job that has been queued before."""
+    template = template_of(state, spec)
+    if template is not UNTOUCHED:
+        job_templates.require_right(template, owner, TemplateRight.SUBMIT)
+        every = _violations(state, template, spec, unit, tasks)
+        _refuse(template, every, ["priority"] * by_administrator)
+
+
+def changed(
+    state: State, owner: Account, job: Job, spec: JobSpec, *, by_administrator: bool
+) -> JobSpec:
+    """Checks and completes `spec` as the new properties of a job that has been queued.
+
+    Only what changes is checked, since the template may have become stricter meanwhile.
+    """
+    old, template = job.record.spec, template_of(state, spec)
+    if template is UNTOUCHED:
+        return spec
+    if template is not job_templates.find(state, old.template):
+        tasks = [task.spec for task in job.tasks]
+        spec = selection.in_job(state, filled(state, spec, tasks))
+        require(state, owner, spec, job.record.unit, tasks, by_administrator=by_administrator)
+        return spec
+
+    spec = dataclasses.replace(spec, template=old.template)
+    unchanged = {name for name in _LIMITED if getattr(spec, name) == getattr(old, name)}
+    if unchanged == _LIMITED:
+        return spec
+    tasks = []
+    if "resources" not in unchanged:
+        tasks = [task.spec for task in job.tasks]
+        spec.resources = template_sizes.filled(_items(state, template), spec.resources, tasks)
+    every = _violations(state, template, spec, job.record.unit, tasks)
+    _refuse(template, every, unchanged.union(["priority"] * by_administrator))
+    return spec
+
+
+def require_of_late_tasks(state: State, job: Job, tasks: Sequence[TaskSpec]) -> None:
+    template = template_of(state, job.record.spec)
+    if template is not UNTOUCHED:
+        numbered = enumerate(tasks, len(job.tasks) + 1)
+        items = _items(state, template)
+        _refuse(template, template_sizes.task_violations(items, job.record.unit, numbered))
+
+
+def _violations(
+    state: State, template: JobTemplate, spec: JobSpec, unit: Unit, tasks: list[TaskSpec]
+) -> Iterable[Violation]:
+    """`unit` counts for a job that has no resources of its own."""
+    items, asked = _items(state, template), spec.resources or Resources(unit)
+    return chain(
+        template_rules.violations(items, spec),
+        template_sizes.violations(items, asked),
+        template_sizes.task_violations(items, asked.unit, enumerate(tasks, 1)),
+    )
+
+
+def _refuse(
+    template: JobTemplate, violations: Iterable[Violation], exempt: Collection[str] = ()
+) -> None:
+    for fields, name, value, must, who in violations:
+        if not all(field in exempt for field in fields):
+            raise InvalidInput(
+                "template-violation",
+                f"{who}: {name} is {show(value)[:200] or 'empty'}, "
+                f"but under the job template '{template.name}' it must {must}.",
+                "Change it, or choose another --jobtemplate; "
+                "`hpc jobtemplate view NAME --detailed` shows a template's limits.",
+            )

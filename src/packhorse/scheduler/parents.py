@@ -1,0 +1,38 @@
+"""Which jobs a job may wait for."""
+
+from collections.abc import Mapping
+
+from packhorse.model.errors import InvalidInput
+from packhorse.model.states import JobState
+from packhorse.scheduler.state import State
+
+EndedJobs = Mapping[int, JobState]
+
+
+def parent_states(
+    state: State, job_id: int | None, parent_ids: list[int], ended_jobs: EndedJobs
+) -> dict[int, JobState]:
+    if job_id is not None and job_id in _ancestors(state, parent_ids):
+        cause = f"Job {job_id} would wait for itself, through its parent jobs."
+        raise InvalidInput("dependency-cycle", cause, "Correct --parentjobids.")
+    parents: dict[int, JobState] = {}
+    for parent in parent_ids:
+        found = state.jobs[parent].record.state if parent in state.jobs else ended_jobs.get(parent)
+        if found is None:
+            cause, fix = f"There is no parent job {parent}.", "Correct --parentjobids."
+            raise InvalidInput("bad-parent", cause, fix)
+        if found is JobState.CONFIGURING:
+            cause = f"Parent job {parent} is still Configuring."
+            raise InvalidInput("bad-parent", cause, f"First run `hpc job submit --id {parent}`.")
+        parents[parent] = found
+    return parents
+
+
+def _ancestors(state: State, parent_ids: list[int]) -> set[int]:
+    """The parents, and all that they still wait for."""
+    seen, frontier = set(parent_ids), list(parent_ids)
+    while frontier:
+        if job := state.jobs.get(frontier.pop()):
+            frontier += job.record.unfinished_parents.keys() - seen
+            seen.update(job.record.unfinished_parents)
+    return seen
