@@ -1,11 +1,13 @@
 """Drives real clusters as a user would."""
 
+import http.client
 import json
 import os
 import re
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -82,6 +84,18 @@ def refusal(site, line):
     return done.stderr
 
 
+def request(site, method, path, body=None, **headers):
+    line = http.client.HTTPConnection("localhost")
+    line.sock = socket.socket(socket.AF_UNIX)
+    line.sock.connect(str(site.home / "head.sock"))
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+    line.request(method, path, data, {"Content-Type": "application/json", **headers})
+    with line.getresponse() as response:
+        status, answer = response.status, response.read()
+    line.close()
+    return status, json.loads(answer or "null")
+
+
 class Site:
     """A PACKHORSE_HOME of its own, and the installed commands pointed at it."""
 
@@ -153,6 +167,13 @@ class Site:
             with suppress(WrongState):  # It has ended meanwhile.
                 self.api.job(info.id).cancel(force=True)
             self.api.job(info.id).wait(60)
+
+    def drop_job_templates(self):
+        self.cancel_all()
+        default, *others = self.api.manage.job_templates()
+        self.api.manage.edit_job_template(default.name, items=dict.fromkeys(default.items))
+        for template in others:
+            self.api.manage.delete_job_template(template.name)
 
     def head_pid(self):
         return self.api.status().head.pid

@@ -24,6 +24,8 @@ FOR_EVERY_USER = {
     "GET /v1/events",
     "GET /v1/groups",
     "GET /v1/groups/{name:path}",
+    "GET /v1/job-templates",
+    "GET /v1/job-templates/{template:path}",
     "GET /v1/jobs",
     "GET /v1/jobs/{job_id}",
     "GET /v1/jobs/{job_id}/history",
@@ -47,6 +49,8 @@ GUARDED_BODIES = {
     "POST /v1/nodes/offline": NODES,
     "POST /v1/nodes/remove": NODES,
     "POST /v1/groups": {"name": "new"},
+    "POST /v1/job-templates": {"name": "new"},
+    "PUT /v1/job-templates": {"name": "Default"},
     "POST /v1/node-templates": {"name": "new"},
     "PUT /v1/node-templates": {"name": "new"},
     "POST /v1/slots/{slot}/nodes/{node}/streams/{stream}": {"type": "Read", "piece": 0},
@@ -77,6 +81,7 @@ def statuses(head, alice, nodes):
         "stream": "s",
         "name": "n1",
         "name:path": "ComputeNodes",
+        "template:path": "Default",
         "token_id": alice.json("hpc token create")["info"]["id"],
     }
 

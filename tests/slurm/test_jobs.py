@@ -8,7 +8,16 @@ import pytest
 from lab import USERS
 from support import ROOT, UNTIL_GO, id_in, lines, until
 
-from packhorse import JobSpec, JobState, Resources, Sweep, TaskSpec, TaskType
+from packhorse import (
+    JobSpec,
+    JobState,
+    JobTemplate,
+    Resources,
+    Sweep,
+    TaskSpec,
+    TaskType,
+    TemplateItem,
+)
 
 
 def running(job):
@@ -90,6 +99,24 @@ def test_the_cluster_has_options_for_jobs_that_name_none(slurm, login, alice):
         found = slurm.job(running(alice.submit(f"{flags} sleep 100")))
         told = found["Account"], found["Partition"], found["TimeLimit"]
         assert told == (account, "urgent", "00:09:00")
+
+
+def test_a_template_fixes_account_partition_and_qos(slurm, login, alice):
+    fixed = {"SlurmAccount": "lab", "SlurmPartition": "main", "SlurmQos": "normal"}
+    items = {name: TemplateItem(allowed=[value]) for name, value in fixed.items()}
+    login.api.manage.create_job_template(JobTemplate("Fixed", items=items))
+    try:
+        for flags in ("--account own", "--partition urgent", "--slurmoptions --qo=high"):
+            assert "job template 'Fixed'" in alice.refused(
+                f"job submit /jobtemplate:Fixed {flags} true"
+            )
+        # The sandbox has no accounting, so Slurm takes a QOS but does not show it.
+        with slurm.sbatch_refusing("--qos=normal", "Seen"):
+            assert "Seen" in alice.submit("/jobtemplate:Fixed true").wait(30).error
+        found = slurm.job(running(alice.submit("/jobtemplate:Fixed --nodegroup urgent sleep 100")))
+        assert (found["Account"], found["Partition"]) == ("lab", "main")
+    finally:
+        login.drop_job_templates()
 
 
 def test_each_task_sees_its_own_gpu(alice):

@@ -1,12 +1,9 @@
 """The Python API, and the REST API as a stranger's client sees it."""
 
-import http.client
-import json
-import socket
 from pathlib import Path
 
 import pytest
-from support import CASES, UNTIL_GO
+from support import CASES, UNTIL_GO, request
 
 import packhorse
 from packhorse import InvalidInput, JobSpec, JobState, NotFound, Sweep, TaskSpec, WrongState
@@ -74,18 +71,6 @@ def test_files(site):
     Path("saved.xml").write_bytes(packhorse.to_xml(site.finish(spec).spec()))
     assert packhorse.load_job("saved.xml") == spec
     assert packhorse.load_task("saved.xml") == spec.tasks[0]
-
-
-def request(site, method, path, body=None, **headers):
-    line = http.client.HTTPConnection("localhost")
-    line.sock = socket.socket(socket.AF_UNIX)
-    line.sock.connect(str(site.home / "head.sock"))
-    data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-    line.request(method, path, data, {"Content-Type": "application/json", **headers})
-    with line.getresponse() as response:
-        status, answer = response.status, response.read()
-    line.close()
-    return status, json.loads(answer or "null")
 
 
 @pytest.mark.parametrize("media", ["application/json", "application/json; charset=utf-8"])

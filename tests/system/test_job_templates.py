@@ -1,0 +1,176 @@
+"""Job templates through the commands, the REST API and Python."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import CASES, ROOT, UNTIL_GO, field, request, until
+
+from packhorse import (
+    InvalidInput,
+    JobSpec,
+    JobState,
+    JobTemplate,
+    Resources,
+    Sweep,
+    TaskSpec,
+    TemplateItem,
+    WrongState,
+    load_job_template,
+)
+
+LAB = CASES / "template-exported.xml"
+
+
+@pytest.fixture
+def site(site):
+    site.api.manage.create_job_template(load_job_template(LAB))
+    yield site
+    site.drop_job_templates()
+
+
+def tighten(site, **items):
+    site.api.manage.edit_job_template("Lab", items=items)
+
+
+def test_the_manuals_example(site):
+    page = (ROOT / "docs/templates.md").read_text()
+    for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
+        site.run(line)
+    promised = re.search(r"```text\n(.*?)\n```", page, re.DOTALL)[1]
+    assert promised in site.refused("job submit --jobtemplate Short --runtime 2:00 hostname")
+
+
+def test_a_template_is_imported_changed_and_exported(site):
+    site.run(f"jobtemplate ADD {LAB} /name:'R&D 1/2'")
+    site.run("jobtemplate set 'r&d 1/2' runtime /max:2:00")
+    site.run("hpc jobtemplate unset 'R&D 1/2' Project")
+    site.run("jobtemplate export 'R&D 1/2' out.xml")
+    expected = load_job_template(LAB).items | {"RuntimeSeconds": TemplateItem(600, max=7200)}
+    del expected["Project"]
+    assert load_job_template("out.xml").items == expected
+    assert [each["name"] for each in site.json("jobtemplate list")] == ["Default", "Lab", "R&D 1/2"]
+
+    assert "already" in site.refused("jobtemplate add out.xml /name:lab")
+    site.run("jobtemplate add out.xml /name:lab /force")
+    shown = site.out("jobtemplate view lab /detailed")
+    assert field(shown, "Name") == "Lab"
+    assert re.search(r"^RuntimeSeconds +600 +7200 +Lab$", shown, re.MULTILINE)
+    assert re.search(r"^Everyone +Submit$", shown, re.MULTILINE)
+    told = list(site.api.manage.log())[-1].text
+    assert told.endswith("'Lab': RuntimeSeconds default=600 max=7200; Project dropped.")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("job submit /jobtemplate:Lab /numcores:3 true", "MaxCores is 3, but under the job"),
+        ("job submit /jobtemplate:Lab /runtime:Infinite true", "RuntimeSeconds is Infinite"),
+        ("job new /jobtemplate:Labb", "Did you mean Lab?"),
+        ("jobtemplate set Lab RuntimeSeconds /max:60", "The default of RuntimeSeconds is 600"),
+        ("jobtemplate set Lab NodeGroups /allowed:nowhere", "no node group 'nowhere'"),
+        ("jobtemplate grant Lab @nobody-at-all /perm:S", "no group named nobody-at-all"),
+        ("jobtemplate delete default", "cannot be deleted"),
+    ],
+)
+def test_refusals_change_nothing(site, line, words):
+    assert words in site.refused(line)
+    assert site.api.manage.job_template("Lab") == load_job_template(LAB)
+
+
+def test_a_sweep_with_an_automatic_maximum_stays_within_the_limit(site):
+    task = TaskSpec(f"echo $CCP_JOBTEMPLATE; {UNTIL_GO}", sweep=Sweep(1, 4))
+    job = site.api.submit(JobSpec(template="lab", tasks=[task]))
+    until(lambda: job.output() == "Lab\nLab\n")
+    assert sum(job.info().allocation.values()) == 2
+    site.finish("true")
+    assert [each["id"] for each in site.json("job list /all /jobtemplate:LAB")][-1] == job.id
+    with pytest.raises(InvalidInput, match=r"Task 2: UnitType is Node, .* 'Lab'"):
+        job.add(TaskSpec("true", resources=Resources.nodes(1)))
+    with pytest.raises(WrongState, match=f"Job {job.id} is Running"):
+        site.api.manage.delete_job_template("Lab")
+
+
+@pytest.mark.parametrize(("flag", "priority"), [("", 1500), ("/priority:Normal", 2000)])
+def test_what_was_given_is_kept_through_new_export_and_clone(site, flag, priority):
+    job = site.job_from(f"job new /jobtemplate:Lab {flag}")
+    job.add("true")
+    site.run(f"job export {job.id} job.xml")
+    copy = job.clone()
+    copy.submit()
+    for each in (site.submit(f"/id:{job.id}"), site.submit("/jobfile:job.xml"), copy):
+        assert (each.info().priority, each.info().project) == (priority, "assays")
+
+
+@pytest.mark.parametrize(("given", "priority"), [({}, 1500), ({"priority": 2000}, 2000)])
+def test_what_was_given_is_kept_by_both_apis(site, given, priority):
+    body = {"template": "Lab", "tasks": [{"command": "true"}], **given}
+    jobs = [
+        site.api.submit(JobSpec(template="Lab", tasks=[TaskSpec("true")], **given)),
+        site.api.job(request(site, "POST", "/v1/jobs", {"job": body})[1]["id"]),
+        site.api.job(request(site, "POST", "/v1/job-batches", {"jobs": [body]})[1][0]["id"]),
+    ]
+    assert [job.info().priority for job in jobs] == [priority] * 3
+
+
+def test_the_routes(site):
+    made = {"name": "Web", "items": {"priority": {"max": "Normal"}}}
+    assert request(site, "POST", "/v1/job-templates", made) == (204, None)
+    changes = {"items": {"IsExclusive": {"allowed": [False]}}, "deny": {"*": ["Modify"]}}
+    assert request(site, "PATCH", "/v1/job-templates/web", changes) == (204, None)
+    _, found = request(site, "GET", "/v1/job-templates/Web")
+    assert found["items"]["ExpandedPriority"]["max"] == 2000
+    assert found["permissions"] == {"Everyone": {"granted": ["Submit"], "denied": ["Modify"]}}
+    assert request(site, "PUT", "/v1/job-templates", found) == (204, None)
+
+    jobs = [{"template": "Web"}, {"template": "Web", "exclusive": True}]
+    status, problem = request(site, "POST", "/v1/job-batches", {"jobs": jobs})
+    assert (status, problem["code"]) == (400, "template-violation")
+    assert problem["cause"].startswith("Job 2 of the 2: The job: IsExclusive is True")
+    assert request(site, "DELETE", "/v1/job-templates/Web") == (204, None)
+    assert request(site, "GET", "/v1/job-templates/Web")[0] == 404
+
+
+def test_a_stricter_template_stops_requeue_and_clones_but_no_running_task(site):
+    line = f"{UNTIL_GO}; job modify $CCP_JOBID --progress 40 && exit 3"
+    job = site.api.submit(JobSpec(template="Lab", tasks=[TaskSpec(line)]))
+    with pytest.raises(InvalidInput, match="at most 3600"):
+        job.modify(runtime_s=None)
+    job.modify(priority=4000)  # As an administrator.
+    tighten(site, RuntimeSeconds=TemplateItem(max=60))
+    Path("go").touch()
+    assert (job.wait(60).progress, job.task(1).info().exit_code) == (40, 3)
+
+    assert "RuntimeSeconds is 600" in site.refused(f"job requeue {job.id}")
+    copy = job.clone()
+    with pytest.raises(InvalidInput, match="ExpandedPriority is 4000"):
+        copy.submit(runtime_s=60)
+    copy.submit(runtime_s=60, priority=0)
+    tighten(site, RuntimeSeconds=None)
+    job.requeue()
+    assert job.wait(60).requeue_count == 1
+
+
+def test_default_binds_plain_jobs_but_not_clusrun(site):
+    site.run("jobtemplate set Default Project /allowed:a,b")
+    assert "Project is empty, but under the job template 'Default'" in site.refused(
+        "job submit true"
+    )
+    site.finish("/projectname:b true")
+    assert "fine" in site.out("clusrun echo fine")
+
+
+@pytest.mark.slow
+def test_templates_and_what_was_given_outlive_the_head(own, new_store):
+    own.run(f"hpc up --store {new_store()}")
+    template = JobTemplate("T", "ü", {"ExpandedPriority": TemplateItem(0, max=2000)})
+    own.api.manage.create_job_template(template)
+    job = own.api.create(JobSpec(template="T", priority=2000, tasks=[TaskSpec("true")]))
+    own.run("hpc down")
+    own.run("hpc up")
+    assert own.api.manage.job_template("t") == template
+    job.submit()
+    info = job.wait(60)
+    assert (info.state, info.priority) == (JobState.FINISHED, 2000)
+    assert [each.id for each in own.api.jobs(template="t")] == [job.id]
+    assert list(own.api.jobs(template="Default")) == []
