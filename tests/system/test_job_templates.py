@@ -160,6 +160,12 @@ def test_default_binds_plain_jobs_but_not_clusrun(site):
     assert "fine" in site.out("clusrun echo fine")
 
 
+def test_a_job_that_names_no_node_gets_the_allowed_ones_that_exist(site):
+    name = site.api.nodes()[0].name
+    tighten(site, RequestedNodes=TemplateItem(allowed=[name, "gone[1-3]"]))
+    assert site.finish("/jobtemplate:Lab true").spec().requested_nodes == [name]
+
+
 @pytest.mark.slow
 def test_templates_and_what_was_given_outlive_the_head(own, new_store):
     own.run(f"hpc up --store {new_store()}")

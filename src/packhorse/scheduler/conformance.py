@@ -49,7 +49,9 @@ def _with_plain_nodes(state: State, item: TemplateItem) -> TemplateItem:
         required = selection.names(state, item.required)
     except NotFound as error:
         raise selection.as_invalid(error) from None
-    return dataclasses.replace(item, allowed=list(allowed), required=required)
+    # They may become a job's default, which a node that has been removed would spoil.
+    present = [name for name in allowed if state.find_node(show(name))] or allowed
+    return dataclasses.replace(item, allowed=list(present), required=required)
 
 
 def filled(state: State, spec: JobSpec, tasks: Sequence[TaskSpec] | None = None) -> JobSpec:

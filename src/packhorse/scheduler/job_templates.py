@@ -66,7 +66,8 @@ def create(state: State, user: str, template: JobTemplate) -> None:
         raise WrongState("exists", cause, "`hpc jobtemplate add --force` replaces its items.")
     _require_known_names(state, template.items)
     template.id, template.create_time = every(state)[-1].id + 1, _now(state)
-    _put(state, user, template, "Made", [])
+    blank = JobTemplate(template.name, template.description)
+    _put(state, user, template, "Made", list(_differences(blank, template)))
 
 
 def replace(state: State, account: Account, template: JobTemplate) -> None:
