@@ -10,7 +10,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from packhorse.api.gate import Who, is_still
 from packhorse.api.support import answer, encode
 from packhorse.head.head import Head
-from packhorse.model import limits
+from packhorse.model import limits, secret_parameters
 from packhorse.model.views import ClusterInfo, Event
 
 
@@ -32,13 +32,18 @@ def add_routes(app: FastAPI, head: Head) -> None:
 
     @app.get("/v1/cluster/parameters", response_model=dict[str, str])
     async def get_parameters() -> Response:
-        return answer((await queries.settings()).parameters())
+        """A secret one shows as `*` if it is set."""
+        every = (await queries.settings()).parameters() | head.vault.listing()
+        return answer(dict(sorted(every.items())))
 
     @app.patch("/v1/cluster/parameters", status_code=204)
     async def set_parameters(caller: Who, parameters: dict[str, str]) -> None:
-        """Set all of them or none. Names ignore case."""
-        what = ", ".join(map("=".join, parameters.items()))
-        await operations.configure(caller, lambda old: old.with_parameters(parameters), what)
+        """Set all of them or none. Names ignore case. `*` leaves a secret one as it is."""
+        ordinary, secrets = secret_parameters.split(parameters)
+        hidden = {name: value and secret_parameters.HIDDEN for name, value in secrets.items()}
+        what = ", ".join(map("=".join, [*hidden.items(), *ordinary.items()]))
+        await operations.configure(caller, lambda old: old.with_parameters(ordinary), what)
+        await head.vault.update(secrets)
 
     @app.get("/v1/cluster/variables", response_model=dict[str, str])
     async def get_variables() -> Response:

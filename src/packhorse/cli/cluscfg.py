@@ -1,5 +1,6 @@
 """`cluscfg`."""
 
+import sys
 from collections.abc import Sequence
 
 import click
@@ -9,6 +10,7 @@ from packhorse.cli.parsing import command, json_flag, on_cluster
 from packhorse.client.cluster import Cluster
 from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import NodeState, idle_cores
+from packhorse.model.secret_parameters import HIDDEN, secret_named
 from packhorse.model.states import JobState
 
 pairs_argument = click.argument("pairs", nargs=-1, required=True, metavar="NAME=VALUE...")
@@ -20,6 +22,20 @@ def _parse(pairs: Sequence[str]) -> dict[str, str]:
             fix = "Write NAME=VALUE, with no blanks around the = sign."
             raise InvalidInput("bad-value", f"'{pair}' has no value.", fix)
     return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _value_of(name: str, given: str) -> str:
+    """Every user can see a command's arguments, so a secret is never one."""
+    if not given or not (secret := secret_named(name)):
+        return given
+    fix = f"Write '{secret}={HIDDEN}', and type the value or give it on standard input."
+    if given != HIDDEN:
+        raise InvalidInput("bad-value", f"{secret} is secret, and arguments are not.", fix)
+    if sys.stdin.isatty():
+        return str(click.prompt(secret, hide_input=True))
+    if not (value := sys.stdin.readline().rstrip("\r\n")):
+        raise InvalidInput("bad-value", f"Standard input has no value for {secret}.", fix)
+    return value
 
 
 def _print(pairs: dict[str, str], as_json: bool) -> None:
@@ -78,8 +94,8 @@ def list_parameters(cluster: Cluster, as_json: bool) -> None:
 @pairs_argument
 @on_cluster
 def set_parameters(cluster: Cluster, pairs: Sequence[str]) -> None:
-    """Set scheduler parameters: all of them, or none."""
-    cluster.set_parameters(_parse(pairs))
+    """Set scheduler parameters: all of them, or none. 'NAME=*' asks for a secret one."""
+    cluster.set_parameters({name: _value_of(name, text) for name, text in _parse(pairs).items()})
 
 
 @command("listenvs")

@@ -15,12 +15,14 @@ from packhorse.head.fleet import Fleet
 from packhorse.head.job_templates import JobTemplates
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
+from packhorse.head.notices import Notices
 from packhorse.head.operations import Operations
 from packhorse.head.orders import Orders
 from packhorse.head.queries import Queries
 from packhorse.head.slurm import Slurm
 from packhorse.head.slurm_client import SlurmClient
 from packhorse.head.streams import Streams
+from packhorse.head.vault import Vault
 from packhorse.model.errors import Unavailable
 from packhorse.model.states import Engine
 from packhorse.model.views import HeadInfo
@@ -45,7 +47,9 @@ class Head:
         self.access = Access(loop, key, serves_everyone=options.serves_everyone)
         self.links = Links(loop, Orders(self.default_env | names, self.access.task_token))
         self.feed = Feed(loop, self.links)
-        loop.listeners += (self.links, self.feed)
+        self.vault = Vault(home)
+        self._notices = Notices(loop, self.vault, name)
+        loop.listeners += (self.links, self.feed, self._notices)
         self.accounts = Accounts(loop, self.access, about)
         self.fleet = Fleet(loop, self.links, self.access)
         self.queries = Queries(loop, self.fleet, self.feed, about)
@@ -64,6 +68,7 @@ class Head:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         chores = [self._loop.run(), self.links.watch(), self.operations.purge_forever()]
+        chores.append(self._notices.run())
         if self._loop.state.on_slurm:
             chores.append(self.slurm.run())
         try:
@@ -72,6 +77,8 @@ class Head:
                 yield
                 with suppress(Unavailable):
                     await self._loop.committed()
+                    await self._notices.flush()
+                    await self._loop.committed()  # What that has put in the cluster's log.
                 for task in tasks:
                     task.cancel()
         finally:

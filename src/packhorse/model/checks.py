@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from packhorse.model import forms, limits, policy, slurm_options
+from packhorse.model import forms, limits, mail, policy, slurm_options
 from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.forms import show_duration
 from packhorse.model.properties import Property, set_values_of
@@ -145,6 +145,8 @@ def check_job(job: JobSpec) -> None:
     ):
         if low and high and low > high:
             raise invalid(f"The job: Min{name}, {low:,}, is above Max{name}, {high:,}.")
+    if job.notify_on_start or job.notify_on_completion:  # Old job files have junk there otherwise.
+        mail.ADDRESSES.read(job.email_address, "The job: EmailAddress")
     if job.slurm_options:
         slurm_options.split(job.slurm_options, "The job")
     for name in job.explicit:

@@ -5,13 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from packhorse.model import limits, policy, slurm_options
+from packhorse.model import limits, mail, policy, slurm_options
 from packhorse.model.checks import check_properties, check_variables
 from packhorse.model.errors import InvalidInput, did_you_mean, not_built
-from packhorse.model.forms import BOOLEAN, INTEGER, NUMBER, TEXT, one_of
+from packhorse.model.forms import BOOLEAN, INTEGER, NUMBER, TEXT, Form, one_of
 from packhorse.model.policy import Preemption, PriorityBias, SchedulingMode
 from packhorse.model.properties import Property, prop, properties, values_of
+from packhorse.model.secret_parameters import Secret
 from packhorse.model.states import Affinity, Engine
+
+
+def _parse_head_path(text: str) -> str:
+    if text and not text.startswith("/"):
+        raise ValueError("a path on the head's machine that starts with /")
+    return text
+
+
+_HEAD_PATH = Form("PATH", _parse_head_path)
 
 
 # fmt: off
@@ -45,18 +55,30 @@ class Settings:
     jobs_per_user: str = prop(
         "", "MaxRunningJobsPerUser", policy.USER_LIMITS, "Jobs that a user may run at once.")
     submission_filter: str = prop(
-        "", "SubmissionFilterProgram", TEXT, "A program that accepts, edits or rejects each job.")
+        "", "SubmissionFilterProgram", _HEAD_PATH,
+        "A program that accepts, edits or rejects each job.")
     submission_filter_timeout_s: float = prop(
         15, "SubmissionFilterTimeout", NUMBER, "Seconds after which the job is rejected.",
         valid=(1, 120))
     activation_filter: str = prop(
-        "", "ActivationFilterProgram", TEXT, "A program that says if a job may start or grow now.")
+        "", "ActivationFilterProgram", _HEAD_PATH,
+        "A program that says if a job may start or grow now.")
     activation_filter_timeout_s: float = prop(
         15, "ActivationFilterTimeout", NUMBER, "Seconds after which the job starts anyway.",
         valid=(1, 120))
     default_hold_s: float = prop(
         900, "DefaultHoldDuration", NUMBER, "Seconds for which that filter holds a job.",
         valid=(1, 604_800))
+    mail_enabled: bool = prop(
+        False, "EmailNotificationEnabled", BOOLEAN, "Whether jobs get the e-mail they ask for.")
+    mail_server: str = prop("", "EmailSmtpServer", mail.SERVER, "The server that takes it.")
+    mail_sender: str = prop("", "EmailFromAddress", mail.ADDRESS, "Whom it is from.")
+    mail_uses_tls: bool = prop(False, "EmailUseSsl", BOOLEAN, "Whether to insist on TLS.")
+    mail_user: str = prop("", "EmailUserName", TEXT, "Whom to sign in as, with EmailPassword.")
+    mail_domain: str = prop(
+        "", "EmailDomain", mail.DOMAIN, "A job that has no address is told at OWNER@ this.")
+    notice_authority: str = prop(
+        "", "NoticeCaFile", _HEAD_PATH, "More authorities to trust for mail server and webhook.")
     affinity: Affinity = prop(
         Affinity.NON_EXCLUSIVE_JOBS, "AffinityType", one_of(Affinity),
         "Whose tasks are pinned to their cores.")
@@ -131,7 +153,16 @@ class Settings:
         slurm_options.split(changed.slurm_options, "The cluster")
         if not changed.slurm_directory.startswith(("/", "~/")):
             raise InvalidInput("bad-value", "SlurmResultsDirectory must start with / or ~/.")
+        changed._check_mail()
         return changed
+
+    def _check_mail(self) -> None:
+        if self.mail_enabled and not (self.mail_server and self.mail_sender):
+            cause = "EmailNotificationEnabled needs EmailSmtpServer and EmailFromAddress."
+            raise InvalidInput("bad-value", cause, "Set them first, or in the same command.")
+        if self.mail_user and not self.mail_uses_tls:
+            cause = "With EmailUserName, the password would cross the network without TLS."
+            raise InvalidInput("bad-value", cause, "Set EmailUseSsl=true too.")
 
     def with_variables(self, variables: Mapping[str, str]) -> "Settings":
         env = {name: value for name, value in {**self.env, **variables}.items() if value}
@@ -141,10 +172,11 @@ class Settings:
     def _refuse_unknown(self, name: str) -> NoReturn:
         if name.casefold() == "jobcleanuphour":
             raise not_built(name, "a purge at a set hour")
+        known = [*self.parameters(), *Secret]
         raise InvalidInput(
             "unknown-parameter",
             f"There is no cluster parameter {name}.",
-            did_you_mean(name, self.parameters(), "`hpc cluscfg listparams` lists them."),
+            did_you_mean(name, known, "`hpc cluscfg listparams` lists them."),
         )
 
 
