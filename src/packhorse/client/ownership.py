@@ -28,7 +28,7 @@ def hand_over(home: Home, account: str) -> None:
     if not account:
         return
     entry = account_named(account)
-    files = [home.root, home.store_place, home.store_stamp, home.cluster_id]
+    files = [home.root, home.store_place, home.store_stamp, home.cluster_id, home.filters]
     files += [home.keys, *home.keys.glob("*")]
     for store in filter(None, {home.store, place_of(home).path}):
         files += [store.with_name(store.name + part) for part in ("", "-wal", "-shm", "-lock")]

@@ -15,6 +15,11 @@ NAMESPACE = "http://schemas.microsoft.com/HPCS2008R2/scheduler/"
 
 def to_xml(spec: JobSpec | TaskSpec) -> bytes:
     """The file that describes a job or a task."""
+    root = to_element(spec)
+    return etree.tostring(root, xml_declaration=True, encoding="utf-8", pretty_print=True)
+
+
+def to_element(spec: JobSpec | TaskSpec) -> Element:
     tag = "Job" if isinstance(spec, JobSpec) else "Task"
     root = etree.Element(f"{{{NAMESPACE}}}{tag}", Version="3.000", nsmap={None: NAMESPACE})  # type: ignore[dict-item]
     try:
@@ -28,7 +33,7 @@ def to_xml(spec: JobSpec | TaskSpec) -> bytes:
             "A command or variable holds a control character that XML cannot carry.",
             "Export it with --json instead.",
         ) from None
-    return etree.tostring(root, xml_declaration=True, encoding="utf-8", pretty_print=True)
+    return root
 
 
 def _add(parent: Element, tag: str, **attributes: str) -> Element:

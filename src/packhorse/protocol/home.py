@@ -30,6 +30,7 @@ class Home:
         self.logins = self.root / "logins.json"
         self.commands = self.root / "bin"
         self.rsh = self.commands / "packhorse-rsh"
+        self.filters = self.root / "filters"  # The job files that they are looking at.
         self.logs = self.root / "logs"
         self.pids = self.root / "pids"
         self.nodes = self.root / "nodes"
