@@ -53,7 +53,9 @@ class BusyCluster:
     def round(self) -> None:
         """One job ends, and one is submitted. Each is followed by all the backfill it calls for."""
         cluster, job = self._cluster, self._job()
-        self.ends_s.append(timed(lambda: (cluster.move_to(cluster.next_time()), cluster.schedule())))
+        self.ends_s.append(
+            timed(lambda: (cluster.move_to(cluster.next_time()), cluster.schedule()))
+        )
         self._backfill()
         self.submits_s.append(timed(lambda: (cluster.submit(*job), cluster.schedule())))
         self._backfill()

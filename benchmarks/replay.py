@@ -63,7 +63,9 @@ def read(lines: Iterable[str], cores: int = 0) -> Trace:
         except ValueError:
             sys.exit(f"Line {number} does not start with the twelve numbers of an SWF job.")
         limit = math.ceil(max(limit_s, run_s)) if limit_s > 0 else None
-        jobs.append(Entry(submit_s, run_s, int(had if had > 0 else asked), limit, f"user{user:.0f}"))
+        jobs.append(
+            Entry(submit_s, run_s, int(had if had > 0 else asked), limit, f"user{user:.0f}")
+        )
     cores = cores or max((job.cores for job in jobs), default=0)
     kept = [job for job in jobs if job.run_s > 0 and 0 < job.cores <= cores]
     if not kept:

@@ -54,4 +54,3 @@ class PolicyWorld(World):
         while self.state.inquiries:
             activation.answered(self.state, self.state.inquiries.pop(), 0)
         super().drain()
-

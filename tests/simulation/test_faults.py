@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 
 import pytest
-
 from simulation.policy_world import PolicyWorld
 
 from packhorse import InvalidInput, JobSpec, JobState, Resources, Sweep, TaskSpec, Unit

@@ -35,7 +35,7 @@ class Express:
             except ValidationError:
                 await self._app(scope, _after(first, receive), send)
             else:
-                await _answer(201, self._head.operations.create(scope["user"], request), send)
+                await _answer(201, self._head.submissions.create(scope["user"], request), send)
             return
         match = method == "GET" and _JOB.fullmatch(target)
         if match and (wait_s := float(match[2] or 0)) <= LONGEST_WAIT_S:

@@ -21,12 +21,12 @@ def add_routes(app: FastAPI, head: Head) -> None:
     @app.post("/v1/jobs", status_code=201, response_model=Receipt)
     async def create_job(caller: Who, body: NewJob) -> Response:
         """Make a job and, unless `submit` is false, queue it. A refusal leaves no job behind."""
-        return answer(await operations.create(caller, body), 201)
+        return answer(await head.submissions.create(caller, body), 201)
 
     @app.post("/v1/job-batches", status_code=201, response_model=list[Receipt])
     async def submit_jobs(caller: Who, body: NewJobs) -> Response:
         """Make and queue all of the jobs or none, in one commit."""
-        return answer(await operations.submit_all(caller, body.jobs, body.origin), 201)
+        return answer(await head.submissions.submit_all(caller, body.jobs, body.origin), 201)
 
     @app.get("/v1/jobs/{job_id}", response_model=JobInfo)
     async def get_job(caller: Who, job_id: Id, wait_s: Wait = 0) -> Response:
@@ -52,7 +52,7 @@ def add_routes(app: FastAPI, head: Head) -> None:
     @app.patch("/v1/jobs/{job_id}", status_code=204)
     async def modify_job(caller: Who, job_id: Id, changes: dict[str, Any]) -> None:
         """The body holds the fields of JobSpec to change. `env` and `custom_properties` merge."""
-        await operations.modify(caller, job_id, changes)
+        await head.submissions.modify(caller, job_id, changes)
 
     @app.get("/v1/jobs/{job_id}/spec", response_model=JobSpec)
     async def get_job_spec(caller: Who, job_id: Id) -> Response:
@@ -68,7 +68,7 @@ def add_routes(app: FastAPI, head: Head) -> None:
     async def submit_job(caller: Who, job_id: Id, body: Submission | None = None) -> Response:
         """Queue a job that is Configuring. A refusal leaves it as it was."""
         body = body or Submission()
-        return answer(await operations.submit(caller, job_id, body.changes, body.origin))
+        return answer(await head.submissions.submit(caller, job_id, body.changes, body.origin))
 
     @app.post("/v1/jobs/{job_id}/cancel", status_code=204)
     async def cancel_job(
@@ -92,4 +92,4 @@ def add_routes(app: FastAPI, head: Head) -> None:
     @app.post("/v1/jobs/{job_id}/clone", status_code=201, response_model=Receipt)
     async def clone_job(caller: Who, job_id: Id) -> Response:
         """The copy is Configuring."""
-        return answer(await operations.clone(caller, job_id), 201)
+        return answer(await head.submissions.clone(caller, job_id), 201)

@@ -33,7 +33,9 @@ def add_routes(app: FastAPI, head: Head) -> None:
     @app.post("/v1/jobs/{job_id}/tasks", status_code=201, response_model=Receipt)
     async def add_tasks(caller: Who, job_id: Id, body: NewTasks) -> Response:
         """Add all of the tasks or none, to a job that has not ended."""
-        return answer(await operations.add_tasks(caller, job_id, body.tasks, body.origin), 201)
+        return answer(
+            await head.submissions.add_tasks(caller, job_id, body.tasks, body.origin), 201
+        )
 
     @app.get("/v1/jobs/{job_id}/tasks", response_model=TaskPage)
     async def list_tasks(

@@ -11,7 +11,9 @@ from packhorse.head.access import Access
 from packhorse.head.accounts import Accounts
 from packhorse.head.commands import Commands
 from packhorse.head.feed import Feed
+from packhorse.head.filter_runs import FilterRuns
 from packhorse.head.fleet import Fleet
+from packhorse.head.history import History
 from packhorse.head.job_templates import JobTemplates
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
@@ -22,6 +24,8 @@ from packhorse.head.queries import Queries
 from packhorse.head.slurm import Slurm
 from packhorse.head.slurm_client import SlurmClient
 from packhorse.head.streams import Streams
+from packhorse.head.submission_filter import SubmissionFilter
+from packhorse.head.submissions import Submissions
 from packhorse.head.vault import Vault
 from packhorse.model.errors import Unavailable
 from packhorse.model.states import Engine
@@ -54,7 +58,13 @@ class Head:
         self.fleet = Fleet(loop, self.links, self.access)
         self.queries = Queries(loop, self.fleet, self.feed, about)
         self.job_templates = JobTemplates(loop, self.access)
-        self.operations = Operations(loop, self.queries, self.accounts, self.job_templates)
+        self._history = history = History(loop)
+        self.operations = Operations(loop, history, self.job_templates)
+        runs = FilterRuns(self.links, home)
+        vetting = SubmissionFilter(loop, runs)
+        self.submissions = Submissions(
+            loop, history, self.queries, self.accounts, self.job_templates, vetting
+        )
         self.commands = Commands(loop, self.feed, self.accounts)
         self.streams = Streams(loop, self.links)
         client = SlurmClient(self.links, self.access, self.face, options, home)
@@ -67,7 +77,7 @@ class Head:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        chores = [self._loop.run(), self.links.watch(), self.operations.purge_forever()]
+        chores = [self._loop.run(), self.links.watch(), self._history.purge_forever()]
         chores.append(self._notices.run())
         if self._loop.state.on_slurm:
             chores.append(self.slurm.run())

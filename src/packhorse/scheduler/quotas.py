@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from packhorse.model import limits, policy
-from packhorse.model.errors import InvalidInput
+from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.shape import Shape
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import Unit
@@ -12,6 +12,9 @@ from packhorse.scheduler import capacity
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node_filter import NodeFilter
 from packhorse.scheduler.state import State
+
+LICENSES = "Licenses"
+_MOST_WARNINGS = 5
 
 
 class Quota(NamedTuple):
@@ -33,9 +36,6 @@ class Quota(NamedTuple):
 
     def left(self, promised: Mapping[str, int]) -> int:
         return max(0, self.limit - self.used - promised.get(self.name, 0))
-
-
-LICENSES = "Licenses"
 
 
 def are_set(state: State) -> bool:
@@ -106,3 +106,17 @@ def require_within(
                 f"and it needs {quota.amount(units):,}.",
                 "Ask for less, or ask an administrator for more.",
             )
+
+
+def warnings_for(state: State, job: Job) -> list[str]:
+    """A licence that nothing looks after is probably misspelt."""
+    settings = state.settings
+    if not job.licences or settings.activation_filter:
+        return []
+    counted = {} if state.on_slurm else policy.licence_counts(settings.licenses)
+    return [
+        f"This cluster does not count the licence {name}, so the job will not wait for it. "
+        f"{did_you_mean(name, counted)}".strip()
+        for name, _ in job.licences[:_MOST_WARNINGS]
+        if name not in counted
+    ]

@@ -5,6 +5,7 @@ the job's owner with their groups; without it they are taken to be in none.
 """
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
@@ -18,7 +19,15 @@ from packhorse.model.shape import Shape
 from packhorse.model.specs import JobSpec, TaskSpec, job_unit
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, Unit
 from packhorse.model.values import Origin
-from packhorse.scheduler import allocations, capacity, conformance, leases, lifecycle, selection
+from packhorse.scheduler import (
+    allocations,
+    capacity,
+    conformance,
+    leases,
+    lifecycle,
+    quotas,
+    selection,
+)
 from packhorse.scheduler.graph import check_dependencies
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.parents import EndedJobs, parent_states
@@ -26,7 +35,10 @@ from packhorse.scheduler.state import State
 
 T = TypeVar("T")
 
-_FIXED_ONCE_RUNNING = ("exclusive", "single_node", "node_group_op", "parent_job_ids", "hold_until")
+_FIXED_ONCE_RUNNING = {
+    *("exclusive", "single_node", "node_group_op"),
+    *("licenses", "parent_job_ids", "hold_until"),
+}
 
 
 def check_description(spec: JobSpec) -> None:
@@ -152,7 +164,7 @@ def _check_late_tasks(state: State, job: Job, specs: Sequence[TaskSpec]) -> None
     assert graph
     if any(spec.type in OPEN_ENDED_TYPES or spec.group_id is not None for spec in specs):
         raise wrong_state(record, "take a NodePrep, NodeRelease, Service or grouped task")
-    capacity.require_capacity(state, record.spec, record.unit, _shapes(specs, record.unit))
+    _require_room(state, record.owner, record.spec, record.unit, specs)
     # Reading the whole graph for each new task would make a long chain of them quadratic.
     needs = {key for spec in specs for key in graph.groups.needs(spec)}
     provides = {key for spec in specs for key in graph.groups.provides(spec)}
@@ -204,8 +216,7 @@ def modify(
         unfinished = [task for task in job.tasks if task.open]
         for task in unfinished:
             checks.check_task_in_job(task.spec, task.id, spec)
-        shapes = _shapes((task.spec for task in unfinished), unit)
-        capacity.require_capacity(state, spec, unit, shapes)
+        _require_room(state, record.owner, spec, unit, (task.spec for task in unfinished))
     parents = None
     if spec.parent_job_ids != old.parent_job_ids:
         parents = parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
@@ -232,6 +243,10 @@ def _check_changeable(job: Job, spec: JobSpec, unit: Unit) -> None:
     if record.state is JobState.RUNNING:
         if unit is not record.unit:
             raise wrong_state(record, f"be counted in {unit.lower()}s instead")
+        limit_s = record.spec.runtime_s
+        if record.backfilled_past and limit_s and (spec.runtime_s or math.inf) > limit_s:
+            cause = f"Job {job.id} was backfilled for its run time, so that cannot be raised."
+            raise WrongState("backfilled", cause, "Cancel it, and submit a clone with more time.")
         for declared in properties(JobSpec):
             changed = getattr(spec, declared.field) != getattr(record.spec, declared.field)
             if changed and declared.field in _FIXED_ONCE_RUNNING:
@@ -267,8 +282,12 @@ def _for_this_cluster(state: State, spec: JobSpec) -> JobSpec:
     return spec
 
 
-def _shapes(specs: Iterable[TaskSpec], unit: Unit) -> set[Shape]:
-    return {Shape.of(spec, unit) for spec in specs if spec.type not in NODE_TASK_TYPES}
+def _require_room(
+    state: State, owner: str, spec: JobSpec, unit: Unit, tasks: Iterable[TaskSpec]
+) -> None:
+    shapes = {Shape.of(task, unit) for task in tasks if task.type not in NODE_TASK_TYPES}
+    capacity.require_capacity(state, spec, unit, shapes)
+    quotas.require_within(state, owner, spec, unit, shapes)
 
 
 def _check_runnable(state: State, owner: Account, spec: JobSpec, tasks: list[TaskSpec]) -> Unit:
@@ -278,7 +297,7 @@ def _check_runnable(state: State, owner: Account, spec: JobSpec, tasks: list[Tas
     for number, task in enumerate(tasks, 1):
         checks.check_task_in_job(task, number, spec)
     check_dependencies(spec.group_dependencies, tasks)
-    capacity.require_capacity(state, spec, unit, _shapes(tasks, unit))
+    _require_room(state, owner.user, spec, unit, tasks)
     return unit
 
 
