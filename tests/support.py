@@ -198,3 +198,12 @@ class Site:
         finally:
             for process in self.processes():
                 process.kill()
+
+
+def set_filter(site, kind, script, **parameters):
+    """Makes a shell script, which runs in the current directory, the cluster's filter."""
+    path = Path(f"{kind}-filter").absolute()
+    draft = path.with_suffix(".new")  # A shell may be reading the last one.
+    draft.write_text(f"#!/bin/sh\ncd '{path.parent}'\n{script}\n")
+    draft.chmod(0o755)
+    site.api.set_parameters({f"{kind}FilterProgram": draft.replace(path), **parameters})

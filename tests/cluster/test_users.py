@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from lab import GROUP
-from support import UNTIL_GO, field, lines, until
+from support import UNTIL_GO, field, lines, refusal, until
 
 from packhorse import JobState
 
@@ -180,3 +180,28 @@ def test_a_cluster_that_a_user_starts_serves_that_user_alone(lab):
         path.chmod(0o777)
     assert "serves only alice" in bob.run(line, check=False).stderr
     assert "serves only alice" in alice.run("hpc token create --user bob", check=False).stderr
+
+
+@pytest.mark.parametrize("account", ["root", "packhorse", "alice"])
+def test_a_filter_runs_as_the_heads_account_and_can_call_the_head(lab, account):
+    host = lab.add("head")
+    owner = host.as_user("alice")
+    administrator = owner if account == "alice" else host
+    script = Path("filter").absolute()
+    script.write_text(
+        "#!/bin/sh\nid -un; grep -o 'Owner=\"[a-z]*\"' $1; hpc user list > /dev/null && exit 2\n"
+    )
+    script.chmod(0o755)
+    administrator.run("hpc up")
+    administrator.run(f"cluscfg setparams SubmissionFilterProgram={script}")
+    administrator.run("cluscfg setparams WebhookSecret=*", input="kept\n")
+    if account == "packhorse":
+        refusal(owner, "job submit true")  # Root's head makes the directory for the files.
+        host.run(f"hpc service install --directory {host.units}")
+        host.run("hpc up")
+    assert f'(exit code 2): {account}\nOwner="alice"' in refusal(owner, "job submit true")
+    assert "WebhookSecret=*" in owner.out("cluscfg listparams")
+    if account != "alice":
+        done = owner.run("cluscfg setparams WebhookSecret=", check=False)
+        assert "administrator" in done.stderr
+        assert "WebhookSecret=*" in owner.out("cluscfg listparams")

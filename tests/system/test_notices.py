@@ -48,6 +48,14 @@ def test_a_job_without_an_address_is_told_at_its_owners(site, box):
     assert until(lambda: box.messages)[0].recipients == [f"{job.info().owner}@example.org"]
 
 
+def test_submitting_warns_of_mail_that_will_not_come(site, box):
+    assert site.run(f"job submit {BOTH} true").stderr.count("the job has no address") == 1
+    site.api.set_parameters({"EmailNotificationEnabled": False})
+    job = site.api.create(JobSpec(notify_on_start=True, email_address="a@example.org"))
+    assert "EmailNotificationEnabled=false" in site.run(f"job submit --id {job.id}").stderr
+    assert site.run("job submit true").stderr == ""
+
+
 def test_an_address_is_checked_only_when_mail_is_asked_for(site):
     site.finish(r"--emailaddress 'CORP\ana' true")
     assert "EmailAddress" in site.refused(rf"job submit {BOTH} --emailaddress 'CORP\ana' true")
