@@ -93,7 +93,7 @@ def test_a_slow_run_holds_up_no_other_job(site, later):
 
 
 def test_a_batch_is_all_or_none_and_a_few_at_a_time(site, later):
-    script = f"touch run.$$; ls run.* | wc -l >> at-once; {UNTIL_GO}; rm run.$$; {NO_FORBIDDEN}"
+    script = f"touch run.$$; echo run.* | wc -w >> at-once; {UNTIL_GO}; rm run.$$; {NO_FORBIDDEN}"
     set_filter(site, "Submission", script)
     batch = later(site.api.submit_all, [f"echo {n}" for n in range(20)])
     until(lambda: len(lines("at-once")) >= 8)

@@ -18,7 +18,8 @@ from packhorse.model.errors import InvalidInput
 from packhorse.model.properties import values_of
 from packhorse.model.specs import JobSpec, TaskSpec, job_unit
 
-T = TypeVar("T")
+Spec = TypeVar("Spec", JobSpec, TaskSpec)
+Pairs = dict[str, str]
 
 _SOURCE = "its file"
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -62,18 +63,22 @@ def _tasks(job: xml.Element) -> list[xml.Element]:
     return [task for each in xml.children(job, "Tasks") for task in xml.children(each, "Task")]
 
 
-def _merged(original: T, before: T, after: T) -> T:
+def _merged(original: Spec, before: Spec, after: Spec) -> Spec:
     if before == after:
         return original
-    if isinstance(after, JobSpec | TaskSpec):
-        versions = original, before, after
-        names = (field.name for field in dataclasses.fields(after))
-        values = {name: _merged(*(getattr(each, name) for each in versions)) for name in names}
-        return type(after)(**values)
-    if isinstance(original, dict) and isinstance(before, dict) and isinstance(after, dict):
-        kept = {k: v for k, v in original.items() if before.get(k) == after.get(k)}
-        return type(after)(after | kept)
-    return after
+    changes: dict[str, Any] = {}
+    for name in (field.name for field in dataclasses.fields(after) if field.compare):
+        kept, old, new = (getattr(version, name) for version in (original, before, after))
+        if old != new:
+            changes[name] = _merged_pairs(kept, old, new) if isinstance(new, dict) else new
+    # An edit counts as a flag would, except that it can also take variables away.
+    return dataclasses.replace(original.overridden_by(changes), **changes)
+
+
+def _merged_pairs(original: Pairs, before: Pairs, after: Pairs) -> Pairs:
+    untouched = (name for name in original if before.get(name) == after.get(name))
+    edited = {n: value for n, value in after.items() if n in original or before.get(n) != value}
+    return edited | {name: original[name] for name in untouched}
 
 
 def _legible(value: Any) -> Any:
