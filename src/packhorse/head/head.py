@@ -9,6 +9,7 @@ from packhorse import __version__
 from packhorse.head import certificates
 from packhorse.head.access import Access
 from packhorse.head.accounts import Accounts
+from packhorse.head.activation_filter import ActivationFilter
 from packhorse.head.commands import Commands
 from packhorse.head.feed import Feed
 from packhorse.head.filter_runs import FilterRuns
@@ -61,6 +62,7 @@ class Head:
         self._history = history = History(loop)
         self.operations = Operations(loop, history, self.job_templates)
         runs = FilterRuns(self.links, home)
+        loop.listeners.append(ActivationFilter(loop, runs))
         vetting = SubmissionFilter(loop, runs)
         self.submissions = Submissions(
             loop, history, self.queries, self.accounts, self.job_templates, vetting
