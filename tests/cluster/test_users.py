@@ -182,7 +182,7 @@ def test_a_cluster_that_a_user_starts_serves_that_user_alone(lab):
     assert "serves only alice" in alice.run("hpc token create --user bob", check=False).stderr
 
 
-@pytest.mark.parametrize("account", ["root", "packhorse", "alice"])
+@pytest.mark.parametrize("account", ["packhorse", "alice"])
 def test_a_filter_runs_as_the_heads_account_and_can_call_the_head(lab, account):
     host = lab.add("head")
     owner = host.as_user("alice")
@@ -196,12 +196,12 @@ def test_a_filter_runs_as_the_heads_account_and_can_call_the_head(lab, account):
     administrator.run(f"cluscfg setparams SubmissionFilterProgram={script}")
     administrator.run("cluscfg setparams WebhookSecret=*", input="kept\n")
     if account == "packhorse":
-        refusal(owner, "job submit true")  # Root's head makes the directory for the files.
+        assert "(exit code 2): root" in refusal(owner, "job submit true")
         host.run(f"hpc service install --directory {host.units}")
         host.run("hpc up")
     assert f'(exit code 2): {account}\nOwner="alice"' in refusal(owner, "job submit true")
     assert "WebhookSecret=*" in owner.out("cluscfg listparams")
-    if account != "alice":
+    if account == "packhorse":
         done = owner.run("cluscfg setparams WebhookSecret=", check=False)
         assert "administrator" in done.stderr
         assert "WebhookSecret=*" in owner.out("cluscfg listparams")

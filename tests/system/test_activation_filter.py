@@ -110,6 +110,7 @@ def test_jobs_wait_for_a_missing_filter_until_it_is_unset(site):
     assert job.wait(60).state is JobState.FINISHED
 
 
+@pytest.mark.slow
 def test_a_filter_that_runs_out_of_time_is_killed_and_the_job_starts(site):
     site.api.set_parameters({"ActivationFilterTimeout": 1})
     job = submit(site, "a", "sleep 600 & echo $! > pid; wait; exit 4")

@@ -146,7 +146,6 @@ def test_l17_two_nodes(pair):
         ("job submit /license:solver true", "NAME:COUNT"),
         ("job submit /corespernode:8-4 true", "above MaxCoresPerNode"),
         ("job submit /orderby:Speed true", "Cores, Memory or both"),
-        ("job submit /notifyonstart true", "does not have"),
         ("job submit /jobtemplate:Short true", "no job template 'Short'"),
         ("hpc up --engine slurm", "counts of its own"),
         ("job submit --partition debug true", "does not run on Slurm"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from receivers import PASSWORD, mail_server, server_tls, web_server
-from support import UNTIL_GO, kill, until
+from support import UNTIL_GO, kill, lines, until
 
 from packhorse import JobSpec, JobState
 
@@ -113,6 +113,17 @@ def test_a_job_that_is_requeued_after_its_end_is_told_of_anew(site, hook):
     assert len({post.json["id"] for post in hook.posts}) == 4
 
 
+@pytest.mark.slow
+def test_a_job_that_is_preempted_is_told_of_as_starting_once(site, hook):
+    site.api.set_parameters({"WebhookUrl": hook.url, "PreemptionType": "Immediate"})
+    job = site.submit(f"--numcores 4 'echo >> runs; {UNTIL_GO}'")
+    until(lambda: lines("runs"))
+    site.finish("--priority Highest --numcores 4 touch go")
+    until(lambda: ("job.ended", job.id) in hook.events())
+    assert len(lines("runs")) == 2
+    assert hook.events().count(("job.started", job.id)) == 1
+
+
 def test_a_server_that_hangs_holds_up_neither_jobs_nor_mail(site, hook, box):
     hook.open.clear()
     site.api.set_parameters({"WebhookUrl": hook.url})
@@ -125,6 +136,7 @@ def test_a_server_that_hangs_holds_up_neither_jobs_nor_mail(site, hook, box):
     until(lambda: len(hook.posts) == 22)
 
 
+@pytest.mark.slow
 def test_a_failure_is_retried_and_then_logged_without_the_address(site, hook):
     hook.statuses += [503, 403]
     site.api.set_parameters({"WebhookUrl": f"{hook.url}/t0ken"})

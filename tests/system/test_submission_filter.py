@@ -74,6 +74,7 @@ def test_a_missing_filter_rejects_jobs_but_not_commands(site):
     assert "mended" in site.out("clusrun echo mended")
 
 
+@pytest.mark.slow
 def test_a_filter_that_runs_out_of_time_is_killed_and_rejects(site):
     script = "echo asking; sleep 600 & echo $! > pid; wait"
     set_filter(site, "Submission", script, SubmissionFilterTimeout=1)
