@@ -1,4 +1,4 @@
-"""What one event costs the scheduler on 5,000 busy nodes, with a deep queue and with a tenth of it."""
+"""What one event costs the scheduler on 5,000 busy nodes, with a deep queue and a tenth of it."""
 
 import gc
 import statistics

@@ -98,6 +98,8 @@ def _file(state: State, job: Job, wants_more: bool) -> None:
         state.elastic ^= {job.id}
         state.shares_stale = True
     (state.idling.add if is_running and job.idle else state.idling.discard)(job.id)
+    is_divisible = is_running and job.has_several_tasks
+    (state.divisible.add if is_divisible else state.divisible.discard)(job.id)
     preemption.note_pressure(state, job)
     if job.evicted_from and not any(lease.stop_all for lease in job.leases.values()):
         job.evicted_from.clear()

@@ -9,6 +9,7 @@ from collections.abc import Hashable
 
 from packhorse.scheduler import activation, fair_share
 from packhorse.scheduler.advance import advance
+from packhorse.scheduler.filling import open_nodes
 from packhorse.scheduler.forecast import Forecaster, Reservation
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.offers import Offer
@@ -30,7 +31,7 @@ class Gaps:
 
     def offer(self, job: Job) -> Offer:
         state = self._state
-        nodes = state.index.pool(job.filter) & state.index.spare
+        nodes = open_nodes(state, job)
         end, overtakes, withheld = self._end(job), [], dict[str, int]()
         for claim in self._claims:
             if claim.job is job or not nodes:

@@ -90,13 +90,21 @@ def _first_placement(job: Job, room: Room) -> Placement | None:
     return next(filter(None, found), None)
 
 
+def open_nodes(state: State, job: Job) -> NodeSet:
+    """Those with cores that it could take, were it first in the queue."""
+    index = state.index
+    takes_whole = job.record.spec.exclusive or job.record.unit is Unit.NODE
+    return index.pool(job.filter) & (index.empty if takes_whole else index.spare)
+
+
 def _offered(
     state: State, job: Job, nodes: NodeSet, withheld: dict[str, int], most: int
 ) -> Iterator[Node]:
     """If any node will do, no more of them than the job could use."""
     index, spec, unit = state.index, job.record.spec, job.record.unit
-    nodes &= index.pool(job.filter) & (index.empty if spec.exclusive else index.spare)
-    if not nodes or (not job.held_units and index.spare_cores(nodes) < job.min_units):
+    nodes &= open_nodes(state, job)
+    have = nodes.bit_count() if unit is Unit.NODE else index.spare_cores(nodes)
+    if have < (1 if job.held_units else job.min_units):
         return
     shapes = [lane.shape for lane in job.ready_lanes]
     is_choosy = spec.order_by or spec.single_node or job.filter.is_uniform or unit is Unit.GPU

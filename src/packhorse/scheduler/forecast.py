@@ -44,10 +44,12 @@ class Forecaster:
 
     def _giving_way(self, claim: Claim) -> list[int]:
         """The jobs that may give up cores before they end."""
-        at_once = self._state.settings.preemption is Preemption.IMMEDIATE
-        rivals = [job for job, _ in preemption.rivals(self._state, claim)]
-        self.effort -= len(rivals)
-        return [job.id for job in rivals if at_once or len(job.slots) > 1 or job.tally.waiting]
+        state = self._state
+        at_once = state.settings.preemption is Preemption.IMMEDIATE
+        rivals = preemption.rivals(state, claim, None if at_once else state.divisible)
+        found = [job.id for job, _ in rivals]
+        self.effort -= len(found)
+        return found
 
     def run_out(self, claim: Claim, gone: list[int] | None = None) -> tuple[float, Prospect]:
         """Let jobs end, `gone` at once and the others at their limits, until the claim is met."""

@@ -177,6 +177,11 @@ class Job:
         asked = self.record.spec.resources
         return (asked and asked.max) or limits.INTEGER
 
+    @property
+    def has_several_tasks(self) -> bool:
+        """Left to run, counting sub-tasks."""
+        return self.tally.waiting + self.tally.running > 1 or TaskType.SERVICE in self.types
+
     def request(self) -> Kind:
         """All that decides whether free cores are of use to it."""
         record = self.record

@@ -40,14 +40,15 @@ def floor(state: State, job: Job, claim: Claim) -> int | None:
     return None
 
 
-def rivals(state: State, claim: Claim) -> Iterator[tuple[Job, int]]:
+def rivals(state: State, claim: Claim, among: set[int] | None = None) -> Iterator[tuple[Job, int]]:
     """The jobs that have something to give up for the claim, with their floors."""
     priority, running = claim.job.record.spec.priority, state.ledger.preemptable
     if not is_possible(state, priority):
         return
-    job_ids = set(state.elastic) if balance.is_on(state) or fair_share.is_on(state) else set()
+    sets = [state.elastic] if balance.is_on(state) or fair_share.is_on(state) else []
     if not balance.is_on(state):
-        job_ids.update(*(ids for level, ids in running.items() if level < priority))
+        sets += (ids for level, ids in running.items() if level < priority)
+    job_ids = set[int]().union(*(ids if among is None else ids & among for ids in sets))
     for job in map(state.jobs.__getitem__, sorted(job_ids)):
         kept = floor(state, job, claim)
         if kept is not None and kept < job.held_units:

@@ -16,7 +16,7 @@ from packhorse.scheduler import (
     quotas,
     selection,
 )
-from packhorse.scheduler.index import NodeSet
+from packhorse.scheduler.filling import open_nodes
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.node_filter import NodeFilter
@@ -132,18 +132,12 @@ def _quota(state: State, job: Job) -> str:
     )
 
 
-def open_nodes(state: State, job: Job) -> NodeSet:
-    """Those with cores that it could have, were it first in the queue."""
-    index = state.index
-    return index.pool(job.filter) & (index.empty if job.record.spec.exclusive else index.spare)
-
-
 def free_units(state: State, job: Job) -> int:
     nodes, unit = open_nodes(state, job), job.record.unit
     if unit is Unit.CORE:
         return state.index.spare_cores(nodes)
     if unit is Unit.NODE:
-        return (nodes & state.index.empty).bit_count()
+        return nodes.bit_count()
     return sum(node.free_units(unit) for node in state.index.nodes(nodes))
 
 

@@ -78,6 +78,7 @@ class State:
 
         # Running jobs, by what policy wants of them.
         self.elastic: set[int] = set()  # Above their minimum, or wanting more.
+        self.divisible: set[int] = set()  # With several tasks to run.
         self.idling: set[int] = set()  # With idle cores.
         self.pressed: set[int] = set()  # Giving way to a claim.
         self.shares_stale = False
