@@ -7,6 +7,7 @@ from itertools import pairwise
 from packhorse.model import policy
 from packhorse.model.records import Phase
 from packhorse.model.states import NODE_TASK_TYPES, JobState
+from packhorse.scheduler import explain
 from packhorse.scheduler.reasons import pending_reason
 from packhorse.scheduler.task import Tally
 
@@ -109,6 +110,9 @@ def check_after_step(state):
         idle = not (job.leases if job.is_admin else job.held_units)
         if job.record.state is JobState.QUEUED or (idle and not job.record.ending):
             assert pending_reason(state, job), f"job {job.id} waits and does not say why"
+            explanation = explain.of(state, job)
+            assert explanation.reason
+            assert sum(each.count for each in explanation.ruled_out) <= explanation.node_count
         if job.idle and state.settings.may_shrink and not (job.earmarked or job.record.ending):
             preparing = any(hold.phase is Phase.PREPARING for hold in job.record.holds.values())
             partly_busy = job.record.unit != "Core" and job.slots

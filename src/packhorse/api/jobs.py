@@ -9,6 +9,7 @@ from packhorse.api.gate import Who
 from packhorse.api.support import Id, Wait, answer
 from packhorse.head.head import Head
 from packhorse.model import limits
+from packhorse.model.explanation import Explanation
 from packhorse.model.requests import NewJob, NewJobs, Submission
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
@@ -27,6 +28,16 @@ def add_routes(app: FastAPI, head: Head) -> None:
     async def submit_jobs(caller: Who, body: NewJobs) -> Response:
         """Make and queue all of the jobs or none, in one commit."""
         return answer(await head.submissions.submit_all(caller, body.jobs, body.origin), 201)
+
+    @app.post("/v1/dry-runs", response_model=Explanation)
+    async def try_job(caller: Who, body: NewJob) -> Response:
+        """What would become of the job if it were queued now. No job is made."""
+        return answer(await head.submissions.dry_run(caller, body))
+
+    @app.get("/v1/jobs/{job_id}/why", response_model=Explanation)
+    async def explain_job(job_id: Id) -> Response:
+        """Why it waits, when it should start, and what would let it run."""
+        return answer(await queries.why(job_id))
 
     @app.get("/v1/jobs/{job_id}", response_model=JobInfo)
     async def get_job(caller: Who, job_id: Id, wait_s: Wait = 0) -> Response:

@@ -10,6 +10,7 @@ import click
 
 from packhorse.cli import flags, show
 from packhorse.cli.flags import Given, command_line, spec_flags
+from packhorse.cli.job_why import print_explanation
 from packhorse.cli.parsing import (
     account_of,
     command,
@@ -125,6 +126,7 @@ def add(
 @click.option(
     "--wait", is_flag=True, help="Print its output until it ends; exit 0 only if it Finished."
 )
+@click.option("--dry-run", is_flag=True, help="Queue nothing; show what `job why` would.")
 @spec_flags(JobSpec, TaskSpec)
 @run_as_option
 @password_option
@@ -136,6 +138,7 @@ def submit(
     job_id: int | None,
     jobfile: str | None,
     wait: bool,
+    dry_run: bool,
     user: str | None,
     as_json: bool,
     command: Sequence[str],
@@ -155,15 +158,24 @@ def submit(
         raise InvalidInput("bad-flag", cause, "Set it in the file, or use it with `job add`.")
     changes = flags.changes(JobSpec, given)
     spec, warnings = _from_file(jobfile)
+    owner = account_of(user or "")
     if job_id is not None:
         job = cluster.job(job_id)
         _check_owner(job, user)
-        job.submit(**changes)
+        if dry_run:
+            spec, owner = job.spec(), job.info().owner
+    spec = spec.overridden_by(changes)
+    if command:
+        spec.tasks = [_only_task(command, of_task, spec)]
+    if dry_run:
+        found = cluster.dry_run(spec, owner=owner)
+        print_explanation(found, as_json)
+        show.warnings([*warnings, *found.warnings])
+        return
+    if job_id is None:
+        job = cluster.submit(spec, owner=owner)
     else:
-        spec = spec.overridden_by(changes)
-        if command:
-            spec.tasks = [_only_task(command, of_task, spec)]
-        job = cluster.submit(spec, owner=account_of(user or ""))
+        job.submit(**changes)
     warnings += job.warnings
     if wait and as_json:
         show.warnings(warnings)

@@ -12,6 +12,7 @@ from packhorse.client.handles import Job, Task, as_list, current_origin, read_ev
 from packhorse.client.line import NotRunning
 from packhorse.client.logins import chosen_head, local_head
 from packhorse.model.errors import InvalidInput
+from packhorse.model.explanation import Explanation
 from packhorse.model.nodes import CoreInfo, GroupInfo, NodeInfo
 from packhorse.model.requests import NewJob, NewJobs
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -60,6 +61,13 @@ class Cluster:
         An administrator may name another `owner`, whom it then runs as.
         """
         return self._post(NewJob(_as_job(job), True, current_origin(), owner))
+
+    def dry_run(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Explanation:
+        """What would become of the job if it were submitted now. It raises as `submit` would."""
+        request = NewJob(_as_job(job), True, current_origin(), owner)
+        return self._started(
+            lambda: self._connection.call("POST", "/v1/dry-runs", Explanation, request)
+        )
 
     def submit_all(self, jobs: Iterable[JobSpec | TaskSpec | str]) -> list[Job]:
         """Queue all of the jobs or none, up to 10,000. Far quicker than one call for each."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from packhorse.client.connection import Connection, decoder
 from packhorse.model.errors import Unavailable
+from packhorse.model.explanation import Explanation
 from packhorse.model.requests import NewTasks, Submission
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskState
@@ -129,6 +130,10 @@ class Job(_Printer):
     def spec(self) -> JobSpec:
         """The job's description with its tasks, as it could be submitted again."""
         return self._connection.get(f"{self._path}/spec", JobSpec)
+
+    def why(self) -> Explanation:
+        """Why it waits, when it should start, and what would let it run."""
+        return self._connection.get(f"{self._path}/why", Explanation)
 
     def history(self) -> list[JobEvent]:
         return self._connection.get(f"{self._path}/history", list[JobEvent])

@@ -14,6 +14,7 @@ from packhorse.model.errors import (
     Unavailable,
     WrongState,
 )
+from packhorse.model.explanation import Explanation, JobAhead, RuledOut
 from packhorse.model.job_templates import (
     JobTemplate,
     TemplateItem,
@@ -55,6 +56,7 @@ __all__ = [
     "CoreInfo",
     "CoreState",
     "Event",
+    "Explanation",
     "Forbidden",
     "GroupInfo",
     "GroupOp",
@@ -62,6 +64,7 @@ __all__ = [
     "ImportResult",
     "InvalidInput",
     "Job",
+    "JobAhead",
     "JobEvent",
     "JobInfo",
     "JobSpec",
@@ -85,6 +88,7 @@ __all__ = [
     "OutputChunk",
     "PackhorseError",
     "Resources",
+    "RuledOut",
     "Sweep",
     "Task",
     "TaskChange",

@@ -80,6 +80,13 @@ class Loop:
         self._state.now = time.time()
         return self._state
 
+    def scheduled_state(self) -> State:
+        """With the decisions made that the next turn would make."""
+        if self.state.touched or self.state.queue_stale:
+            with self.changing() as state:
+                schedule(state)
+        return self.state
+
     @contextmanager
     def changing(self, *, can_wait: bool = False) -> Iterator[State]:
         """A change that `can_wait` may share a commit with the request that is expected next."""

@@ -11,6 +11,7 @@ from packhorse.head.loop import Loop
 from packhorse.head.task_views import TaskViews
 from packhorse.head.views import job_info, moment
 from packhorse.model import limits
+from packhorse.model.explanation import Explanation
 from packhorse.model.nodes import EVERY_NODE
 from packhorse.model.records import Chunk
 from packhorse.model.settings import Settings
@@ -30,6 +31,7 @@ from packhorse.model.views import (
     TaskInfo,
     TaskPage,
 )
+from packhorse.scheduler import explain
 from packhorse.store.reader import Position, Reader
 
 _OUTPUT_PAGE_BYTES = 2**19
@@ -70,6 +72,18 @@ class Queries:
         info = job_info(state, caller, state.jobs[job_id].record)
         await self._loop.committed()
         return info
+
+    async def why(self, job_id: int) -> Explanation:
+        while job_id not in self._loop.state.jobs:
+            await self._loop.committed()
+            record = await self._loop.read(lambda reader: reader.job(job_id))
+            if record.state.ended and job_id not in self._loop.state.jobs:
+                return explain.of_ended(record)
+        job = self._loop.state.jobs[job_id]
+        state = self._loop.scheduled_state()
+        found = explain.of(state, job) if job_id in state.jobs else explain.of_ended(job.record)
+        await self._loop.committed()
+        return found
 
     async def jobs(
         self, caller: Caller, wanted: JobFilter, after: int, limit: int

@@ -18,6 +18,7 @@ from packhorse.head.queries import Queries
 from packhorse.head.submission_filter import Baseline, SubmissionFilter
 from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput, did_you_mean
+from packhorse.model.explanation import Explanation
 from packhorse.model.job_templates import Account
 from packhorse.model.properties import properties
 from packhorse.model.requests import NewJob
@@ -25,7 +26,7 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import Origin
 from packhorse.model.views import Receipt
-from packhorse.scheduler import conformance, quotas, submission
+from packhorse.scheduler import conformance, explain, quotas, submission
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
 
@@ -80,6 +81,18 @@ class Submissions:
         receipts = [_submitted(state, job) for job in jobs]
         await self._loop.committed()
         return receipts
+
+    async def dry_run(self, caller: Caller, request: NewJob) -> Explanation:
+        """It is refused as a submission would be. The submission filter is run."""
+        owner = await self._accounts.acting_as(caller, request.owner)
+        (spec,), account, ended = await self._prepared(owner, [request.job])
+        state = self._loop.scheduled_state()
+        job = explain.stand_in(state, owner, submission.admit(state, account, spec, ended))
+        found = explain.of(state, job)
+        found.warnings = _submitted(state, job).warnings
+        found.spec = dataclasses.replace(job.record.spec, tasks=[])
+        await self._loop.committed()
+        return found
 
     async def _prepared(
         self, owner: str, specs: list[JobSpec]

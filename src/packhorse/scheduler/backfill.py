@@ -12,7 +12,7 @@ from packhorse.scheduler.advance import advance
 from packhorse.scheduler.filling import open_nodes
 from packhorse.scheduler.forecast import Forecaster, Reservation
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.offers import Offer
+from packhorse.scheduler.offers import Claim, Offer
 from packhorse.scheduler.state import State
 
 _JOBS_IN_SLICE = 1000
@@ -23,10 +23,10 @@ _FORECAST_EFFORT, _TRYING_EFFORT, _COST_OF_A_TRY, _COST_OF_A_START = 12_000, 4_0
 class Gaps:
     """What the claims leave to the jobs behind them."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, claims: list[Claim]) -> None:
         self._state = state
         self._forecaster = Forecaster(state, _FORECAST_EFFORT)
-        self._claims = [claim for claim in state.claims if claim.usable & state.index.spare]
+        self._claims = [claim for claim in claims if claim.usable & state.index.spare]
         self._reservations: dict[int, Reservation] = {}
 
     def offer(self, job: Job) -> Offer:
@@ -38,15 +38,24 @@ class Gaps:
                 break
             if not nodes & claim.usable:
                 continue
-            if claim.job.id not in self._reservations:
-                self._reservations[claim.job.id] = self._forecaster.reservation(claim)
-            reservation = self._reservations[claim.job.id]
+            reservation = self._reservation(claim)
             overtakes.append(claim.job.id)
             if end > reservation.time:
                 nodes &= ~reservation.nodes
                 for name, cores in reservation.cores.items():
                     withheld[name] = withheld.get(name, 0) | cores
         return Offer(nodes, withheld, promised=state.promised, overtakes=tuple(overtakes))
+
+    def window_s(self, job: Job) -> float:
+        """For how long it could have claimed cores."""
+        nodes, now = open_nodes(self._state, job), self._state.now
+        times = (self._reservation(claim).time for claim in self._claims if nodes & claim.usable)
+        return min(times, default=now) - now
+
+    def _reservation(self, claim: Claim) -> Reservation:
+        if claim.job.id not in self._reservations:
+            self._reservations[claim.job.id] = self._forecaster.reservation(claim)
+        return self._reservations[claim.job.id]
 
     def _end(self, job: Job) -> float:
         settings = self._state.settings
@@ -68,7 +77,7 @@ def search(state: State) -> None:
         state.search.left = 0
     if not todo:
         _take_more(state)
-    gaps, effort, tried = Gaps(state), _TRYING_EFFORT, set[Hashable]()
+    gaps, effort, tried = Gaps(state, state.claims), _TRYING_EFFORT, set[Hashable]()
     while todo and effort > 0:
         job = state.jobs.get(todo.popleft())
         if not job or job.min_units > spare_cores or job.record.holds or job.id not in state.queue:

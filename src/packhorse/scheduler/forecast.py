@@ -33,7 +33,7 @@ class Forecaster:
         state = self._state
         if self.effort <= 0:
             return Reservation(state.now, claim.usable)
-        leaving = self._giving_way(claim)
+        leaving = self.giving_way(claim)
         if not leaving:
             time, prospect = self.run_out(claim)
             if prospect.suffices:
@@ -42,7 +42,7 @@ class Forecaster:
         time, _ = self.run_out(claim, [*leaving, *state.ledger.endless])
         return Reservation(time, claim.usable)
 
-    def _giving_way(self, claim: Claim) -> list[int]:
+    def giving_way(self, claim: Claim) -> list[int]:
         """The jobs that may give up cores before they end."""
         state = self._state
         at_once = state.settings.preemption is Preemption.IMMEDIATE

@@ -29,6 +29,7 @@ class Prospect:
         """It begins with the job's own idle cores."""
         self.among = among
         self.visits = 0  # A measure of the work done.
+        self.vacated: list[int] = []
         self._nodes = state.nodes
         self._job = job
         self._shape = shape
@@ -59,6 +60,7 @@ class Prospect:
         return max((sums[1] for sums in self._sums.values()), default=0)
 
     def vacate(self, other: Job) -> None:
+        self.vacated.append(other.id)
         is_exclusive = other.record.spec.exclusive
         if self._shape.memory_mb or Unit.GPU in (self._shape.unit, self._job.record.unit):
             self.vacate_slots(other, other.slots.values())

@@ -79,7 +79,7 @@ class Queue:
     def __init__(self) -> None:
         self.order: JobOrder[Rank] = JobOrder()
         self.lines: dict[Line, JobOrder[Rank]] = {}  # The first job of each kind.
-        self._by_kind: dict[Kind, JobOrder[Rank]] = {}
+        self.by_kind: dict[Kind, JobOrder[Rank]] = {}
         self._places: dict[int, tuple[Rank, Kind]] = {}
 
     def __contains__(self, job_id: int) -> bool:
@@ -104,7 +104,7 @@ class Queue:
         return self.order.set(job_id, None)
 
     def _refile(self, kind: Kind, job_id: int, rank: Rank | None) -> None:
-        peers = self._by_kind.setdefault(kind, JobOrder())
+        peers = self.by_kind.setdefault(kind, JobOrder())
         line = self.lines.setdefault(kind.line, JobOrder())
         if peers:
             line.set(peers.first()[1], None)
@@ -112,7 +112,7 @@ class Queue:
         if peers:
             line.set(peers.first()[1], peers.first()[0])
         else:
-            del self._by_kind[kind]
+            del self.by_kind[kind]
         if not line:
             del self.lines[kind.line]
 

@@ -30,7 +30,7 @@ def pending_reason(state: State, job: Job) -> str:
         return f"It joins the queue with `hpc job submit --id {job.id}`."
     if away := sorted(host_of(name) for name in record.holds if not state.nodes[name].connected):
         return (
-            f"Waiting to hear from {_some(away)}; a node is given up after "
+            f"Waiting to hear from {some(away)}; a node is given up after "
             f"{state.settings.node_timeout_s:g} s of silence."
         )
     if record.ending:
@@ -75,7 +75,7 @@ def _parents(state: State, job: Job) -> str:
                 f"Parent job {parent} {verb}. Run it again with `hpc job requeue {parent}`, "
                 f"or stop waiting with `hpc job modify {job.id} --parentjobids ''`."
             )
-    return f"Waiting for parent job {_some(map(str, parents))} to finish."
+    return f"Waiting for parent job {some(map(str, parents))} to finish."
 
 
 def _nodes(state: State, job: Job) -> str:
@@ -92,7 +92,7 @@ def _nodes(state: State, job: Job) -> str:
     by_cause: dict[str, list[str]] = {}
     for node in selection.in_order(absent):
         by_cause.setdefault(absence(node), []).append(node.name)
-    causes = "; ".join(f"{cause}: {_some(names)}" for cause, names in by_cause.items())
+    causes = "; ".join(f"{cause}: {some(names)}" for cause, names in by_cause.items())
     return f"It needs nodes that are {causes}."
 
 
@@ -164,6 +164,14 @@ def _queue(state: State, job: Job) -> str:
     return f"Its next task needs its cores together, or on nodes that are in use.{place}"
 
 
+def growth(state: State, job: Job) -> str:
+    """Why a running job has no more than it has."""
+    held = f"It is running on {plural(job.held_units, job.record.unit)}, and could use more."
+    if job.pressure:
+        return f"{held} It is giving way to job {job.pressure.by}."
+    return f"{held} {_filter(state, job) or _quota(state, job)}".strip()
+
+
 def _claims(job: Job, among: Iterable[Node]) -> str:
     """What the nodes lack for all of the job's next tasks, other than cores."""
     shapes = [lane.shape for lane in job.ready_lanes]
@@ -179,6 +187,6 @@ def _claims(job: Job, among: Iterable[Node]) -> str:
     return f"It needs {plural(needed, Unit.GPU)}; free now: {free:,}." if needed > free else ""
 
 
-def _some(names: Iterable[str]) -> str:
+def some(names: Iterable[str]) -> str:
     shown = list(islice(names, 9))
     return ", ".join(shown[:8]) + (" and more" if len(shown) > 8 else "")
