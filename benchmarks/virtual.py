@@ -39,14 +39,20 @@ class VirtualCluster:
 
     def schedule(self) -> None:
         """A turn of the head's loop, and as many more as the nodes' answers call for."""
+        self._obey()
         step.schedule(self.state)
-        while actions := self.state.drain()[1]:
-            for action in (action for todo in actions.values() for action in todo):
-                if isinstance(action, Assign):
-                    self._start(action.lease)
-                elif isinstance(action, Recall):
-                    self._recall(action.lease)
+        while self._obey():
             step.schedule(self.state)
+
+    def _obey(self) -> bool:
+        """Returns whether the nodes were told anything."""
+        actions = self.state.drain()[1]
+        for action in (action for todo in actions.values() for action in todo):
+            if isinstance(action, Assign):
+                self._start(action.lease)
+            elif isinstance(action, Recall):
+                self._recall(action.lease)
+        return bool(actions)
 
     def settle(self) -> None:
         """With backfill and preemption, to the end."""

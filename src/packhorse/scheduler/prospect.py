@@ -126,7 +126,7 @@ class Prospect:
         if rules.single_node:
             return (node,)
         if rules.is_uniform and not node.allocation:
-            return node.groups.intersection(rules.groups)
+            return [group for group in rules.groups if group in node.groups]
         return (node.record.allocation,)
 
     def choose(self, *, busiest_first: bool = False) -> tuple[list[Node], int]:
