@@ -105,6 +105,7 @@ def _check_tasks(job):
 
 
 def check_after_step(state):
+    assert (state.touched, state.queue_stale) == (set(), False), "the step did not come to rest"
     _check_ledger(state)
     for job in state.jobs.values():
         idle = not (job.leases if job.is_admin else job.held_units)

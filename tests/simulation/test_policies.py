@@ -5,7 +5,7 @@ from simulation.timed import Timed, held, sweep, task
 from virtual import EPOCH
 
 from packhorse import InvalidInput, Resources, TaskType, Unit, WrongState
-from packhorse.scheduler import backfill, fair_share, step, submission
+from packhorse.scheduler import backfill, control, events, fair_share, step, submission
 from packhorse.scheduler.reasons import pending_reason
 
 
@@ -213,6 +213,12 @@ def test_balanced_jobs_get_their_minimum_and_share_the_rest_by_priority(bias, sh
     assert units(low, high) == shares
 
 
+def test_balanced_shares_are_rounded_to_the_nearest():
+    cluster = Timed(12, SchedulingMode="Balanced", PreemptionType="Immediate")
+    jobs = [cluster.add(sweep(99, 100), priority=priority) for priority in (2000, 3000)]
+    assert units(*jobs) == [4, 8]
+
+
 @pytest.mark.parametrize(("kind", "start"), [("Graceful", 100), ("Immediate", 0)])
 def test_a_balanced_job_starts_even_by_shrinking_a_higher_priority(kind, start):
     cluster = Timed(8, SchedulingMode="Balanced", PreemptionType=kind)
@@ -336,3 +342,82 @@ def test_under_fair_share_two_sweeps_come_out_even_and_lose_no_task():
     done = [job.counts().finished for job in (first, second)]
     assert sum(done) == 800
     assert done[0] == pytest.approx(done[1], rel=0.1)
+
+
+def prep(seconds):
+    return task(seconds, type=TaskType.NODE_PREP)
+
+
+def test_a_node_that_was_just_prepared_is_used_before_it_is_shared():
+    cluster = Timed(8, SchedulingMode="Balanced")
+    job = cluster.add(task(20, 5), prep(30), resources=Resources(Unit.CORE, 2))
+    wide = cluster.rigid(8, 10)
+    cluster.at(50)
+    assert (job.record.state, job.tasks[1].finished, units(wide)) == ("Finished", 1, [8])
+
+    cluster = Timed(8, 8, FairShareHalfLife=1)
+    jobs = cluster.add(sweep(20, 100, 2)), cluster.add(sweep(20, 70, 5), prep(5), owner="bob")
+    cluster.at(9000)
+    assert [job.record.state for job in jobs] == ["Finished"] * 2
+
+
+def test_no_task_is_stopped_for_a_node_that_is_only_being_prepared():
+    cluster = Timed(4, 4, PreemptionType="Immediate")
+    cluster.rigid(4, 100, requested_nodes=["n2"])
+    low = cluster.add(sweep(8, 1000), prep(60))
+    cluster.at(110)
+    high = cluster.rigid(1, 10, priority=3000, requested_nodes=["n2"])
+    cluster.at(160)
+    assert units(high) == [1]
+    assert {lease.attempt for lease in low.leases.values()} == {0}
+
+
+@pytest.mark.parametrize("mode", ["Queued", "Balanced"])
+@pytest.mark.parametrize("options", [{"exclusive": True}, {"resources": Resources(Unit.NODE)}])
+def test_a_job_that_takes_whole_nodes_loses_just_one(mode, options):
+    cluster = Timed(4, 4, 4, PreemptionType="Immediate", SchedulingMode=mode)
+    low = cluster.add(sweep(99, 1000, cores=1), **options)
+    assert units(cluster.rigid(1, 10, priority=3000)) == [1]
+    assert [lease.attempt for lease in low.leases.values()] == [0] * 8
+
+
+def test_no_job_gives_way_while_the_claim_must_wait_for_another_anyway():
+    cluster = Timed(16)
+    cluster.rigid(1, 995, preemptable=False)
+    low, high = cluster.add(sweep(9999, 10)), cluster.rigid(16, 10, priority=3000)
+    cluster.at(990)
+    assert units(low) == [15]
+    cluster.at(1000)
+    assert units(high) == [16]
+
+
+@pytest.mark.parametrize(("returns", "starts"), [(True, [100, 110]), (False, [None, 10])])
+def test_a_wide_job_keeps_its_claim_while_nodes_return_to_a_new_head(returns, starts):
+    cluster = Timed(4, 4)
+    cluster.rigid(4, 100)
+    jobs = cluster.rigid(8, 10), cluster.rigid(4, 5000)
+    state, busy = cluster.state, cluster.state.nodes["n1"]
+    events.node_disconnected(state, "n1")
+    state.index.awaited = busy.bit  # As `restore` leaves it.
+    cluster.at(5)
+    if returns:
+        events.node_connected(state, "n1", busy.machine, "", set(busy.leases))
+    cluster.at(10 + 200 * returns)
+    assert [job.record.start_time and job.record.start_time - EPOCH for job in jobs] == starts
+
+
+def test_a_job_at_its_owners_limit_keeps_no_licence_from_others():
+    cluster = Timed(4, Licenses="s:1", MaxRunningJobsPerUser="ann:1")
+    cluster.rigid(1, 1000)
+    jobs = [cluster.rigid(1, 10, licenses=["s:1"], owner=owner) for owner in ("ann", "bob")]
+    assert cluster.starts(*jobs) == [1000, 0]
+
+
+def test_a_job_that_lacks_memory_or_a_gpu_looks_at_no_node():
+    cluster = Timed(*[([4], 1000, 1)] * 20)
+    for options in ({"memory_mb": 600}, {"resources": Resources.gpus(1)}):
+        running, waiting = (cluster.add(sweep(99, 100, **options)) for _ in range(2))
+        cluster.state.touched |= {running.id, waiting.id}
+        cluster.settle()
+        assert (running.held_units, running.nodes_searched, waiting.nodes_searched) == (20, 0, 0)
+        control.cancel_job(cluster.state, waiting, "")

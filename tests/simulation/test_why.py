@@ -12,7 +12,7 @@ from virtual import EPOCH
 
 from packhorse import Resources
 from packhorse.model.job_templates import Account
-from packhorse.scheduler import explain, fleet, submission
+from packhorse.scheduler import activation, explain, fleet, submission
 
 
 def why(cluster, job):
@@ -122,7 +122,7 @@ def test_a_dry_run_changes_nothing_and_foretells_whether_the_job_starts(seed):
         cluster.settle()
         state, before = cluster.state, copy.deepcopy(durable_part(cluster.state))
         admitted = submission.admit(state, Account(owner), spec, {})
-        found = explain.of(state, explain.stand_in(state, owner, admitted))
+        found = explain.of(state, explain.stand_in(state, owner, admitted, spec.tasks))
         assert durable_part(state) == before
         job = submit(spec, owner)
         cluster.settle()
@@ -133,3 +133,33 @@ def test_a_dry_run_changes_nothing_and_foretells_whether_the_job_starts(seed):
     timed.play(cluster, seed, timed.loosely_limited_job, count=30)
     assert {state for state, _ in foretold} == {"Queued", "Running"}
     assert [pair for pair in foretold if pair[0] != pair[1]] == []
+
+
+def test_it_promises_no_more_than_it_knows():
+    cluster = Timed(8)
+    cluster.add(task(50, name="a"), sweep(3, 900, depends_on=["a"]), runtime_s=1000)
+    cluster.rigid(4, 100)
+    assert why(cluster, cluster.rigid(7, 10)).start_note.startswith("An estimate")
+
+    cluster = Timed(4, PreemptionType="Immediate", Licenses="s:2")
+    cluster.rigid(1, 9000, preemptable=False, licenses=["s:1"])
+    cluster.rigid(3, 5000, priority=0)
+    for priority, cores in ((4000, 4), (3000, 1)):
+        assert "sooner" not in why(cluster, cluster.rigid(cores, 10, priority=priority)).start_note
+
+    cluster = Timed(4, Licenses="s:2")
+    *_, behind = (cluster.rigid(1, 100, licenses=[f"s:{count}"]) for count in (1, 2, 1))
+    assert why(cluster, behind).expected_start is None
+
+
+def test_it_names_the_activation_filter_and_gives_no_time_while_that_decides():
+    cluster = Timed(2, ActivationFilterProgram="/bin/true")
+    held, blocking, behind = (cluster.rigid(1, 10) for _ in range(3))
+    for inquiry, code in zip(cluster.state.inquiries, (3, 1), strict=True):
+        activation.answered(cluster.state, inquiry, code, "No licence.")
+    cluster.settle()
+    found = [why(cluster, job) for job in (held, blocking, behind)]
+    assert found[0].reason.endswith("The activation filter held it. No licence.")
+    assert f"blocked the queue behind job {blocking.id}" in found[2].reason
+    assert [each.expected_start for each in found[1:]] == [None, None]
+    assert [each.remedies for each in found] == [[], [], []]

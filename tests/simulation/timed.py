@@ -4,7 +4,7 @@ from random import Random
 
 from virtual import EPOCH, VirtualCluster
 
-from packhorse import GroupOp, InvalidInput, JobSpec, Resources, Sweep, TaskSpec, Unit
+from packhorse import GroupOp, InvalidInput, JobSpec, Resources, Sweep, TaskSpec, TaskType, Unit
 from packhorse.model.machine import Machine
 from packhorse.model.requests import NewGroup
 from packhorse.scheduler import groups
@@ -92,11 +92,14 @@ def any_job(random):
     spec.priority = random.choice([1000, 2000, 2000, 3000])
     if random.random() < 0.4:
         spec.resources = random.choice([None, Resources(Unit.CORE, 2)])
-        spec.runtime_s = None
+        spec.runtime_s, spec.exclusive = None, random.random() < 0.15
         spec.tasks = [
             sweep(random.choice([1, 5, 20]), random.choice([3, 20]), random.choice([1, 1, 2, 5]))
             for _ in range(random.choice([1, 1, 3]))
         ]
+        for kind in (TaskType.NODE_PREP, TaskType.NODE_RELEASE):
+            if random.random() < 0.3:
+                spec.tasks.append(task(random.choice([1, 12]), type=kind))
     return spec
 
 
@@ -104,6 +107,7 @@ def play(cluster, seed, make_job, watch=lambda: None, count=60):
     """Submit random jobs at random times, and run to the end. `watch` sees every moment."""
     random, jobs, arrival = Random(seed), [], EPOCH
     while len(jobs) < count or cluster.next_time():
+        assert cluster.state.now < EPOCH + 10**5, "the work never ends"
         due = cluster.next_time()
         if len(jobs) < count and (due is None or arrival < due):
             cluster.move_to(arrival)

@@ -148,3 +148,32 @@ def test_a_change_to_a_queued_job_is_filtered_but_progress_is_not(site, later):
     spec = job.info().spec
     assert (spec.name, spec.progress, spec.progress_message) == ("fine", 30, "meanwhile")
     assert len(lines("runs")) == 3  # The new hold, unlike progress, had the first change redone.
+
+
+@pytest.fixture
+def templates(site):
+    site.run("jobtemplate set Default RuntimeSeconds --default 3600")
+    site.run("jobtemplate create Tiny")
+    site.run("jobtemplate set Tiny RuntimeSeconds --default 60 --max 60")
+    yield
+    site.drop_job_templates()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("templates")
+def test_a_filter_that_names_another_template_gets_its_defaults_and_limits(site):
+    set_filter(site, "Submission", """sed -i 's/"Default"/"Tiny"/' "$1"; exit 1""")
+    draft = site.api.create(JobSpec(tasks=[TaskSpec("true")]))
+    assert draft.dry_run().spec.runtime_s == 60
+    draft.submit()
+    assert [job.info().spec.runtime_s for job in (draft, site.submit("true"))] == [60, 60]
+    said = site.refused("job submit --runtime 2 true")
+    assert "must be at most 60. That is after the submission filter's edits." in said
+
+
+def test_a_dry_run_of_a_draft_is_refused_as_its_submission_is(site):
+    set_filter(site, "Submission", """sed -i 's/echo old/echo new/' "$1"; exit 1""")
+    draft = site.api.create(JobSpec(tasks=[TaskSpec("echo old")]))
+    for attempt in (draft.dry_run, draft.submit):
+        with pytest.raises(InvalidInput, match="changed the tasks"):
+            attempt()

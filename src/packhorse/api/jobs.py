@@ -81,6 +81,13 @@ def add_routes(app: FastAPI, head: Head) -> None:
         body = body or Submission()
         return answer(await head.submissions.submit(caller, job_id, body.changes, body.origin))
 
+    @app.post("/v1/jobs/{job_id}/dry-run", response_model=Explanation)
+    async def try_to_submit(caller: Who, job_id: Id, body: Submission | None = None) -> Response:
+        """What would become of a job that is Configuring if it were queued now."""
+        return answer(
+            await head.submissions.dry_run_of(caller, job_id, body.changes if body else {})
+        )
+
     @app.post("/v1/jobs/{job_id}/cancel", status_code=204)
     async def cancel_job(
         caller: Who, job_id: Id, message: str = "", force: bool = False, graceful: bool = False

@@ -162,13 +162,11 @@ def submit(
     if job_id is not None:
         job = cluster.job(job_id)
         _check_owner(job, user)
-        if dry_run:
-            spec, owner = job.spec(), job.info().owner
     spec = spec.overridden_by(changes)
     if command:
         spec.tasks = [_only_task(command, of_task, spec)]
     if dry_run:
-        found = cluster.dry_run(spec, owner=owner)
+        found = cluster.dry_run(spec, owner=owner) if job_id is None else job.dry_run(**changes)
         print_explanation(found, as_json)
         show.warnings([*warnings, *found.warnings])
         return

@@ -185,6 +185,11 @@ class Job(_Printer):
             "POST", f"{self._path}/submit", Receipt, body
         ).warnings
 
+    def dry_run(self, **changes: Any) -> Explanation:
+        """What `submit` would lead to. It raises as that would."""
+        body = Submission(changes, current_origin())
+        return self._connection.call("POST", f"{self._path}/dry-run", Explanation, body)
+
     def modify(self, **changes: Any) -> None:
         """Change fields of its JobSpec. `env` and `custom_properties` are merged."""
         self._connection.send("PATCH", self._path, changes)

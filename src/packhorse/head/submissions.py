@@ -2,9 +2,10 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,7 +18,7 @@ from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
 from packhorse.head.submission_filter import Baseline, SubmissionFilter
 from packhorse.model import checks, limits
-from packhorse.model.errors import InvalidInput, did_you_mean
+from packhorse.model.errors import InvalidInput, PackhorseError, did_you_mean
 from packhorse.model.explanation import Explanation
 from packhorse.model.job_templates import Account
 from packhorse.model.properties import properties
@@ -28,10 +29,19 @@ from packhorse.model.values import Origin
 from packhorse.model.views import Receipt
 from packhorse.scheduler import conformance, explain, quotas, submission
 from packhorse.scheduler.job import Job
+from packhorse.scheduler.parents import EndedJobs
 from packhorse.scheduler.state import State
 
 _JOB_SPEC = TypeAdapter(JobSpec)
 _TASKS_CHECKED_ON_LOOP = 100
+_ENTER = "go into the queue again"
+
+
+class _Change(NamedTuple):
+    spec: JobSpec  # The job's properties with the changes.
+    ended: EndedJobs
+    owner: Account
+    was_edited: bool  # By the submission filter.
 
 
 class Submissions:
@@ -75,8 +85,8 @@ class Submissions:
 
     async def _submit_all(self, owner: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
         checks.check_origin(origin)
-        specs, account, ended = await self._prepared(owner, specs)
-        with self._loop.changing() as state:
+        specs, account, ended, were_edited = await self._prepared(owner, specs)
+        with self._loop.changing() as state, _noting_filter(were_edited):
             jobs = submission.create_and_submit(state, owner, specs, origin, ended, account)
         receipts = [_submitted(state, job) for job in jobs]
         await self._loop.committed()
@@ -85,42 +95,63 @@ class Submissions:
     async def dry_run(self, caller: Caller, request: NewJob) -> Explanation:
         """It is refused as a submission would be. The submission filter is run."""
         owner = await self._accounts.acting_as(caller, request.owner)
-        (spec,), account, ended = await self._prepared(owner, [request.job])
+        (spec,), account, ended, was_edited = await self._prepared(owner, [request.job])
+        with _noting_filter(was_edited):
+            admitted = submission.admit(self._loop.state, account, spec, ended)
+        return await self._foretell(owner, admitted, admitted.spec.tasks)
+
+    async def dry_run_of(
+        self, caller: Caller, job_id: int, changes: Mapping[str, Any]
+    ) -> Explanation:
+        """The same for a job that is Configuring."""
+        job, change = await self._changed(caller, job_id, changes, _ENTER, self._vet)
+        with _noting_filter(change.was_edited):
+            admitted = submission.admit_draft(
+                self._loop.state, job, change.spec, change.ended, change.owner
+            )
+        return await self._foretell(job.record.owner, admitted, [t.spec for t in job.tasks])
+
+    async def _foretell(
+        self, owner: str, admitted: submission.Admitted, tasks: list[TaskSpec]
+    ) -> Explanation:
         state = self._loop.scheduled_state()
-        job = explain.stand_in(state, owner, submission.admit(state, account, spec, ended))
+        job = explain.stand_in(state, owner, admitted, tasks)
         found = explain.of(state, job)
-        found.warnings = _submitted(state, job).warnings
-        found.spec = dataclasses.replace(job.record.spec, tasks=[])
+        found.warnings, found.spec = _submitted(state, job).warnings, job.record.spec
         await self._loop.committed()
         return found
 
     async def _prepared(
         self, owner: str, specs: list[JobSpec]
-    ) -> tuple[list[JobSpec], Account, dict[int, JobState]]:
-        """The jobs as the filter leaves them, their owner, and their ended parents' states."""
+    ) -> tuple[list[JobSpec], Account, EndedJobs, bool]:
+        """The vetted jobs, their owner, their ended parents, and whether the filter edited any."""
         await _check_descriptions(specs)
-        specs = submission.for_each_job(partial(conformance.filled, self._loop.state), specs)
-        specs = await self._vetting.vet_new(owner, specs)
-        account = await self._templates.account(owner, {spec.template for spec in specs})
-        ended = await self._history.ended({i for spec in specs for i in spec.parent_job_ids})
-        return specs, account, ended
+        filled = submission.for_each_job(partial(conformance.filled, self._loop.state), specs)
+        vetted = await self._vetting.vet_new(owner, filled)
+        if were_edited := vetted != filled:
+            vetted = list(map(conformance.emptied, specs, filled, vetted))
+        account = await self._templates.account(owner, {spec.template for spec in vetted})
+        ended = await self._history.ended({i for spec in vetted for i in spec.parent_job_ids})
+        return vetted, account, ended, were_edited
 
     async def submit(
         self, caller: Caller, job_id: int, changes: Mapping[str, Any], origin: Origin
     ) -> Receipt:
         checks.check_origin(origin)
-        action = "go into the queue again"
-        job, spec, ended, owner = await self._changed(caller, job_id, changes, action, self._vet)
-        with self._loop.changing() as state:
-            submission.submit(state, job, spec, origin, ended, owner)
+        job, change = await self._changed(caller, job_id, changes, _ENTER, self._vet)
+        with self._loop.changing() as state, _noting_filter(change.was_edited):
+            submission.submit(state, job, change.spec, origin, change.ended, change.owner)
         receipt = _submitted(state, job)
         await self._loop.committed()
         return receipt
 
     async def _vet(self, job: Job, spec: JobSpec) -> JobSpec:
-        if job.record.state is JobState.CONFIGURING:
-            spec = conformance.filled(self._loop.state, spec, [task.spec for task in job.tasks])
-        return await self._vetting.vet_submission(job, spec)
+        """The filter sees the template's defaults, which are filled in for good later."""
+        if job.record.state is not JobState.CONFIGURING:
+            return spec
+        filled = conformance.filled(self._loop.state, spec, [task.spec for task in job.tasks])
+        vetted = await self._vetting.vet_submission(job, filled)
+        return spec if vetted == filled else conformance.emptied(spec, filled, vetted)
 
     async def add_tasks(
         self, caller: Caller, job_id: int, tasks: list[TaskSpec], origin: Origin
@@ -134,8 +165,10 @@ class Submissions:
 
     async def modify(self, caller: Caller, job_id: int, changes: Mapping[str, Any]) -> None:
         vet = partial(self._vetting.vet_change, caller)
-        job, spec, ended, owner = await self._changed(caller, job_id, changes, "be changed", vet)
-        with self._loop.changing() as state:
+        job, (spec, ended, owner, was_edited) = await self._changed(
+            caller, job_id, changes, "be changed", vet
+        )
+        with self._loop.changing() as state, _noting_filter(was_edited):
             by_administrator = caller.is_administrator
             submission.modify(state, job, spec, ended, owner, by_administrator=by_administrator)
         await self._loop.committed()
@@ -147,20 +180,19 @@ class Submissions:
         changes: Mapping[str, Any],
         action: str,
         vet: Callable[[Job, JobSpec], Awaitable[JobSpec]],
-    ) -> tuple[Job, JobSpec, dict[int, JobState], Account]:
-        """The job, its properties with the changes, its ended parents' states, and its owner."""
+    ) -> tuple[Job, _Change]:
         while True:
             job = await self._history.live(caller, job_id, action)
             before, baseline = job.record.spec, Baseline(job)
-            spec = _with_changes(before, changes)
-            checks.check_job(spec)
-            spec = await vet(job, spec)
+            asked = _with_changes(before, changes)
+            checks.check_job(asked)
+            spec = await vet(job, asked)
             # A job that stays in the queue under the same template needs no permission.
             is_entering = job.record.submit_time is None or spec.template != before.template
             owner = await self._templates.account(job.record.owner, [spec.template] * is_entering)
             ended = await self._history.ended(spec.parent_job_ids)
             if self._loop.state.jobs.get(job_id) is job and (latest := baseline.carry_over(spec)):
-                return job, latest, ended, owner
+                return job, _Change(latest, ended, owner, spec != asked)
 
     async def clone(self, caller: Caller, job_id: int) -> Receipt:
         """The copy meets its template when it is submitted, and may be given another till then."""
@@ -176,6 +208,18 @@ async def _check_descriptions(specs: list[JobSpec]) -> None:
         await asyncio.to_thread(submission.for_each_job, submission.check_description, specs)
     else:
         submission.for_each_job(submission.check_description, specs)
+
+
+@contextmanager
+def _noting_filter(was_edited: bool) -> Iterator[None]:
+    """Or the user would look in vain for a value that they never gave."""
+    try:
+        yield
+    except PackhorseError as error:
+        if not was_edited:
+            raise
+        cause = f"{error.cause} That is after the submission filter's edits."
+        raise type(error)(error.code, cause, error.fix) from None
 
 
 def _receipt(job: Job, numbers: list[int] | None = None) -> Receipt:

@@ -16,6 +16,7 @@ from packhorse.scheduler.offers import Activation, Inquiry, Offer
 from packhorse.scheduler.state import State
 
 ASK_AGAIN_AFTER_S = 2.0
+_HELD = "The activation filter held it."
 
 
 class Answer(IntEnum):
@@ -64,10 +65,17 @@ def answered(state: State, inquiry: Inquiry, exit_code: int | None, message: str
 def _hold(state: State, job: Job, activation: Activation) -> None:
     if job.record.state is not JobState.QUEUED:
         activation.retry_time = state.now + state.settings.default_hold_s
-    elif not lifecycle.held_until(state, job):
+        return
+    if not lifecycle.held_until(state, job):
         until = datetime.fromtimestamp(state.now + state.settings.default_hold_s, UTC)
         job.record.spec = dataclasses.replace(job.record.spec, hold_until=until)
-        state.save(job)
+    state.enter(job, JobState.QUEUED, f"{_HELD} {activation.message}".strip())
+
+
+def hold_note(job: Job) -> str:
+    """What the filter said, if the last that happened to the job is that the filter held it."""
+    note = job.record.history[-1][2] if job.record.history else ""
+    return note if note.startswith(_HELD) else ""
 
 
 def take_permit(state: State, job: Job) -> Offer | None:

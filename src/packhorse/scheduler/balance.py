@@ -13,6 +13,8 @@ from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
 
+_ROUNDING = 1e-6
+
 
 @dataclass(slots=True)
 class _Party:
@@ -44,8 +46,13 @@ def rebalance(state: State) -> None:
     for pool in sorted(pools | {everywhere}, key=lambda pool: (pool.bit_count(), pool)):
         cores = state.index.spare_cores(pool) + sum(_held_in(state, p, pool) for p in parties)
         _share_out(cores, [party for party in parties if not party.pool & ~pool])
-    for party in parties:
-        party.job.share = party.job.min_units + int(party.share / party.unit_cores + 1e-9)
+    # Units are whole, so the cores that rounding down leaves go to the largest remainders.
+    left = sum(party.share % party.unit_cores for party in parties) + _ROUNDING
+    for party in sorted(parties, key=lambda party: -(party.share / party.unit_cores % 1)):
+        units, remainder = divmod(party.share, party.unit_cores)
+        if remainder and left >= party.unit_cores:
+            units, left = units + 1, left - party.unit_cores
+        party.job.share = party.job.min_units + int(units)
 
 
 def _party(state: State, job: Job) -> _Party:

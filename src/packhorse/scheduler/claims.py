@@ -8,11 +8,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from packhorse.model.shape import Shape
-from packhorse.model.states import Unit
 from packhorse.scheduler import capacity, quotas
-from packhorse.scheduler.index import NodeSet, set_of
+from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.node import Node
 from packhorse.scheduler.offers import Claim
 from packhorse.scheduler.state import State
 
@@ -27,7 +25,7 @@ class Want(NamedTuple):
 
 def want_of(state: State, job: Job, most_units: int) -> Want | None:
     index = state.index
-    usable = index.pool(job.filter) & index.working
+    usable = index.pool(job.filter) & (index.working | index.awaited)
     if job.held_units:
         return _growth(state, job, _beside_its_own(state, job, usable), most_units)
     if not (shape := capacity.first_shape(state, job, usable)):
@@ -55,20 +53,13 @@ def _growth(state: State, job: Job, usable: NodeSet, most_units: int) -> Want | 
     refill = [Shape.plain(unit, idle + 1)] if missing > 0 else []
     for shape in (*job.next_shapes(), *refill):
         units = max(1, capacity.units_for(index, job.filter, unit, shape) - idle)
-        nodes = usable
+        nodes = usable & index.roomy(shape)
         if shape.required_nodes:
             nodes &= index.named(shape.required_nodes)
-        if shape.memory_mb or Unit.GPU in (shape.unit, unit):
-            nodes = set_of(node for node in index.nodes(nodes) if _lacks_only_cores(node, shape))
         is_whole = nodes.bit_count() >= len(shape.required_nodes)
         if job.held_units + units <= most_units and is_whole and _fits(state, job, shape, nodes):
             return Want(shape, nodes, units)
     return None
-
-
-def _lacks_only_cores(node: Node, shape: Shape) -> bool:
-    has_gpu = node.free_gpus or shape.unit is not Unit.GPU
-    return bool(has_gpu) and shape.memory_mb <= node.machine.memory_mb - node.reserved_mb
 
 
 def _fits(state: State, job: Job, shape: Shape, nodes: NodeSet) -> bool:
@@ -91,7 +82,7 @@ class Claims:
 
     def __init__(self, state: State) -> None:
         self.made: list[Claim] = []
-        self.open = state.index.working  # Nodes that nobody has claimed.
+        self.open = state.index.working | state.index.awaited  # Nodes that nobody has claimed.
         self.promised: Counter[str] = Counter()  # By quota.
         self._state = state
 
@@ -105,9 +96,11 @@ class Claims:
             return False
         short = [q for q in drawn if q.more(job, want.units) > q.left(self.promised)]
         most_units = min(most_units, quotas.most_units(state, job, self.promised))
-        for quota in drawn:
-            if quota in short or not short or quota.parameter == quotas.LICENSES:
-                self.promised[quota.name] += quota.more(job, want.units)
+        # At its owner's limit, it must keep no licence from other users.
+        of_owner = [quota for quota in short if quota.parameter != quotas.LICENSES]
+        licences = [quota for quota in drawn if quota.parameter == quotas.LICENSES]
+        for quota in of_owner or (licences if short else drawn):
+            self.promised[quota.name] += quota.more(job, want.units)
         if not short and (nodes := want.usable & self.open):
             self.made.append(
                 Claim(job, want.shape, want.usable, nodes, not job.held_units, most_units)

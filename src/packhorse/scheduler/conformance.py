@@ -76,6 +76,17 @@ def filled(state: State, spec: JobSpec, tasks: Sequence[TaskSpec] | None = None)
     return found
 
 
+def emptied(given: JobSpec, with_defaults: JobSpec, edited: JobSpec) -> JobSpec:
+    """`edited` without the defaults that it kept, if it now names another template."""
+    if edited.template.casefold() == with_defaults.template.casefold():
+        return edited
+    names = (*_LIMITED, "tasks")
+    kept = (name for name in names if getattr(edited, name) == getattr(with_defaults, name))
+    values = {name: getattr(given, name) for name in kept}
+    explicit = tuple(n for n in edited.explicit if n in given.explicit or n not in values)
+    return dataclasses.replace(edited, **values, explicit=explicit)
+
+
 def _with_minimum(resources: Resources, tasks: list[TaskSpec]) -> list[TaskSpec]:
     """A single command gets the units that its job must hold, as with `job submit --numcores`."""
     if len(tasks) == 1 and tasks[0].type is TaskType.BASIC and not tasks[0].resources:

@@ -5,22 +5,27 @@ again before those that cannot, and the newest first.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
-from packhorse.model.records import Verdict
+from packhorse.model.records import Phase, Verdict
 from packhorse.model.states import TaskState, TaskType, Unit
 from packhorse.scheduler import balance, leases, preemption
 from packhorse.scheduler.index import set_of
 from packhorse.scheduler.job import Job, Slot
+from packhorse.scheduler.node import Node
 from packhorse.scheduler.offers import Claim
 from packhorse.scheduler.prospect import Prospect
 from packhorse.scheduler.state import State
 
 
 class _Part(NamedTuple):
+    """Some of a job's slots: one, all of those on one `node`, or with `is_all` every one."""
+
     job: Job
-    slot: Slot | None  # None for all of the job.
+    slots: list[Slot]
+    node: Node | None = None
+    is_all: bool = False
 
 
 def is_under_way(state: State, job: Job) -> bool:
@@ -30,7 +35,11 @@ def is_under_way(state: State, job: Job) -> bool:
 def make_room(state: State, claim: Claim) -> None:
     job = claim.job
     # What the activation filter has refused once, it may refuse after each eviction.
-    if is_under_way(state, job) or job.was_refused:
+    if is_under_way(state, job) or job.was_refused or claim.usable & state.index.awaited:
+        return
+    if not preemption.is_possible(state, _priority(job)) or not preemption.could_suffice(
+        state, claim
+    ):
         return
     rivals = list(preemption.rivals(state, claim))
     if not balance.is_on(state):  # Fair share alone stops no task.
@@ -76,54 +85,83 @@ def _just_enough(
         if prospect.suffices:
             break
         taken.append(part)
-        if part.slot:
-            prospect.vacate_slots(part.job, [part.slot])
-        else:
+        if part.is_all:
             prospect.vacate(part.job)
+        elif part.node:
+            prospect.vacate_node(part.job, part.node, part.slots)
+        else:
+            prospect.vacate_slots(part.job, part.slots)
     return prospect, taken
 
 
 def _parts(state: State, claim: Claim, rivals: list[tuple[Job, int]]) -> Iterator[_Part]:
+    for job, floor in rivals:  # These go as soon as NodePrep has run, with nothing to stop.
+        preparing = (n for n, hold in job.record.holds.items() if hold.phase is Phase.PREPARING)
+        yield from (_Part(job, [], state.nodes[name]) for name in preparing if not floor)
     rivals.sort(key=lambda each: (_priority(each[0]), -(each[0].record.start_time or 0)))
     for _, level in groupby(rivals, lambda each: _priority(each[0])):
         peers = list(level)
         for can_rerun in (True, False):
-            for job, floor in peers:
-                slots = _surplus(state, claim, job, max(floor, job.min_units))
-                yield from (_Part(job, s) for s in slots if _can_rerun(job, s) == can_rerun)
-            for job, floor in peers:
-                if not floor and all(_can_rerun(job, s) for s in job.slots.values()) == can_rerun:
-                    yield _Part(job, None)
+            surplus = (
+                _surplus(state, claim, job, max(floor, job.min_units)) for job, floor in peers
+            )
+            wholes = (_Part(job, [*job.slots.values()], is_all=True) for job, n in peers if not n)
+            every = chain(chain.from_iterable(surplus), wholes)
+            yield from (part for part in every if _can_rerun(part) == can_rerun)
 
 
-def _surplus(state: State, claim: Claim, job: Job, kept: int) -> Iterator[Slot]:
-    """Slots on the claimed nodes that the job can do without."""
+def _surplus(state: State, claim: Claim, job: Job, kept: int) -> Iterator[_Part]:
+    """What the job can do without on the claimed nodes."""
     unit, units = job.record.unit, job.held_units
     if units <= kept:
         return
-    for slot in sorted(job.slots.values(), key=lambda s: (not _can_rerun(job, s), -s.id)):
-        nodes = [state.nodes[name] for name in slot.placement]
-        size = sum(node.count(unit, slot.placement[node.name]) for node in nodes)
-        frees_units = size and unit in (Unit.CORE, slot.lane.shape.unit)
-        if frees_units and units - size >= kept and set_of(nodes) & claim.nodes:
+    for part in sorted(_pieces(state, job), key=lambda p: (not _can_rerun(p), -p.slots[-1].id)):
+        cores = part.slots[0].placement
+        if part.node:
+            cores = {part.node.name: job.record.holds[part.node.name].cores}
+        size = sum(state.nodes[name].count(unit, each) for name, each in cores.items())
+        if size and units - size >= kept and _nodes(state, part) & claim.nodes:
             units -= size
-            yield slot
+            yield part
 
 
-def _can_rerun(job: Job, slot: Slot) -> bool:
-    return all(job.tasks[lease.task_id - 1].spec.rerunnable for lease in slot.leases.values())
+def _pieces(state: State, job: Job) -> Iterator[_Part]:
+    """The smallest parts whose end frees something."""
+    unit, slots = job.record.unit, job.slots.values()
+    if not (job.record.spec.exclusive or unit is Unit.NODE):
+        yield from (_Part(job, [s]) for s in slots if unit in (Unit.CORE, s.lane.shape.unit))
+        return
+    by_node: dict[str, list[Slot]] = {}
+    for slot in slots:
+        for name in slot.placement:
+            by_node.setdefault(name, []).append(slot)
+    for name, there in by_node.items():
+        if all(len(slot.placement) == 1 for slot in there):
+            yield _Part(job, there, state.nodes[name])
+    if not job.record.spec.exclusive:
+        yield from (
+            _Part(job, [s]) for s in slots if s.lane.shape.unit is unit and len(s.placement) > 1
+        )
+
+
+def _can_rerun(part: _Part) -> bool:
+    held = (lease for slot in part.slots for lease in slot.leases.values())
+    return all(part.job.tasks[lease.task_id - 1].spec.rerunnable for lease in held)
 
 
 def _nodes(state: State, part: _Part) -> int:
-    if part.slot:
-        return set_of(state.nodes[name] for name in part.slot.placement)
-    return part.job.footprint
+    if part.is_all:
+        return part.job.footprint
+    return part.node.bit if part.node else set_of(state.nodes[n] for n in part.slots[0].placement)
 
 
 def _stop(state: State, part: _Part, for_job: Job) -> Iterator[int]:
     """Yields the leases that it recalls."""
     job, message = part.job, f"Job {for_job.id} preempted it."
-    for slot in [part.slot] if part.slot else job.slots.values():
+    if part.is_all:
+        job.is_evicted, job.preempted_by = True, for_job.id
+        state.touched.add(job.id)
+    for slot in part.slots:
         job.evicted_from.update(slot.placement)
         for lease in slot.leases.values():
             spec = job.tasks[lease.task_id - 1].spec

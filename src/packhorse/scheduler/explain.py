@@ -1,14 +1,16 @@
 """`job why` and the dry run. Both read the scheduler's own index and claims, and change nothing."""
 
+import dataclasses
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from packhorse.model import nodeset
 from packhorse.model.explanation import Explanation, JobAhead, RuledOut
 from packhorse.model.records import JobRecord, TaskRecord
+from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState, Unit
 from packhorse.model.values import Resources
-from packhorse.scheduler import capacity, lifecycle, outlook, reasons, what_if
+from packhorse.scheduler import activation, capacity, lifecycle, outlook, reasons, what_if
 from packhorse.scheduler.index import NodeSet, set_of
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node_filter import NodeFilter
@@ -18,14 +20,14 @@ from packhorse.scheduler.submission import Admitted
 _MOST_JOBS_NAMED = 10
 
 
-def stand_in(state: State, owner: str, admitted: Admitted) -> Job:
+def stand_in(state: State, owner: str, admitted: Admitted, tasks: list[TaskSpec]) -> Job:
     """The job as it would join the queue. The state does not know of it."""
-    spec, unit, parents = admitted
+    spec, unit, parents = admitted._replace(spec=dataclasses.replace(admitted.spec, tasks=[]))
     record = JobRecord(0, owner, spec, unit, JobState.QUEUED, state.now, submit_time=state.now)
     record.submit_order = state.counters.submission + 1
     record.unfinished_parents = {p: s for p, s in parents.items() if s is not JobState.FINISHED}
     job = Job(record)
-    for number, task in enumerate(spec.tasks, 1):
+    for number, task in enumerate(tasks, 1):
         job.add(TaskRecord(0, number, 0, task))
     job.plan()
     return job
@@ -61,11 +63,12 @@ def _has_other_cause(state: State, job: Job, found: Explanation) -> bool:
     if record.state is JobState.QUEUED and lifecycle.held_until(state, job):
         found.expected_start = record.spec.hold_until
         found.start_note = "At the earliest: its hold ends then."
-        found.remedies.append(f"`{modify} --holduntil ''` ends the hold.")
+        if not activation.hold_note(job):
+            found.remedies.append(f"`{modify} --holduntil ''` ends the hold.")
     elif record.unfinished_parents:
         found.start_note = "It depends on its parent jobs."
         found.remedies.append(f"`{modify} --parentjobids ''` stops the wait for them.")
-    elif job.id in state.activations:
+    elif job.id in state.activations or activation.is_barred(state, job):
         found.start_note = "The activation filter decides."
     elif state.on_slurm:
         found.start_note = "Slurm decides."
@@ -79,9 +82,11 @@ def _has_other_cause(state: State, job: Job, found: Explanation) -> bool:
 
 
 def _add_outlook(state: State, job: Job, ahead: outlook.Ahead, found: Explanation) -> None:
-    if what_if.would_start(state, job, ahead.total):
+    if offer := what_if.way_in(state, job, ahead.total):
         found.state = found.state if job.id else JobState.RUNNING
         found.reason = "It is about to start." if job.id else "It would start at once."
+        if offer.overtakes:
+            found.reason += f" Backfill lets it pass job {reasons.some(map(str, offer.overtakes))}."
         if state.settings.activation_filter:
             found.start_note = "If the activation filter lets it."
         found.expected_start = datetime.fromtimestamp(state.now, UTC)
@@ -91,6 +96,9 @@ def _add_outlook(state: State, job: Job, ahead: outlook.Ahead, found: Explanatio
         quota = lacking[0]
         found.start_note = f"It depends on when enough of the {quota.name} are given back."
         found.remedies.append(f"An administrator can raise {quota.parameter}.")
+        return
+    if quota_kept := reasons.promised_quota(state, job):
+        found.start_note = f"It depends on when enough of the {quota_kept.name} are given back."
         return
     start = outlook.expected_start(state, job, ahead)
     found.start_note = start.note

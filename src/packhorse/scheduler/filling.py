@@ -2,6 +2,8 @@
 
 import heapq
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from packhorse.model.records import Phase, Placement
 from packhorse.model.shape import Shape
@@ -21,10 +23,15 @@ def run_tasks(state: State, job: Job, offer: Offer, *, must_ask: bool = False) -
 
     With `must_ask`, it takes no cores, but has the activation filter asked about them.
     """
+    if job.is_evicted:
+        job.earmarked = {}
+        grants.shrink(state, job, 0)
+        job.is_evicted = bool(job.record.holds)
+        return not job.is_evicted
+    shunned = preemption.give_way(state, job) if state.claims and job.held_units else 0
     job.earmarked = {}
     if job.held_units > job.max_units:
         grants.shrink(state, job, job.max_units)
-    shunned = preemption.give_way(state, job) if state.claims and job.held_units else 0
     job.unplaced = any(lane.demand for lane in job.ready_lanes)
     taken = NOTHING._replace(most_units=job.held_units) if must_ask else offer
     if _is_hungry(job) and (room := find_room(state, job, taken, shunned)):
@@ -107,6 +114,9 @@ def _offered(
     if have < (1 if job.held_units else job.min_units):
         return
     shapes = [lane.shape for lane in job.ready_lanes]
+    roomy = nodes & reduce(or_, map(index.roomy, shapes)) if shapes else nodes
+    if job.held_units >= job.min_units or not (roomy or job.held_units):
+        nodes = roomy  # Others serve only to make up its minimum.
     is_choosy = spec.order_by or spec.single_node or job.filter.is_uniform or unit is Unit.GPU
     if is_choosy or not all(_is_plain(shape, unit) for shape in shapes):
         yield from index.nodes(nodes)

@@ -31,7 +31,7 @@ class Forecaster:
 
     def reservation(self, claim: Claim) -> Reservation:
         state = self._state
-        if self.effort <= 0:
+        if self.effort <= 0 or claim.usable & state.index.awaited:
             return Reservation(state.now, claim.usable)
         leaving = self.giving_way(claim)
         if not leaving:

@@ -6,6 +6,7 @@ Nodes with the same groups and hardware are of one *make*, and a rule is asked o
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
 
+from packhorse.model.shape import Shape
 from packhorse.model.states import Unit
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.node_filter import NodeFilter
@@ -25,9 +26,14 @@ class NodeIndex:
         self.working: NodeSet = 0  # They take work.
         self.spare: NodeSet = 0  # Of those, the ones with cores that any job could get,
         self.empty: NodeSet = 0  # and of those, the ones with no job.
+        self.awaited: NodeSet = 0  # In service, but not heard from by a head that has just started.
+        self._with_free_gpu: NodeSet = 0
         self._by_place: dict[int, Node] = {}
         self._by_make: dict[Hashable, NodeSet] = {}
         self._by_free: dict[int, NodeSet] = {}  # By their number of spare cores.
+        self._by_free_mb: dict[int, NodeSet] = {}
+        self._free_mb: dict[Node, int] = {}
+        self._roomy: dict[int, NodeSet] = {}  # They hold until a node's free memory changes.
         self._makes: dict[Node, Hashable] = {}
         self._free: dict[Node, int] = {}
         self._answers: dict[Hashable, int] = {}  # They hold until a node's make changes.
@@ -42,7 +48,9 @@ class NodeIndex:
         del self.by_key[node.key], self._by_place[node.bit.bit_length()]
         _refile(node, None, self._makes, self._by_make)
         _refile(node, None, self._free, self._by_free)
+        _refile(node, None, self._free_mb, self._by_free_mb)
         others = ~node.bit
+        self.awaited &= others
         self.all &= others
         self.working &= others
         self.spare &= others
@@ -55,7 +63,16 @@ class NodeIndex:
         if _refile(node, make, self._makes, self._by_make):
             self._answers.clear()
         self.working = _with(self.working, node, node.takes_work)
+        if node.connected:
+            self.awaited &= ~node.bit
         self.update_free(node)
+        self.update_extras(node)
+
+    def update_extras(self, node: Node) -> None:
+        self._with_free_gpu = _with(self._with_free_gpu, node, bool(node.free_gpus))
+        free_mb = node.machine.memory_mb - node.reserved_mb
+        if _refile(node, free_mb, self._free_mb, self._by_free_mb):
+            self._roomy.clear()
 
     def update_free(self, node: Node) -> None:
         is_open = node.takes_work and node.exclusive_to is None
@@ -106,6 +123,15 @@ class NodeIndex:
             )
             self._remember(question, found)
         return found
+
+    def roomy(self, shape: Shape) -> NodeSet:
+        """Those that lack nothing but cores for such a task."""
+        nodes = self._with_free_gpu if shape.unit is Unit.GPU else self.all
+        if not (least := shape.memory_mb):
+            return nodes
+        if least not in self._roomy:
+            self._roomy[least] = sum(each for mb, each in self._by_free_mb.items() if mb >= least)
+        return nodes & self._roomy[least]
 
     def spare_cores(self, among: NodeSet) -> int:
         return sum(free * (among & nodes).bit_count() for free, nodes in self._by_free.items())

@@ -6,6 +6,7 @@ Whoever changes a Task calls `Job.refresh`, which keeps all that is derived from
 import heapq
 import operator
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -132,6 +133,7 @@ class Job:
         self.share = limits.INTEGER  # In units, in Balanced mode.
         self.pressure: Pressure | None = None
         self.preempted_by = 0  # Set while it gives up all that it holds.
+        self.is_evicted = False  # All its tasks are being stopped.
         self.evicting: list[int] = []  # The leases that were last stopped for it.
         self.evicted_from: set[str] = set()
         self.was_refused = False  # By the activation filter, when that was last asked.
@@ -150,6 +152,10 @@ class Job:
         cores, memory_mb = node.host.cores.bit_length(), node.host.machine.memory_mb
         sizes = {"cores": -cores, "-cores": cores, "memory": -memory_mb, "-memory": memory_mb}
         return *(sizes[key.lower()] for key in keys), -node.free.bit_count()
+
+    def cores_on(self, among: NodeSet, nodes: Mapping[str, Node]) -> int:
+        holds = self.record.holds.items()
+        return sum(hold.cores.bit_count() for name, hold in holds if nodes[name].bit & among)
 
     def may_start_on(self, node: Node) -> bool:
         return node.in_service and self.filter.allows(node)

@@ -58,6 +58,7 @@ def seat(state: State, job: Job, lane: Lane, lease: Lease) -> None:
             if lease.gpus or lane.shape.memory_mb:
                 claim = Extras(lease.gpus.get(name, 0), lane.shape.memory_mb)
                 state.nodes[name].claim(lease.slot, claim)
+                state.index.update_extras(state.nodes[name].host)
         if lane.shape.exclusive:
             job.sealed.update(lease.placement)
     job.slots[lease.slot].leases[lease.id] = lease
@@ -83,6 +84,7 @@ def retire(state: State, job: Job, lease: Lease) -> None:
 def release_claim(state: State, slot: Slot, node: Node) -> None:
     if slot.id in node.claims:
         node.release(slot.id)
+        state.index.update_extras(node.host)
         state.touched |= node.jobs
         state.queue_stale = True
 

@@ -25,6 +25,9 @@ class Ledger:
         self.changed_owners: set[str] = set()
         self._entries: dict[int, _Entry] = {}
 
+    def holders(self) -> set[int]:
+        return set(self._entries)
+
     def update(self, job: Job) -> bool:
         """Returns whether that changed things."""
         old, new = self._entries.get(job.id), _entry(job)

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from packhorse.model import limits
 from packhorse.model.states import Unit
-from packhorse.scheduler import balance, capacity, claims, fair_share
+from packhorse.scheduler import balance, capacity, claims, fair_share, preemption
 from packhorse.scheduler.forecast import Forecaster
 from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job
@@ -45,8 +44,12 @@ def ahead_of(state: State, job: Job) -> Ahead:
         if grows_last > own[0] or not pool & state.index.pool(kind.line.rules):
             continue
         standing = fair_share.standing(state, kind.line.owner)
-        order = own[3] if standing == own[2] else limits.INTEGER**2 * (standing < own[2])
-        count = len(peers) if grows_last < own[0] else peers.count_before((own[1], order))
+        if grows_last < own[0]:
+            count = len(peers)
+        elif standing < own[2]:  # All of the same priority go first.
+            count = peers.count_before((own[1] + 1, 0))
+        else:
+            count = peers.count_before((own[1], own[3] if standing == own[2] else 0))
         total += count
         streams.append(_places(islice(peers, count), grows_last, standing))
     first = islice(heapq.merge(*streams), _MOST_PLAYED_THROUGH)
@@ -61,13 +64,14 @@ def _places(
 
 def expected_start(state: State, job: Job, ahead: Ahead) -> Start:
     """For a job that holds nothing, and waits for cores alone."""
-    if not (want := claims.want_of(state, job, job.max_units)):
+    want = claims.want_of(state, job, job.max_units)
+    if not want or want.usable & state.index.awaited:
         return Start(None, "The nodes that it needs take no work at the moment.")
     claim = Claim(job, want.shape, want.usable, want.usable, True, job.max_units)
     forecaster = Forecaster(state, math.inf)
     time, prospect = forecaster.run_out(claim)
     sooner = ""
-    if forecaster.giving_way(claim):
+    if not ahead.total and forecaster.giving_way(claim) and preemption.could_suffice(state, claim):
         sooner = " Preemption will start it sooner."
     if not prospect.suffices:
         _, prospect = forecaster.run_out(claim, sorted(state.ledger.endless))
@@ -77,7 +81,8 @@ def expected_start(state: State, job: Job, ahead: Ahead) -> Start:
         note = f"Job {endless[0]} is in its way, and has no run-time limit.{sooner}"
         return Start(None, note, prospect.vacated)
     if not ahead.total:
-        note = f"At the latest, by the run-time limits of the jobs in its way.{sooner}"
+        how = "An estimate" if _may_be_overtaken(state, claim) else "At the latest"
+        note = f"{how}, by the run-time limits of the jobs in its way.{sooner}"
         return Start(time, note, prospect.vacated)
     if ahead.total > len(ahead.jobs):
         return Start(None, f"More than {len(ahead.jobs):,} jobs are ahead of it.")
@@ -86,11 +91,21 @@ def expected_start(state: State, job: Job, ahead: Ahead) -> Start:
     return Start(max(time, later), f"An estimate, if every job takes all its run time.{sooner}")
 
 
+def _may_be_overtaken(state: State, claim: Claim) -> bool:
+    """By another user's job, or by an earlier one that grows."""
+    growers = (state.jobs[job_id] for job_id in state.divisible)
+    return fair_share.is_on(state) or any(
+        state.index.pool(other.filter) & claim.usable
+        and place(state, other) < place(state, claim.job)
+        for other in growers
+    )
+
+
 def _play_through(state: State, jobs: list[Job], pool: NodeSet) -> float | None:
     """When the last of the jobs starts, if they start in order and only numbers of cores count."""
     index, time = state.index, state.now
     free, size = index.spare_cores(pool), index.total(pool, Unit.CORE)
-    ends = [(end, _cores_in(state, state.jobs[job_id], pool)) for end, job_id in state.ledger.ends]
+    ends = [(end, state.jobs[i].cores_on(pool, state.nodes)) for end, i in state.ledger.ends]
     heapq.heapify(ends)
     for job in jobs:
         if job.held_units:  # It takes what comes free for as long as it runs.
@@ -113,8 +128,3 @@ def _play_through(state: State, jobs: list[Job], pool: NodeSet) -> float | None:
         if runtime_s := job.record.spec.runtime_s:
             heapq.heappush(ends, (time + runtime_s, cores))
     return time
-
-
-def _cores_in(state: State, job: Job, pool: NodeSet) -> int:
-    holds = job.record.holds.items()
-    return sum(hold.cores.bit_count() for name, hold in holds if state.nodes[name].bit & pool)

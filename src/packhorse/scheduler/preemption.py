@@ -8,7 +8,8 @@ gives way whole or not at all.
 from collections.abc import Iterator
 
 from packhorse.model.policy import Preemption
-from packhorse.scheduler import balance, fair_share, grants
+from packhorse.model.states import Unit
+from packhorse.scheduler import balance, capacity, fair_share, grants
 from packhorse.scheduler.index import NodeSet
 from packhorse.scheduler.job import Job, Pressure
 from packhorse.scheduler.offers import Claim
@@ -55,22 +56,52 @@ def rivals(state: State, claim: Claim, among: set[int] | None = None) -> Iterato
             yield job, kept
 
 
+def could_suffice(state: State, claim: Claim) -> bool:
+    """False if the job could not start even with all that lower priorities hold."""
+    if not claim.is_starting or balance.is_on(state) or fair_share.is_on(state):
+        return True
+    job, ledger, index = claim.job, state.ledger, state.index
+    lower = (ids for level, ids in ledger.preemptable.items() if level < job.record.spec.priority)
+    staying = map(state.jobs.__getitem__, ledger.holders().difference(*lower))
+    taken: NodeSet = 0
+    cores = index.total(claim.usable, Unit.CORE)
+    for other in staying:
+        if other.footprint & claim.usable and not other.record.ending:
+            taken |= other.footprint
+            cores -= other.cores_on(claim.usable, state.nodes)
+    if job.record.spec.exclusive or Unit.NODE in (job.record.unit, claim.shape.unit):
+        return bool(capacity.first_shape(state, job, claim.usable & ~taken))
+    return cores >= max(job.min_units, claim.shape.min)
+
+
+def _presses(state: State, claim: Claim) -> bool:
+    """Cores would stand idle for a claim that must wait for other jobs anyway."""
+    if claim.job.id not in state.sufficient:
+        state.sufficient[claim.job.id] = could_suffice(state, claim)
+    return state.sufficient[claim.job.id]
+
+
 def pressure_on(state: State, job: Job) -> Pressure | None:
-    found = None
-    for claim in state.claims if state.settings.preemption is not Preemption.NONE else ():
+    if state.settings.preemption is Preemption.NONE:
+        return None
+    # A mere share takes no cores that a task is about to use, or NodePrep would be all that ran.
+    unspoken_for = job.footprint & ~state.index.named(map(str.lower, job.earmarked))
+    demands, pressed = [], 0
+    for claim in state.claims:
         kept = floor(state, job, claim)
-        if kept is not None and kept < job.held_units:
-            nodes = claim.nodes & job.footprint | (found.nodes if found else 0)
-            is_hardest = not found or kept < found.floor
-            found = Pressure(nodes, kept, claim.job.id) if is_hardest else found
-            found = found and found._replace(nodes=nodes)
-    return found
+        nodes = claim.nodes & (unspoken_for if kept else job.footprint)
+        if nodes and kept is not None and kept < job.held_units and _presses(state, claim):
+            demands.append((kept, claim.job.id))
+            pressed |= nodes
+    return Pressure(pressed, *min(demands)) if demands else None
 
 
 def give_way(state: State, job: Job) -> NodeSet:
     """Give back what is claimed and idle. Returns the nodes on whose cores nothing is to start."""
     if not (pressure := pressure_on(state, job)):
         return 0
+    if not pressure.floor:
+        job.earmarked = {}
     grants.shrink(state, job, max(pressure.floor, job.min_units), among=pressure.nodes)
     if not (pressure := pressure_on(state, job)):
         return 0
@@ -85,7 +116,7 @@ def give_way(state: State, job: Job) -> NodeSet:
 def note_pressure(state: State, job: Job) -> None:
     job.pressure = pressure_on(state, job) if state.claims and job.held_units else None
     (state.pressed.add if job.pressure else state.pressed.discard)(job.id)
-    if job.held_units and not job.pressure:
+    if job.held_units and not (job.pressure or job.is_evicted):
         job.preempted_by = 0
 
 

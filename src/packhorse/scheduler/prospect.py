@@ -68,6 +68,11 @@ class Prospect:
             node = self._nodes[name]
             self._add(node, node.cores if is_exclusive else hold.cores)
 
+    def vacate_node(self, other: Job, node: Node, slots: Iterable[Slot]) -> None:
+        self.vacate_slots(other, slots)
+        is_exclusive = other.record.spec.exclusive
+        self._add(node, node.cores if is_exclusive else other.record.holds[node.name].cores)
+
     def vacate_slots(self, other: Job, slots: Iterable[Slot]) -> None:
         is_shut = other.record.spec.exclusive and other is not self._job
         for slot in slots:

@@ -42,7 +42,8 @@ def pending_reason(state: State, job: Job) -> str:
         return "" if job.leases else _claims(job, [state.nodes[name] for name in job.idle])
     if record.state is JobState.QUEUED:
         if record.spec.hold_until and lifecycle.held_until(state, job):
-            return f"It is held until {record.spec.hold_until.isoformat(' ', 'seconds')}."
+            until = record.spec.hold_until.isoformat(" ", "seconds")
+            return f"It is held until {until}. {activation.hold_note(job)}".strip()
         if record.unfinished_parents:
             return _parents(state, job)
     if state.on_slurm:
@@ -122,6 +123,14 @@ def lacking_quota(state: State, job: Job) -> tuple[quotas.Quota, int] | None:
     return next((each for each in needs if each[1] > each[0].left({})), None)
 
 
+def promised_quota(state: State, job: Job) -> quotas.Quota | None:
+    """One that has enough left for the job only if those ahead of it go without."""
+    if any(claim.job is job for claim in state.claims):
+        return None
+    drawn = quotas.of(state, job)
+    return next((q for q in drawn if q.more(job, job.min_units) > q.left(state.promised)), None)
+
+
 def _quota(state: State, job: Job) -> str:
     if not (lacking := lacking_quota(state, job)):
         return ""
@@ -158,9 +167,8 @@ def _queue(state: State, job: Job) -> str:
             return f"The free cores are kept for job {claim.job.id}, which is ahead of it.{place}"
     if any(state.nodes[name].bit & nodes for name in state.kept if name in state.nodes):
         return f"The free cores are kept for jobs that wait for the activation filter.{place}"
-    for quota in quotas.of(state, job):
-        if state.promised.get(quota.name) and all(c.job is not job for c in state.claims):
-            return f"The rest of the {quota.limit:,} {quota.name} is kept for a job ahead of it."
+    if quota := promised_quota(state, job):
+        return f"The rest of the {quota.limit:,} {quota.name} is kept for a job ahead of it."
     return f"Its next task needs its cores together, or on nodes that are in use.{place}"
 
 

@@ -4,6 +4,7 @@ from packhorse.model.allocations import Stage
 from packhorse.model.records import Lease, Snapshot, StoredJob
 from packhorse.model.states import NODE_TASK_TYPES, TaskState
 from packhorse.scheduler import grants, leases, lifecycle, slurm_nodes
+from packhorse.scheduler.index import set_of
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
@@ -14,6 +15,7 @@ def restore(snapshot: Snapshot) -> State:
     state = State(snapshot.settings, snapshot.counters, snapshot.catalogs)
     for record in sorted(snapshot.nodes, key=lambda record: record.allocation):
         state.add_node(Node(record))
+    state.index.awaited = set_of(n for n in state.hosts() if n.in_service and n.record.has_agent)
     slurm_nodes.index_groups(state)
     for stored in snapshot.jobs:
         job = state.jobs[stored.record.id] = rebuild_job(stored)

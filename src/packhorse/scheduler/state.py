@@ -73,6 +73,7 @@ class State:
         self.pass_number = 0
         self.claims: list[Claim] = []
         self.promised: Mapping[str, int] = {}  # By quota.
+        self.sufficient: dict[int, bool] = {}  # By job: whether preemption could meet its claim.
         self.review_due = False
         self.search = Search()
 

@@ -29,7 +29,11 @@ from packhorse.scheduler.offers import NOTHING, Offer
 from packhorse.scheduler.queue import Line
 from packhorse.scheduler.state import State
 
-_RECKONING = 0  # Among the alarms, where it stands for no job: shares and standings move with time.
+# Among the alarms these stand for no job.
+_RECKONING = 0  # Shares and standings move with time.
+_ROLL_CALL = -1
+_ROLL_CALL_S = 10.0  # Agents that are alive find a new head within this time.
+_MOST_ROUNDS = 200  # A step needs a few. Should policies ever pull against each other, it ends.
 
 
 def schedule(state: State) -> None:
@@ -38,7 +42,10 @@ def schedule(state: State) -> None:
         state.touched.add(alarm[1])
     if _RECKONING in state.touched:
         state.queue_stale = state.shares_stale = True
-    while state.touched or state.queue_stale:
+    _await_nodes(state)
+    for _ in range(_MOST_ROUNDS):
+        if not (state.touched or state.queue_stale):
+            break
         touched, state.touched = state.touched, set()
         for job in sorted((state.jobs[i] for i in touched if i in state.jobs), key=_rank):
             advance(state, job, Offer(state.index.spare) if _is_first(state, job) else NOTHING)
@@ -47,7 +54,17 @@ def schedule(state: State) -> None:
         if state.queue_stale and not state.touched:
             state.queue_stale = False
             _serve_queue(state)
+    else:
+        state.alarms.set(_RECKONING, state.now + 1)
     fair_share.settle(state)
+
+
+def _await_nodes(state: State) -> None:
+    """Nodes return to a new head one by one. A wide job must not lose its claim in between."""
+    if _ROLL_CALL in state.touched:
+        state.index.awaited, state.queue_stale = 0, True
+    elif state.index.awaited and _ROLL_CALL not in state.alarms:
+        state.alarms.set(_ROLL_CALL, state.now + _ROLL_CALL_S)
 
 
 def review(state: State) -> None:
@@ -92,7 +109,7 @@ def _serve_queue(state: State) -> None:
         state.index.spare or quotas.are_set(state) or preemption.is_possible(state, -first[0][0])
     ):
         _walk(state, claims, state.queue.lines, lambda job: limits.INTEGER)
-    state.claims, state.promised = claims.made, claims.promised
+    state.claims, state.promised, state.sufficient = claims.made, claims.promised, {}
     preemption.follow_claims(state)
     settings = state.settings
     may_backfill = settings.backfill_lookahead and state.index.spare & ~claims.open
@@ -129,6 +146,7 @@ def _walk(
         standings[line.owner] = fair_share.standing(state, line.owner)
         if job_id in state.queue:
             most = min(most_units(job), filling.most_units(state, job))
+            # A job that has just started says nothing of the line that it has left.
             if claims.add(job, most) and bool(job.record.holds) == line.is_running:
                 continue
         if line in queue.lines and (entry := queue.lines[line].after(((level, order), job_id))):

@@ -64,7 +64,7 @@ def enter(state: State, owner: str, spec: JobSpec) -> Job:
 
 
 class Admitted(NamedTuple):
-    spec: JobSpec  # As it would be stored, with its tasks.
+    spec: JobSpec  # As it would be stored.
     unit: Unit
     parents: EndedJobs
 
@@ -115,15 +115,22 @@ def submit(
     account: Account | None = None,
 ) -> None:
     """Queue a job that is Configuring, with `spec` as its properties."""
+    spec, unit, parents = admit_draft(state, job, spec, ended_jobs, account)
+    _set_spec(state, job, spec)
+    enqueue(state, job, unit, origin, parents)
+
+
+def admit_draft(
+    state: State, job: Job, spec: JobSpec, ended_jobs: EndedJobs, account: Account | None
+) -> Admitted:
+    """Every check of `submit`. It changes nothing, and the spec that it gives has no tasks."""
     if job.record.state is not JobState.CONFIGURING:
         raise wrong_state(job.record, "go into the queue again")
     checks.check_job(spec)
     tasks = [task.spec for task in job.tasks]
     spec = _for_this_cluster(state, conformance.filled(state, spec, tasks))
     unit = _check_runnable(state, account or Account(job.record.owner), spec, tasks)
-    parents = parent_states(state, job.id, spec.parent_job_ids, ended_jobs)
-    _set_spec(state, job, spec)
-    enqueue(state, job, unit, origin, parents)
+    return Admitted(spec, unit, parent_states(state, job.id, spec.parent_job_ids, ended_jobs))
 
 
 def enqueue(state: State, job: Job, unit: Unit, origin: Origin, parents: EndedJobs) -> None:

@@ -44,16 +44,17 @@ def unclaimed(state: State, job: Job) -> NodeSet:
     return nodes
 
 
-def would_start(state: State, job: Job, ahead_count: int) -> bool:
+def way_in(state: State, job: Job, ahead_count: int) -> Offer | None:
+    """The offer with which it would start now."""
     if activation.is_barred(state, job):
-        return False
+        return None
     is_claimant = any(claim.job.id == job.id for claim in state.claims)
     promised = state.promised if ahead_count and not is_claimant else {}
     offers = [Offer(unclaimed(state, job), promised=promised)]
     lookahead = state.settings.backfill_lookahead
     if lookahead < 0 or state.queue.order.count_before(job.rank) < lookahead:
         offers.append(Gaps(state, claims_ahead(state, job)).offer(job)._replace(promised=promised))
-    return any(filling.find_room(state, job, offer) for offer in offers)
+    return next((offer for offer in offers if filling.find_room(state, job, offer)), None)
 
 
 def ways_to_start(state: State, job: Job, ahead: outlook.Ahead) -> Iterator[str]:
@@ -69,7 +70,7 @@ def ways_to_start(state: State, job: Job, ahead: outlook.Ahead) -> Iterator[str]
             conformance.changed(state, owner, job, changed.record.spec, by_administrator=False)
         except PackhorseError:
             return False
-        return would_start(state, changed, ahead_count)
+        return way_in(state, changed, ahead_count) is not None
 
     for flag, without in _RELAXATIONS.items():
         is_set = any(getattr(spec, name) != value for name, value in without.items())
