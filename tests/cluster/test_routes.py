@@ -30,6 +30,7 @@ FOR_EVERY_USER = {
     "GET /v1/jobs/{job_id}",
     "GET /v1/jobs/{job_id}/history",
     "GET /v1/jobs/{job_id}/tasks",
+    "GET /v1/jobs/{job_id}/why",
     "GET /v1/nodes",
     "GET /v1/nodes/{name}",
     "GET /v1/tasks/{task_id}",
@@ -40,6 +41,7 @@ FOR_EVERY_USER = {
 # Bodies that would do, where an empty one would not.
 GUARDED_BODIES = {
     "POST /v1/jobs": {"job": {"tasks": [TASK]}, "owner": "alice"},
+    "POST /v1/dry-runs": {"job": {"tasks": [TASK]}, "owner": "alice"},
     "POST /v1/tokens": {"user": "alice"},
     "POST /v1/jobs/{job_id}/tasks": {"tasks": [TASK]},
     "POST /v1/commands": {"task": TASK, **NODES},
