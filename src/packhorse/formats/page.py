@@ -1,0 +1,94 @@
+"""Reports as one HTML file that loads nothing and runs nothing. All text is escaped."""
+
+import base64
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib import resources
+
+import jinja2
+
+from packhorse.model.findings import Finding
+
+
+class Tone(StrEnum):
+    GOOD = "good"
+    PLAIN = "plain"
+    WARNING = "warning"
+    BAD = "bad"
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """A verdict, in its colour."""
+
+    text: str
+    tone: Tone
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    text: str
+    target: str
+
+
+Cell = str | Mark | Link
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    title: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """Text whose spaces and lines matter."""
+
+    text: str
+    title: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    svg: bytes
+    caption: str
+
+    @property
+    def address(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+
+
+Block = Cell | Finding | Grid | Listing | Figure  # A cell alone is a paragraph.
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    mark: Mark | None = None
+    anchor: str = ""  # A link to `#anchor` leads here.
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    title: str
+    verdict: Mark | None = None
+    facts: Mapping[str, Cell] = field(default_factory=dict)
+    sections: Sequence[Section] = ()
+
+    def html(self) -> bytes:
+        return _template().render(page=self).encode(errors="replace")
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.tests["a"] = lambda value, kind: type(value).__name__ == kind
+    source = resources.files("packhorse.formats").joinpath("page.html.j2").read_text("utf-8")
+    return environment.from_string(source)
