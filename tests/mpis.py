@@ -1,5 +1,6 @@
 """The two MPIs that tests run, and a program for them."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,11 @@ class Mpi:
 
     def build(self, source):
         subprocess.run([self.compiler, "-O2", "-o", source.stem, source], check=True)
+
+
+def printed(job):
+    """Without the warning of a race between Open MPI's launcher and its own child."""
+    return re.sub(r"(?m)^.*plm:rsh: Warning: setpgid.*\n", "", job.output())
 
 
 def with_ranks(name):

@@ -39,7 +39,7 @@ def test_ranks_fill_the_tasks_cores_as_its_owner_and_outlive_the_head(head, alic
     until(lambda: "summed" in os.listdir())
     head.run("hpc up")
     assert job.wait(60).state is JobState.FINISHED, job.output()
-    assert job.output() == "sum 15 of 6\n"
+    assert mpis.printed(job) == "sum 15 of 6\n"
     assert len(lines("started")) == 6
     assert left(nodes) == []
 
@@ -81,7 +81,7 @@ def test_the_examples(alice, mpi):
         (5, f"{mpi.launcher} ./pi", ""),
         (6, f"--env MPI4PY_LIBMPI={mpi.library} {python}", " on n1, n2, n3"),
     ):
-        output = alice.finish(f"--numcores {cores} {line}").output()
+        output = mpis.printed(alice.finish(f"--numcores {cores} {line}"))
         assert output == f"pi = 3.14159265 from {cores} ranks{tail}\n"
 
 

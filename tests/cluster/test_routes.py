@@ -50,6 +50,9 @@ GUARDED_BODIES = {
     "POST /v1/nodes/online": NODES,
     "POST /v1/nodes/offline": NODES,
     "POST /v1/nodes/remove": NODES,
+    "POST /v1/tests": [],
+    "POST /v1/test-runs": {"test_id": 1},
+    "POST /v1/test-schedules": {"request": {"test_id": 1}},
     "POST /v1/groups": {"name": "new"},
     "POST /v1/job-templates": {"name": "new"},
     "PUT /v1/job-templates": {"name": "Default"},
@@ -66,7 +69,7 @@ UPGRADE = VERSION | {
 }
 ROUTES = [
     f"{method} {route.path}"
-    for route in build_app(Mock()).routes
+    for route in build_app(Mock(), Mock()).routes
     for method in sorted(getattr(route, "methods", {"GET"}) - {"HEAD"})
 ]
 
@@ -80,6 +83,7 @@ def statuses(head, alice, nodes):
         "task_id": f"{job.id}.1",
         "slot": until(job.output).strip(),
         "node": "n2",
+        **dict.fromkeys(("test_id", "run_id", "schedule_id", "file"), 1),
         "stream": "s",
         "name": "n1",
         "name:path": "ComputeNodes",

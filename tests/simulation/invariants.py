@@ -60,6 +60,8 @@ def _disjoint_union(masks):
 def _check_cores(state, job):
     record = job.record
     active = {name: h for name, h in record.holds.items() if h.phase is not Phase.RELEASING}
+    for name in {name for slot in job.slots.values() for name in slot.placement}:
+        _disjoint_union(slot.placement.get(name, 0) for slot in job.slots.values())
     for name, hold in active.items():
         busy = [slot.placement[name] for slot in job.slots.values() if name in slot.placement]
         assert _disjoint_union([*busy, job.idle.get(name, 0)]) == hold.cores
@@ -75,7 +77,8 @@ def _check_cores(state, job):
     assert not record.spec.single_node or len(active) <= 1
     assert record.state not in (JobState.CONFIGURING, JobState.QUEUED) or not record.holds
     for slot in job.slots.values():
-        assert len({state.nodes[name].record.allocation for name in slot.placement}) == 1
+        allocations = {state.nodes[name].record.allocation for name in slot.placement}
+        assert len(allocations) == 1 or job.is_admin
     for lane in job.lanes.values():
         assert lane.slots == sum(slot.lane is lane for slot in job.slots.values()) <= lane.cap
 

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from contextlib import suppress
 from random import Random
+from types import SimpleNamespace
 
 from simulation import workload
 from simulation.fake_agent import FakeAgent
@@ -25,6 +26,8 @@ from packhorse.store.reader import Reader, reading
 from packhorse.store.writer import Writer
 
 RESULTS = (TaskState.FINISHED, TaskState.FAILED, TaskState.CANCELED)
+
+_ORDERS = Orders({}, SimpleNamespace(task_token=lambda job: "", slot_token=lambda slot: ""))
 
 
 class World:
@@ -71,7 +74,7 @@ class World:
             self.writer.commit(batch)
         self._audit(changes)
         for name, todo in actions.items() if send else ():
-            self.agents[name].inbox.append(list(Orders({}, lambda job: "").of(state, todo)))
+            self.agents[name].inbox.append(list(_ORDERS.of(state, todo)))
 
     def _audit(self, changes):
         self.acknowledged |= {record.id: record.state for record in changes.jobs.values()}

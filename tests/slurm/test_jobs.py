@@ -152,7 +152,7 @@ def test_mpi_over_two_nodes(alice, name):
     mpi = mpis.with_ranks(name)
     Path("go").touch()
     job = alice.finish(f"--numnodes 2 --requestednodes n[1-2] {mpi.launcher} ./ranks")
-    assert job.output() == "sum 6 of 4\n"
+    assert mpis.printed(job) == "sum 6 of 4\n"
     ranks = [line.split()[1:] for line in lines("started")]
     assert sorted(ranks) == [[node, str(USERS["alice"])] for node in ("n1", "n1", "n2", "n2")]
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import UNTIL_GO, Site, kill, lines, refusal, until
+from support import CASES, UNTIL_GO, Site, kill, lines, refusal, until
 
 from packhorse import JobState, TaskSpec
 from packhorse.protocol.home import Home
@@ -64,11 +64,15 @@ def test_a_second_head_on_the_same_store_is_refused(new_store, own, other):
 def test_every_row_of_every_table_survives_copies_a_backup_and_a_restore(own, other, postgres):
     own.run("hpc up")
     own.finish("/parametric:20 head -c 30000 /dev/urandom")
-    for line in ("token create", "group create g", "nodetemplate create t"):
+    for line in (
+        *("token create", "group create g", "nodetemplate create t", "jobtemplate create j"),
+        *(f"test add {CASES}/diag-job.xml", "test run pernode --wait"),
+        "test schedule pernode --onjoin",
+    ):
         own.run(f"hpc {line}")
     own.run("hpc down")
     with closing(Store(Home(own.home))) as store, store.database.engine.begin() as db:
-        for table in (tables.catalogs["allocations"], tables.catalogs["users"], tables.leases):
+        for table in (*map(tables.catalogs.get, ("allocations", "users", "usage")), tables.leases):
             db.execute(table.insert().values((7 if table is tables.leases else "x", '{"a":"é"}')))
     own.run("hpc store backup first")
     own.run(f"hpc store copy {postgres.url()}")

@@ -11,7 +11,7 @@ from packhorse.api.support import problem, refusal
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
 from packhorse.model import limits
-from packhorse.model.errors import PackhorseError
+from packhorse.model.errors import Forbidden, PackhorseError
 from packhorse.model.records import Token
 from packhorse.protocol import messages
 
@@ -65,7 +65,9 @@ class Gate:
             scope["auth"] = access.joiner(token)
         else:
             scope["identify"] = partial(access.user, uid, token)
-            scope["user"] = await access.user(uid, token)
+            caller = scope["user"] = await access.user(uid, token)
+            if caller.only_slot and not scope["path"].startswith(f"/v1/slots/{caller.only_slot}/"):
+                raise Forbidden("wrong-token", "A test's task has its token for MPI alone.")
             return
         version = headers.get(messages.VERSION_HEADER.encode(), b"").decode("latin-1")[:20]
         try:

@@ -12,10 +12,11 @@ from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
-from packhorse.api import cluster, job_templates, jobs, machines, nodes, tasks, users
+from packhorse.api import cluster, diagnostics, job_templates, jobs, machines, nodes, tasks, users
 from packhorse.api.express import Express
 from packhorse.api.gate import Gate
 from packhorse.api.support import Problem, on_error, refuse_unknown_parameters
+from packhorse.diagnostics.service import Diagnostics
 from packhorse.head.head import Head
 from packhorse.model.errors import PackhorseError
 from packhorse.protocol import messages
@@ -26,7 +27,7 @@ _PEER = struct.Struct("iII")  # pid, uid, gid
 _FIRST_REQUEST_WITHIN_S = 30.0
 
 
-def build_app(head: Head) -> FastAPI:
+def build_app(head: Head, tests: Diagnostics) -> FastAPI:
     app = FastAPI(
         title="Packhorse",
         version=__version__,
@@ -39,6 +40,7 @@ def build_app(head: Head) -> FastAPI:
     )
     for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines):
         routes.add_routes(app, head)
+    diagnostics.add_routes(app, tests)
     for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, on_error)
     return app
@@ -66,8 +68,11 @@ class _PeerAwareProtocol(HttpToolsProtocol):
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, head: Head, network: socket.socket | None) -> None:
+    def __init__(
+        self, config: uvicorn.Config, head: Head, tests: Diagnostics, network: socket.socket | None
+    ) -> None:
         super().__init__(config)
+        self._tests = tests
         self._head = head
         self._network = network
 
@@ -85,6 +90,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._head.feed.reset()  # Or those who wait and follow would hold up the exit.
+        self._tests.runs.release_waiters()
         await super().shutdown(sockets)
 
 
@@ -92,8 +98,9 @@ async def serve(
     home: Home, options: Options, local: socket.socket, network: socket.socket | None
 ) -> None:
     head = Head(home, options)
+    tests = Diagnostics(head, home)
     config = uvicorn.Config(
-        Gate(Express(build_app(head), head), head),
+        Gate(Express(build_app(head, tests), head), head),
         http=_PeerAwareProtocol,
         ws="websockets-sansio",
         ws_max_size=messages.MAX_MESSAGE_BYTES,
@@ -111,5 +118,5 @@ async def serve(
         timeout_graceful_shutdown=2,
     )
     gc.freeze()  # The libraries' objects stay for good, and would only make collections long.
-    async with head.running():
-        await _Server(config, head, network).serve([local])
+    async with head.running(), tests.running():
+        await _Server(config, head, tests, network).serve([local])

@@ -64,6 +64,15 @@ for group in (
         {"nodetemplate": "list view create edit delete"},
     ),
     Group("nodexml", "Build and check node XML files.", {"nodexml": "new add remove check"}),
+    Group(
+        "test",
+        "Run diagnostic tests on nodes, and add your own. For administrators.",
+        {
+            "diagnostic_tests": "listtests viewtest add remove",
+            "diagnostic_starting": "run schedule listschedules unschedule",
+            "diagnostic_runs": "listruns viewrun viewresult export cancel clear",
+        },
+    ),
     cluscfg,
     Group("user", "List users and give them roles.", {"user": "list add remove"}),
     Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),

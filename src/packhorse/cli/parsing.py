@@ -23,6 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _FLAG = re.compile(r"(/|--?)([A-Za-z][\w-]*|\?)(?:[:=](.*))?", re.DOTALL)
 _HELP = ("/?", "/help", "-?", "-h", "-help")
 COMMAND_LINE = "command"  # The name of the argument that takes all that is left.
+OTHER_FLAGS = "other_flags"  # That of the option that takes unknown flags, as NAME=VALUE.
 
 
 class FormType(click.ParamType):  # type: ignore[type-arg]
@@ -90,6 +91,8 @@ class Command(click.Command):
             if match and (option := options.get(match[2].lower().replace("-", ""))):
                 has_tasks = any(flag.startswith(("--jobfile=", "--id=")) for flag in flags)
                 flags += _plain_flag(option, match, rest, needs_line=takes_line and not has_tasks)
+            elif match and (other := next((p for p in self.params if p.name == OTHER_FLAGS), None)):
+                flags.append(f"{other.opts[0]}={_other_flag(match, rest)}")
             elif match and (match[1] != "/" or match[3] is not None or not os.path.exists(word)):
                 raise _unknown_flag(ctx, match[1], match[2], options)
             else:
@@ -117,6 +120,13 @@ def _plain_flag(
             raise InvalidInput("bad-flag", f"{match[0]} needs a value.", fix)
         value = rest.pop(0)
     return [f"{name}={value}"]
+
+
+def _other_flag(match: re.Match[str], rest: list[str]) -> str:
+    if match[3] is not None:
+        return f"{match[2]}={match[3]}"
+    follows = match[1] != "/" and rest and not rest[0].startswith("--")
+    return f"{match[2]}={rest.pop(0)}" if follows else match[2]
 
 
 def _unknown_flag(
@@ -183,13 +193,12 @@ def _connect(ctx: click.Context, param: click.Parameter, name: str | None) -> Cl
     return None if ctx.resilient_parsing else Cluster(name)
 
 
-on_cluster = click.option(
-    "--scheduler",
-    "cluster",
-    metavar="HEAD",
-    callback=_connect,
-    help="The cluster; by default CCP_SCHEDULER, the one signed in to, or the local one.",
-)
+def to_cluster(*names: str) -> Callable[[F], F]:
+    usual = "The cluster; by default CCP_SCHEDULER, the one signed in to, or the local one."
+    return click.option(*names, "cluster", metavar="HEAD", callback=_connect, help=usual)
+
+
+on_cluster = to_cluster("--scheduler")
 
 
 def states_option(kind: type[StrEnum], help: str, *names: str) -> Callable[[F], F]:

@@ -26,13 +26,13 @@ def completion(shell: str) -> None:
 @command("shims")
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
 def shims(directory: Path) -> None:
-    """Write `task` and `node` into DIRECTORY, for scripts that call them by those names.
+    """Write `task`, `node` and `test` into DIRECTORY, for scripts that call them by those names.
 
     They are not installed with the rest, since other programs have the same names.
     """
     from packhorse.protocol.commands import write_shim
 
-    paths = [directory / "task", directory / "node"]
+    paths = [directory / "task", directory / "node", directory / "test"]
     try:
         for shim in paths:
             if shim.exists() and f"-m packhorse {shim.name}".encode() not in shim.read_bytes():

@@ -42,11 +42,15 @@ def _lines(lines: Iterable[str]) -> None:
     raw("".join(f"{line.rstrip(' ')}\n" for line in lines).encode(errors="replace"))
 
 
+def text(lines: str) -> None:
+    raw(printable(lines.replace("\r\n", "\n")).encode())
+
+
 def record(fields: Iterable[Field]) -> None:
     """One `label : value` to a line. Further lines of a value are indented."""
     indent = "\n" + " " * (_LABEL_WIDTH + 2)
     texts = ((label, _text(value).removesuffix("\n")) for label, value in fields)
-    _lines(f"{label:<{_LABEL_WIDTH - 1}} : {text}".replace("\n", indent) for label, text in texts)
+    _lines(f"{label:<{_LABEL_WIDTH - 1}} : {said}".replace("\n", indent) for label, said in texts)
 
 
 def records(every: Iterable[Iterable[Field]]) -> None:

@@ -24,6 +24,7 @@ from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home
 
 if TYPE_CHECKING:
+    from packhorse.client.diagnostics import Diagnostics
     from packhorse.client.management import Management
 
 T = TypeVar("T")
@@ -54,6 +55,13 @@ class Cluster:
         from packhorse.client.management import Management  # Most commands start without it.
 
         return Management(self._connection)
+
+    @cached_property
+    def diagnostics(self) -> "Diagnostics":
+        """Tests, their runs and their schedules, for administrators."""
+        from packhorse.client.diagnostics import Diagnostics
+
+        return Diagnostics(self._connection)
 
     def submit(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Job:
         """Queue a job, or a job of one task or command line. It is on disk when this returns.

@@ -1,10 +1,32 @@
 """The names that `packhorse` exports."""
 
 from packhorse.client.cluster import Cluster
+from packhorse.client.diagnostics import DiagnosticRun, Diagnostics
 from packhorse.client.handles import Job, Task
 from packhorse.client.management import Management
 from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
-from packhorse.formats.files import load_job, load_job_template, load_nodes, load_task, to_xml
+from packhorse.formats.files import (
+    load_job,
+    load_job_template,
+    load_nodes,
+    load_task,
+    load_tests,
+    to_xml,
+)
+from packhorse.model.diagnostics import (
+    AutoResult,
+    DiagnosticParameter,
+    DiagnosticResult,
+    DiagnosticRunInfo,
+    DiagnosticSchedule,
+    DiagnosticStep,
+    DiagnosticTest,
+    NodeVerdict,
+    ParameterType,
+    RunRequest,
+    StepArgument,
+    StepName,
+)
 from packhorse.model.errors import (
     Forbidden,
     InvalidInput,
@@ -51,10 +73,19 @@ from packhorse.model.views import (
 )
 
 __all__ = [
+    "AutoResult",
     "Cluster",
     "ClusterInfo",
     "CoreInfo",
     "CoreState",
+    "DiagnosticParameter",
+    "DiagnosticResult",
+    "DiagnosticRun",
+    "DiagnosticRunInfo",
+    "DiagnosticSchedule",
+    "DiagnosticStep",
+    "DiagnosticTest",
+    "Diagnostics",
     "Event",
     "Explanation",
     "Forbidden",
@@ -83,12 +114,17 @@ __all__ = [
     "NodeSpec",
     "NodeState",
     "NodeTemplate",
+    "NodeVerdict",
     "NotFound",
     "NotSignedIn",
     "OutputChunk",
     "PackhorseError",
+    "ParameterType",
     "Resources",
     "RuledOut",
+    "RunRequest",
+    "StepArgument",
+    "StepName",
     "Sweep",
     "Task",
     "TaskChange",
@@ -111,5 +147,6 @@ __all__ = [
     "load_job_template",
     "load_nodes",
     "load_task",
+    "load_tests",
     "to_xml",
 ]

@@ -5,11 +5,13 @@ import warnings
 from pathlib import Path
 
 from packhorse.formats import job_writer, template_xml
+from packhorse.formats.diagnostic_xml import DefinitionReader
 from packhorse.formats.job_reader import Reader
 from packhorse.formats.node_list import NodeList
 from packhorse.formats.node_table import read_table
 from packhorse.formats.node_xml import NodeFile
 from packhorse.model import limits
+from packhorse.model.diagnostics import DiagnosticTest
 from packhorse.model.errors import InvalidInput
 from packhorse.model.job_templates import JobTemplate
 from packhorse.model.nodes import NodeSpec
@@ -75,6 +77,22 @@ def load_job_template(path: str | os.PathLike[str]) -> JobTemplate:
     template, every = read_job_template(path)
     _pass_on(every)
     return template
+
+
+def read_tests(path: str | os.PathLike[str]) -> tuple[list[DiagnosticTest], list[str]]:
+    """With the warnings."""
+    reader = DefinitionReader(read(path), os.fspath(path))
+    tests = reader.tests()
+    for test in tests:
+        test.directory = str(Path(path).absolute().parent)
+    return tests, reader.warnings
+
+
+def load_tests(path: str | os.PathLike[str]) -> list[DiagnosticTest]:
+    """Read the definitions of diagnostic tests."""
+    tests, every = read_tests(path)
+    _pass_on(every)
+    return tests
 
 
 def to_xml(described: JobSpec | TaskSpec | JobTemplate) -> bytes:

@@ -8,7 +8,7 @@ from lxml import etree
 from packhorse.formats import xml
 from packhorse.formats.xml import Element
 from packhorse.model import forms, template_items
-from packhorse.model.errors import InvalidInput, did_you_mean, not_built
+from packhorse.model.errors import InvalidInput, not_built
 from packhorse.model.job_templates import JobTemplate, TemplateItem
 from packhorse.model.specs import UNBUILT_JOB_PROPERTIES
 from packhorse.model.template_items import SUBJECTS, Subject, show
@@ -62,15 +62,10 @@ class TemplateReader:
         return JobTemplate(own["Name"].strip() or fallback_name, own["Description"], items)
 
     def _attributes(self, element: Element, known: Collection[str]) -> dict[str, str]:
-        proper = {name.casefold(): name for name in known}
-        found = dict.fromkeys(known, "")
-        for name, text in ((str(name), str(text)) for name, text in element.items()):
-            if name.casefold() in proper:
-                found[proper[name.casefold()]] = text
-            elif not name.startswith("{"):
-                fix = did_you_mean(name, known, f"It takes {', '.join(known)}.")
-                raise self._error(element, f"the attribute {name} is unknown.", fix)
-        return found
+        try:
+            return dict.fromkeys(known, "") | xml.attributes(element, known)
+        except InvalidInput as error:
+            raise self._error(element, error.cause, error.fix) from None
 
     def _is_skipped(self, element: Element, given: dict[str, str]) -> bool:
         name = given["PropertyName"].strip()

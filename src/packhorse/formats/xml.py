@@ -1,11 +1,11 @@
 """Parses XML safely, and says what is wrong with it in a user's terms."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from lxml import etree
 
 from packhorse.model import limits
-from packhorse.model.errors import InvalidInput
+from packhorse.model.errors import InvalidInput, did_you_mean
 
 Element = etree._Element
 
@@ -45,6 +45,18 @@ def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
 def name_of(element: Element) -> str:
     """Without its namespace."""
     return element.tag.rpartition("}")[2]
+
+
+def attributes(element: Element, known: Collection[str]) -> dict[str, str]:
+    """Those that it has, spelled as in `known`. Any other is refused, unless it has a namespace."""
+    proper, found = {name.casefold(): name for name in known}, {}
+    for name, text in ((str(name), str(text)) for name, text in element.items()):
+        if name.casefold() in proper:
+            found[proper[name.casefold()]] = text
+        elif not name.startswith("{"):
+            fix = did_you_mean(name, known, f"It takes {', '.join(known)}.")
+            raise InvalidInput("bad-xml", f"the attribute {name} is unknown.", fix)
+    return found
 
 
 def children(element: Element, *names: str) -> Iterator[Element]:

@@ -21,7 +21,7 @@ from packhorse.protocol.messages import REVOKED
 from packhorse.scheduler import allocations
 from packhorse.scheduler.state import State
 
-_PREFIX, _TASK_PREFIX, _GUEST_PREFIX = "ph", "phjob", "phslurm"
+_PREFIX, _TASK_PREFIX, _SLOT_PREFIX, _GUEST_PREFIX = "ph", "phjob", "phslot", "phslurm"
 _NAMES_KEPT_S = 60.0
 
 
@@ -30,6 +30,7 @@ class Caller:
     user: str
     is_administrator: bool
     is_task: bool = False
+    only_slot: int = 0  # Set if it may do nothing but reach the other nodes of one task.
 
     def require_administrator(self, action: str) -> None:
         if self.is_task:
@@ -74,6 +75,8 @@ class Access:
         if token.startswith(f"{_TASK_PREFIX}_"):
             # Root on a node can read it, and must not get the cluster by that.
             return Caller(self._caller(self._job_of(token).owner).user, False, is_task=True)
+        if token.startswith(f"{_SLOT_PREFIX}_"):
+            return self._holder_of_slot(token)
         if token or uid is None:
             return self._caller(self._token(token, TokenKind.USER).subject)
         if uid in self._uids:
@@ -161,16 +164,27 @@ class Access:
         stay = f"{job.id} {job.create_time} {job.submit_order}"
         return f"{_TASK_PREFIX}_{job.id}_{self._sign(stay)}"
 
+    def slot_token(self, slot: int) -> str:
+        """For MPI in an Admin job. A lease's id is never used again."""
+        return f"{_SLOT_PREFIX}_{slot}_{self._sign(f'slot {slot}')}"
+
+    def _holder_of_slot(self, token: str) -> Caller:
+        state = self._loop.state
+        lead = state.leases.get(_number_in(token))
+        if not lead or not hmac.compare_digest(self.slot_token(lead.id).encode(), token.encode()):
+            raise NotSignedIn("bad-token", "The token is not that of a task which is still active.")
+        return Caller(state.jobs[lead.job_id].record.owner, False, True, only_slot=lead.id)
+
     def _job_of(self, token: str) -> JobRecord:
-        number = token.split("_")[1]
-        job = (
-            self._loop.state.jobs.get(int(number))
-            if number.isdecimal() and len(number) < 10
-            else None
-        )
+        job = self._loop.state.jobs.get(_number_in(token))
         if not job or not hmac.compare_digest(self.task_token(job.record).encode(), token.encode()):
             raise NotSignedIn("bad-token", "The token is not that of a job which is still active.")
         return job.record
+
+
+def _number_in(token: str) -> int:
+    number = token.split("_")[1]
+    return int(number) if number.isdecimal() and len(number) < 20 else 0
 
 
 def allocation_of(state: State, guest: Guest) -> Allocation:

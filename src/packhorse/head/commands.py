@@ -33,9 +33,7 @@ class Commands:
         with self._loop.changing() as state:
             nodes = selection.for_command(state, request.nodes)
             job = admin_jobs.submit(state, owner, "clusrun", request.task, nodes, request.origin)
-            if state.on_slurm:
-                wait_s = request.deadline_s or state.settings.slurm_command_wait_s
-                job.record.start_by = state.now + wait_s
+            admin_jobs.limit_wait(state, job, request.deadline_s)
             state.note(caller.user, f"Ran job {job.id} as {owner}: {request.task.command[:500]}")
         await self._loop.committed()
         return CommandReceipt(job.id, [node.name for node in nodes])

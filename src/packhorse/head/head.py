@@ -47,10 +47,10 @@ class Head:
         self.default_env = {"CCP_CLUSTER_NAME": name}
         names = dict.fromkeys(("CCP_SCHEDULER", "CCP_CONNECTIONSTRING"), name)
 
-        loop = self._loop = Loop(Store(home))
+        loop = self.loop = Loop(Store(home))
         key = certificates.task_key(home)
         self.access = Access(loop, key, serves_everyone=options.serves_everyone)
-        self.links = Links(loop, Orders(self.default_env | names, self.access.task_token))
+        self.links = Links(loop, Orders(self.default_env | names, self.access))
         self.feed = Feed(loop, self.links)
         self.vault = Vault(home)
         self._notices = Notices(loop, self.vault, name)
@@ -79,19 +79,19 @@ class Head:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        chores = [self._loop.run(), self.links.watch(), self._history.purge_forever()]
+        chores = [self.loop.run(), self.links.watch(), self._history.purge_forever()]
         chores.append(self._notices.run())
-        if self._loop.state.on_slurm:
+        if self.loop.state.on_slurm:
             chores.append(self.slurm.run())
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(chore) for chore in chores]
                 yield
                 with suppress(Unavailable):
-                    await self._loop.committed()
+                    await self.loop.committed()
                     await self._notices.flush()
-                    await self._loop.committed()  # What that has put in the cluster's log.
+                    await self.loop.committed()  # What that has put in the cluster's log.
                 for task in tasks:
                     task.cancel()
         finally:
-            self._loop.close()
+            self.loop.close()

@@ -67,9 +67,11 @@ class History:
         cutoff = time.time() - self._loop.state.settings.keep_ended_days * _DAY_S
         async with self.lock:
             old = await self._loop.read(lambda reader: reader.ended_before(cutoff, _PURGE_JOBS))
+            runs = self._loop.state.test_runs.values()
+            unread = {job_id for run in runs for job_id in run.jobs.values()}
             job_ids, tasks = [], 0
             for record in old:
-                if tasks < _PURGE_TASKS:
+                if tasks < _PURGE_TASKS and record.id not in unread:
                     job_ids.append(record.id)
                     tasks += record.final_counts.total if record.final_counts else 0
             if job_ids:

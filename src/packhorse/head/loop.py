@@ -145,6 +145,9 @@ class Loop:
     async def delete_jobs(self, job_ids: list[int]) -> None:
         await self._delete(self._store.writer.deletion(job_ids))
 
+    async def delete_test_runs(self, run_ids: list[int]) -> None:
+        await self._delete(self._store.writer.deletion_of_test_runs(run_ids))
+
     async def delete_notes(self, before: float) -> None:
         await self._delete(self._store.writer.deletion_of_notes(before))
 

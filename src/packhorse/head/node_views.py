@@ -14,6 +14,11 @@ from packhorse.scheduler.state import State
 def node_info(node: Node, pid: int | None, refusal: str) -> NodeInfo:
     """`refusal` is why the head last turned its agent away, if it did."""
     health, problem = _health(node, refusal)
+    if failed := node.record.failed_runs:
+        latest = {alias: run_id for run_id, alias in sorted(failed.items())}
+        tests = ", ".join(f"{alias} (run {run_id})" for alias, run_id in latest.items())
+        health = NodeHealth.WARNING if health is NodeHealth.OK else health
+        problem = f"{problem} It failed {tests}; `hpc test clear` clears that.".strip()
     machine, slurm, parts = node.machine, node.record.slurm, [node, *node.shares]
     cores_in_use = sum((part.cores & ~part.free).bit_count() for part in parts)
     return NodeInfo(

@@ -1,10 +1,11 @@
 """Turns the scheduler's actions into messages for an agent, with each task's variables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from packhorse.head.access import Access
 from packhorse.model import limits
 from packhorse.model.allocations import host_of
-from packhorse.model.records import JobRecord, Lease
+from packhorse.model.records import Lease
 from packhorse.model.states import Affinity, TaskType
 from packhorse.protocol import messages
 from packhorse.protocol.address import TOKEN_VARIABLE
@@ -17,11 +18,11 @@ _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class Orders:
-    def __init__(self, cluster_env: dict[str, str], token_for: Callable[[JobRecord], str]) -> None:
-        """`cluster_env` names the cluster, and `token_for` lets a job's tasks act as its owner."""
+    def __init__(self, cluster_env: dict[str, str], access: Access) -> None:
+        """`cluster_env` names the cluster."""
         self.addresses: dict[str, str] = {}  # Of the nodes, as the head sees them.
         self._cluster_env = cluster_env
-        self._token_for = token_for
+        self._access = access
 
     def of(self, state: State, actions: list[Action]) -> Iterator[messages.Order]:
         for action in actions:
@@ -113,8 +114,12 @@ class Orders:
         }
         # On the head's machine, the kernel vouches. An Admin job must not carry root's say-so to
         # every node, where whoever has broken in could read it.
-        if not state.nodes[lease.node].record.is_local and not job.is_admin:
-            env[TOKEN_VARIABLE] = self._token_for(job.record)
+        if state.nodes[lease.node].record.is_local:
+            return env
+        if not job.is_admin:
+            env[TOKEN_VARIABLE] = self._access.task_token(job.record)
+        elif len(cores) > 1 and not lease.is_companion:
+            env[TOKEN_VARIABLE] = self._access.slot_token(lease.slot)
         return env
 
 

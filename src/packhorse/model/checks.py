@@ -240,9 +240,13 @@ def warnings_for(tasks: Iterable[tuple[int, TaskSpec]]) -> list[str]:
     return list(islice(every, _MOST_WARNINGS))
 
 
-def _doubts(task: TaskSpec) -> Iterator[str]:
-    if "\\" in task.command and (path := _WINDOWS_PATH.search(task.command)):
+def command_doubts(command: str) -> Iterator[str]:
+    if "\\" in command and (path := _WINDOWS_PATH.search(command)):
         yield f"{path[0]} looks like a Windows path, but bash runs the command on Linux."
+
+
+def _doubts(task: TaskSpec) -> Iterator[str]:
+    yield from command_doubts(task.command)
     if task.sweep and task.sweep.size > 1:
         for file in dict.fromkeys((task.stdout, task.stderr)):
             if file and not file.startswith("/dev/") and not _varies(file, task.work_dir):

@@ -38,6 +38,7 @@ class NodeHealth(StrEnum):
 
     OK = "OK"
     TRANSITIONAL = "Transitional"
+    WARNING = "Warning"  # It failed a diagnostic test.
     ERROR = "Error"
 
 
@@ -103,7 +104,7 @@ class NodeInfo:
 
 def idle_cores(node: NodeInfo) -> int:
     """Those that a job could get now."""
-    is_there = node.pid or (node.slurm_state and node.health is NodeHealth.OK)
+    is_there = node.pid or (node.slurm_state and node.health is not NodeHealth.ERROR)
     takes_work = is_there and node.state is NodeState.ONLINE and NodeRole.COMPUTE in node.roles
     return node.cores - node.cores_in_use if takes_work else 0
 

@@ -10,6 +10,14 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from packhorse.model.allocations import Allocation, SlurmNode
+from packhorse.model.diagnostics import (
+    DiagnosticResult,
+    DiagnosticSchedule,
+    DiagnosticTest,
+    NodeVerdict,
+    RunRequest,
+    StepName,
+)
 from packhorse.model.job_templates import JobTemplate
 from packhorse.model.journal import Ended
 from packhorse.model.machine import Machine
@@ -37,6 +45,7 @@ class NodeRecord(Struct, omit_defaults=True):
     epoch: str = ""
     setup_job: int = 0  # Set until its template's commands have run.
     setup_failure: str = ""
+    failed_runs: dict[int, str] = {}  # The aliases of the tests that it failed, until cleared.
     slurm: SlurmNode | None = None  # Set if it is one of Slurm's nodes.
     allocation: int = 0  # Set if it is a share of one.
 
@@ -129,6 +138,7 @@ class JobRecord(Struct, omit_defaults=True):
     unprepared_nodes: dict[str, str] = {}  # Where NodePrep failed, and why.
     interrupted_preps: int = 0
     start_by: float | None = None  # When an Admin job stops waiting for Slurm.
+    out_of_reach: dict[str, str] = {}  # The nodes that one has given up, in lower case, and why.
     ending: Ending | None = None
     first_failure: str = ""
     requeue_count: int = 0
@@ -260,6 +270,25 @@ class Lease(Struct, omit_defaults=True):
     companion_cpu_s: tuple[float, float] = (0, 0)  # User and kernel.
 
 
+class TestRun(Struct, omit_defaults=True):
+    """A run of a diagnostic test. It has ended once it has a result."""
+
+    id: int
+    test: DiagnosticTest  # As it was then.
+    request: RunRequest  # With the owner, the nodes and the parameters by their own names.
+    requester: str
+    submit_time: float
+    jobs: dict[StepName, int]  # Those that have been made.
+    schedule_id: int = 0
+    start_time: float | None = None
+    end_time: float | None = None
+    canceled_by: str = ""
+    result: DiagnosticResult = DiagnosticResult.NO_RESULT
+    message: str = ""
+    verdicts: list[NodeVerdict] = []
+    is_cleared: bool = False
+
+
 class Counters(Struct):
     """The last id of each kind that was given out."""
 
@@ -270,6 +299,9 @@ class Counters(Struct):
     chunk: int = 0
     note: int = 0
     allocation: int = 0
+    test: int = 0
+    test_run: int = 0
+    test_schedule: int = 0
 
 
 class Changes(Struct):
@@ -283,6 +315,8 @@ class Changes(Struct):
     nodes: dict[str, NodeRecord | None] = {}
     catalogs: dict[str, Mapping[str, object]] = {}  # By the name of a field of Catalogs.
     notes: list[Note] = []
+    test_runs: dict[int, TestRun] = {}
+    test_files: list[tuple[int, str, bytes]] = []  # A run's id, a name and the content.
     counters: Counters | None = None
     settings: Settings | None = None
 
@@ -314,10 +348,12 @@ class Catalogs(Struct):
     usage: dict[str, Usage] = {}  # By user.
     tokens: dict[str, Token] = {}
     allocations: dict[str, Allocation] = {}
+    tests: dict[str, DiagnosticTest] = {}
+    test_schedules: dict[str, DiagnosticSchedule] = {}
 
 
 class Snapshot(Struct):
-    """Everything but the jobs that have ended."""
+    """Everything but the jobs and test runs that have ended."""
 
     settings: Settings = field(default_factory=Settings)
     counters: Counters = field(default_factory=Counters)
@@ -325,3 +361,4 @@ class Snapshot(Struct):
     nodes: list[NodeRecord] = []
     jobs: list[StoredJob] = []
     leases: list[Lease] = []
+    test_runs: list[TestRun] = []

@@ -102,6 +102,9 @@ class Settings:
     keep_ended_days: float = prop(
         5, "TTLCompletedJobs", NUMBER, "Days after which an ended job is purged.",
         valid=(0, 100_000))
+    keep_runs_days: float = prop(
+        5, "TtlCompletedRuns", NUMBER, "Days after which an ended test run is purged.",
+        valid=(0, 100_000))
     output_limit_mb: float = prop(
         64, "TaskOutputLimit", NUMBER, "MiB of a task's output that the cluster keeps.",
         valid=(0, 100_000))
@@ -127,7 +130,7 @@ class Settings:
         "~/.packhorse", "SlurmResultsDirectory", TEXT,
         "Where such an agent then leaves its results. The head's machine must see it too.")
     slurm_command_wait_s: float = prop(
-        60, "SlurmCommandDeadline", NUMBER, "Seconds that clusrun waits for its turn in Slurm.",
+        60, "SlurmCommandDeadline", NUMBER, "Seconds that clusrun or a test waits for Slurm.",
         valid=(1, 8_640_000))
     engine: Engine = Engine.BUILT_IN  # `hpc up` sets it.
     env: dict[str, str] = field(default_factory=dict)

@@ -31,7 +31,7 @@ ACTIVE_JOB_STATES = frozenset(
 
 class JobType(StrEnum):
     BATCH = "Batch"
-    ADMIN = "Admin"  # One task for each of some nodes. It takes no cores, and waits in no queue.
+    ADMIN = "Admin"  # Work on some nodes at once. It takes no cores, and waits in no queue.
 
 
 class TaskState(StrEnum):

@@ -18,6 +18,7 @@ def write_all(home: Home) -> None:
     for name in ("hpc", "job", "jobtemplate", "cluscfg", "clusrun"):
         write_shim(home.commands, name)
     _write_script(home.rsh, python("packhorse.tools.rsh"))
+    _write_script(home.commands / "packhorse-check", python("packhorse.tools.checks"))
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
         _write_script(home.commands / "mpiexec", [str(mpiexec)])
     else:

@@ -31,6 +31,7 @@ class Home:
         self.commands = self.root / "bin"
         self.rsh = self.commands / "packhorse-rsh"
         self.filters = self.root / "filters"  # The job files that they are looking at.
+        self.diagnostics = self.root / "diagnostics"  # A directory for each run's own files.
         self.logs = self.root / "logs"
         self.pids = self.root / "pids"
         self.nodes = self.root / "nodes"

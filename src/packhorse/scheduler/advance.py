@@ -6,6 +6,7 @@ from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import (
     activation,
     admin_jobs,
+    admin_tasks,
     asking,
     capacity,
     filling,
@@ -26,13 +27,12 @@ def advance(state: State, job: Job, offer: Offer) -> None:
     may_run = record.state is JobState.RUNNING or (
         record.state is JobState.QUEUED and not alarm and not record.unfinished_parents
     )
-    if may_run and job.is_admin:
-        admin_jobs.start_tasks(state, job)
     if may_run:
         _fail_dependents(state, job)
+        alarm = admin_tasks.start(state, job) if job.is_admin else None
         _end_if_due(state, job)
     if record.ending:
-        job.earmarked = {}
+        alarm, job.earmarked = None, {}
         activation.forget(state, job)
         grants.shrink(state, job, 0)
         asking.give_back(state, job, wanted=False)
@@ -43,9 +43,7 @@ def advance(state: State, job: Job, offer: Offer) -> None:
     elif not may_run:
         activation.forget(state, job)
         asking.give_back(state, job, wanted=False)
-    elif job.is_admin:
-        alarm = record.start_by if job.ready_lanes else None
-    else:
+    elif not job.is_admin:
         alarms: tuple[float | None, ...] = ()
         if state.on_slurm:
             alarms = _run_on_slurm(state, job)

@@ -124,4 +124,7 @@ def join(
             state.touched.add(record.setup_job)
             record.setup_job = 0
         fleet.apply_template(state, node, templates.one(state, record.spec.template), setup_owner)
+    for schedule in [each for each in state.test_schedules.values() if each.on_join]:
+        schedule.newcomers = [*dict.fromkeys([*schedule.newcomers, node.name])]
+        state.test_schedules.put(str(schedule.id), schedule)
     groups.node_changed(state, user, node, "Joined.")

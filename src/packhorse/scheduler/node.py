@@ -44,6 +44,8 @@ class Node:
         self.allocation: Allocation | None = None
         self.shares: list[Node] = []
         self.connected = False
+        self.is_expected = False  # By a head that has just started, and not heard of it yet.
+        self.awaited_by: set[int] = set()  # Admin jobs.
         self.is_leaving = False  # A share whose agent will start nothing more.
         self.jobs: set[int] = set()
         self.exclusive_to: int | None = None

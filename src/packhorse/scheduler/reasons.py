@@ -27,6 +27,8 @@ def pending_reason(state: State, job: Job) -> str:
     """Empty for a job that is getting on with its work."""
     record = job.record
     if record.state is JobState.CONFIGURING:
+        if job.is_admin:
+            return "It starts after the PreStep of its test."
         return f"It joins the queue with `hpc job submit --id {job.id}`."
     if away := sorted(host_of(name) for name in record.holds if not state.nodes[name].connected):
         return (

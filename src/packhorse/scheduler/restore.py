@@ -14,7 +14,7 @@ def restore(snapshot: Snapshot) -> State:
     """Every node starts out disconnected, with its leases intact."""
     state = State(snapshot.settings, snapshot.counters, snapshot.catalogs)
     for record in sorted(snapshot.nodes, key=lambda record: record.allocation):
-        state.add_node(Node(record))
+        state.add_node(Node(record)).is_expected = record.has_agent
     state.index.awaited = set_of(n for n in state.hosts() if n.in_service and n.record.has_agent)
     slurm_nodes.index_groups(state)
     for stored in snapshot.jobs:
@@ -29,6 +29,7 @@ def restore(snapshot: Snapshot) -> State:
             state.jobs[allocation.job_id].allocations[allocation.id] = allocation
     for lease in snapshot.leases:
         _restore_lease(state, lease)
+    state.test_runs = {run.id: run for run in snapshot.test_runs}
     return state
 
 
@@ -58,6 +59,6 @@ def _restore_lease(state: State, lease: Lease) -> None:
     task.leased += len(lease.instances)
     task.running += lease.start_time is not None
     leases.register(state, job, lease)
-    if task.spec.type not in NODE_TASK_TYPES and not job.is_admin:
+    if task.spec.type not in NODE_TASK_TYPES:
         leases.seat(state, job, job.lane_of(task), lease)
     job.refresh(task)

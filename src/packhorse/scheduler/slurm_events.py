@@ -13,7 +13,7 @@ from packhorse.model.nodes import NodeSpec
 from packhorse.model.records import Ending, NodeRecord
 from packhorse.model.states import JobState, Unit
 from packhorse.model.values import plural
-from packhorse.scheduler import admin_jobs, allocations, events, lifecycle
+from packhorse.scheduler import admin_reach, allocations, events, lifecycle
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
@@ -114,7 +114,7 @@ def failed(state: State, job: Job, allocation: Allocation, words: str) -> None:
 
 def _give_up(state: State, job: Job, allocation: Allocation, message: str) -> None:
     if job.is_admin:
-        admin_jobs.refuse_task(state, job, allocation, message)
+        admin_reach.allocation_failed(state, job, allocation, message)
     else:
         _end(state, job, Ending(JobState.FAILED, message))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, ValuesView
 from typing import NamedTuple
 
 from packhorse.model.catalog import Catalog
-from packhorse.model.records import Catalogs, Changes, Counters, Group, Lease, Note
+from packhorse.model.records import Catalogs, Changes, Counters, Group, Lease, Note, TestRun
 from packhorse.model.settings import Settings
 from packhorse.model.states import Engine, JobState
 from packhorse.scheduler.index import NodeIndex
@@ -55,8 +55,12 @@ class State:
         self.usage = Catalog(catalogs.usage)
         self.tokens = Catalog(catalogs.tokens)
         self.allocations = Catalog(catalogs.allocations)
+        self.tests = Catalog(catalogs.tests)  # But for the built-in ones.
+        self.test_schedules = Catalog(catalogs.test_schedules)
+        self.test_runs: dict[int, TestRun] = {}  # Those that have not ended.
         self.shares: dict[int, list[Node]] = {}  # By allocation.
         self.slurm_groups: dict[str, Group] = {}  # Its partitions and features, case-folded.
+        self.roll_call_until = 0.0  # Agents that are alive have found a new head by then.
         self.slurm_problem = ""  # Why it does not answer.
         self.nodes: dict[str, Node] = {}  # Shares too.
         self.index = NodeIndex()
@@ -178,7 +182,9 @@ class State:
             self._actions[node.name].append(action)
 
     def set_connected(self, node: Node, connected: bool) -> None:
-        node.connected = connected
+        node.connected, node.is_expected = connected, False
+        self.touched |= node.awaited_by
+        node.awaited_by.clear()
         self._actions.pop(node.name, None)
         self._reconsider(node)
 

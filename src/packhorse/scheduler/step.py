@@ -32,7 +32,7 @@ from packhorse.scheduler.state import State
 # Among the alarms these stand for no job.
 _RECKONING = 0  # Shares and standings move with time.
 _ROLL_CALL = -1
-_ROLL_CALL_S = 10.0  # Agents that are alive find a new head within this time.
+_ROLL_CALL_S = 10.0
 _MOST_ROUNDS = 200  # A step needs a few. Should policies ever pull against each other, it ends.
 
 
@@ -61,10 +61,11 @@ def schedule(state: State) -> None:
 
 def _await_nodes(state: State) -> None:
     """Nodes return to a new head one by one. A wide job must not lose its claim in between."""
+    state.roll_call_until = state.roll_call_until or state.now + _ROLL_CALL_S
     if _ROLL_CALL in state.touched:
         state.index.awaited, state.queue_stale = 0, True
     elif state.index.awaited and _ROLL_CALL not in state.alarms:
-        state.alarms.set(_ROLL_CALL, state.now + _ROLL_CALL_S)
+        state.alarms.set(_ROLL_CALL, state.roll_call_until)
 
 
 def review(state: State) -> None:

@@ -126,6 +126,8 @@ def admit_draft(
     """Every check of `submit`. It changes nothing, and the spec that it gives has no tasks."""
     if job.record.state is not JobState.CONFIGURING:
         raise wrong_state(job.record, "go into the queue again")
+    if job.is_admin:
+        raise WrongState("admin-job", f"Job {job.id} is a test's, and starts after its PreStep.")
     checks.check_job(spec)
     tasks = [task.spec for task in job.tasks]
     spec = _for_this_cluster(state, conformance.filled(state, spec, tasks))
@@ -150,7 +152,10 @@ def add_tasks(state: State, job: Job, specs: Sequence[TaskSpec], origin: Origin)
     record = job.record
     if record.ending:
         raise wrong_state(record, "take more tasks")
-    _require_batch(job)
+    _require_changeable(job)
+    if job.is_admin and not all(map(_suits_admin_job, specs)):
+        cause = f"Job {job.id} is a test's. It runs Basic tasks and sweeps, and reserves nothing."
+        raise checks.invalid(cause, "Leave out --type, --memory and --numgpus.")
     checks.check_mix(job.types + Counter(spec.type for spec in specs))
     for number, spec in enumerate(specs, len(job.tasks) + 1):
         checks.check_task(spec, number)
@@ -204,7 +209,7 @@ def modify(
     record = job.record
     if record.ending:
         raise wrong_state(record, "be changed")
-    _require_batch(job)
+    _require_changeable(job)
     checks.check_job(spec)
     spec = _for_this_cluster(state, spec)
     if record.state is JobState.CONFIGURING:
@@ -266,8 +271,13 @@ def _set_spec(state: State, job: Job, spec: JobSpec) -> None:
     state.save(job)
 
 
-def _require_batch(job: Job) -> None:
-    if job.is_admin:
+def _suits_admin_job(task: TaskSpec) -> bool:
+    reserves = task.memory_mb or (task.resources and task.resources.unit is Unit.GPU)
+    return task.type not in OPEN_ENDED_TYPES and not reserves
+
+
+def _require_changeable(job: Job) -> None:
+    if job.is_admin and job.record.state is not JobState.CONFIGURING:
         raise WrongState("admin-job", f"Job {job.id} is an Admin job, which cannot be changed.")
 
 

@@ -39,6 +39,7 @@ from packhorse.model.settings import Settings
 from packhorse.model.specs import DEFAULT_TEMPLATE
 from packhorse.model.states import ENDED_JOB_STATES, JobState, TaskState
 from packhorse.model.views import JobFilter
+from packhorse.store.run_reader import RunReader
 from packhorse.store.tables import (
     catalogs,
     chunks,
@@ -84,6 +85,7 @@ def reading(engine: Engine) -> Iterator["Reader"]:
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
+        self.test_runs = RunReader(connection)
 
     def snapshot(self) -> Snapshot:
         documents = {row.name: row.record for row in self._db.execute(select(cluster))}
@@ -96,6 +98,7 @@ class Reader:
             [json.decode(node, type=NodeRecord) for node in stored_nodes],
             self._stored_jobs(_NOT_ENDED),
             [json.decode(lease, type=Lease) for lease in stored_leases],
+            self.test_runs.active(),
         )
 
     def _catalogs(self) -> Catalogs:

@@ -15,7 +15,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -33,7 +33,7 @@ cluster = _by_name("cluster")  # The settings, the id counters and the stamp.
 nodes = _by_name("nodes")
 # By the fields of model.records.Catalogs.
 _CATALOGS = "groups", "node_templates", "job_templates", "users", "usage", "tokens", "allocations"
-catalogs = {name: _by_name(name) for name in _CATALOGS}
+catalogs = {name: _by_name(name) for name in (*_CATALOGS, "tests", "test_schedules")}
 
 # In the order of the fields of model.records.Note.
 notes = Table(
@@ -112,4 +112,20 @@ leases = Table(
     metadata,
     Column("id", _INTEGER, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
+)
+
+test_runs = Table(
+    "test_runs",
+    metadata,
+    Column("id", _INTEGER, primary_key=True, autoincrement=False),
+    Column("end_time", Double),
+    Column("record", Text, nullable=False),
+)
+
+test_files = Table(
+    "test_files",
+    metadata,
+    Column("run_id", _INTEGER, primary_key=True),
+    Column("name", _NAME, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )

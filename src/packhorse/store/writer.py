@@ -73,6 +73,10 @@ class Writer:
         for name, records in changes.catalogs.items():
             yield from self._documents(tables.catalogs[name], records)
         yield upsert[tables.notes], list(map(astuple, changes.notes))
+        if changes.test_runs:
+            tested = changes.test_runs.values()
+            yield upsert[tables.test_runs], [(r.id, r.end_time, _document(r)) for r in tested]
+            yield upsert[tables.test_files], list(changes.test_files)
         singles = (("counters", changes.counters), ("settings", changes.settings))
         yield upsert[tables.cluster], [(name, _document(r)) for name, r in singles if r]
 
@@ -87,6 +91,10 @@ class Writer:
         keys = [(job_id,) for job_id in job_ids]
         owned = (tables.chunks, tables.runs, tables.tasks, tables.jobs)
         return [(self._delete[table], keys) for table in owned]
+
+    def deletion_of_test_runs(self, run_ids: Iterable[int]) -> Batch:
+        keys = [(run_id,) for run_id in run_ids]
+        return [(self._delete[table], keys) for table in (tables.test_files, tables.test_runs)]
 
     def deletion_of_notes(self, before: float) -> Batch:
         return [(self._forget, [(before,)])]

@@ -1,0 +1,157 @@
+"""`hpc test`: starting runs, now or on a schedule."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from packhorse.cli import selecting, show
+from packhorse.cli.diagnostic_tests import chosen, on_server, which_test
+from packhorse.cli.parsing import (
+    OTHER_FLAGS,
+    F,
+    account_of,
+    command,
+    json_flag,
+    option,
+    switch,
+)
+from packhorse.client.cluster import Cluster
+from packhorse.client.diagnostics import RunOptions
+from packhorse.model import forms
+from packhorse.model.diagnostics import (
+    USUAL_TIMEOUT_S,
+    DiagnosticResult,
+    DiagnosticSchedule,
+    DiagnosticTest,
+)
+from packhorse.model.errors import InvalidInput
+
+# 1 and 2 are for a command that was refused.
+_EXIT_CODES = {
+    DiagnosticResult.WARNING: 3,
+    DiagnosticResult.FAILURE: 4,
+    DiagnosticResult.FAILED_TO_RUN: 5,
+    DiagnosticResult.CANCELED: 6,
+}
+_INTERRUPTED = 130
+
+
+def _run_options(function: F) -> F:
+    own = "One of the test's own, which may also be written -NAME:VALUE."
+    for add in (
+        option("--username", forms.TEXT, "Whom to run as.", "--user", "user", default=""),
+        switch("--drain", "Take the nodes that fail offline."),
+        option("--deadline", forms.SECONDS, "On Slurm: give up on nodes after this long."),
+        option("--timeout", forms.SECONDS, f"For each command; {USUAL_TIMEOUT_S} by default."),
+        click.option("--parameter", OTHER_FLAGS, multiple=True, metavar="NAME=VALUE", help=own),
+        selecting.all_flag,
+        selecting.group_option,
+        option("--nodes", forms.NODES, "Such as n01, n[01-16] or @group.", default=""),
+    ):
+        add(function)
+    return which_test(function)
+
+
+def _asked(cluster: Cluster, **given: Any) -> tuple[DiagnosticTest, list[str], RunOptions]:
+    test = chosen(cluster, given["alias"], given["company"], given["testid"])
+    nodes, groups = given["nodes"], given["groups"]
+    wanted = selecting.entries(cluster, nodes, groups, given["everything"] or not (nodes or groups))
+    return (
+        test,
+        wanted,
+        RunOptions(
+            parameters=_values(given[OTHER_FLAGS]),
+            timeout_s=given["timeout"] or USUAL_TIMEOUT_S,
+            deadline_s=given["deadline"],
+            drain=given["drain"],
+            owner=account_of(given["user"]),
+        ),
+    )
+
+
+def _values(pairs: Sequence[str]) -> dict[str, str]:
+    for pair in (pair for pair in pairs if "=" not in pair):
+        raise InvalidInput("bad-flag", f"{pair} has no value.", f"Write -{pair}:VALUE.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+@command("run")
+@_run_options
+@switch("--wait", "Wait for the result, and print it.")
+@json_flag
+@on_server
+def run(cluster: Cluster, wait: bool, as_json: bool, **given: Any) -> None:
+    """Run a test on some nodes, or on all, busy or offline.
+
+    With --wait the exit code is 0 for Success or Complete, 3 for Warning, 4 for Failure, 5 for
+    FailedToRun and 6 for Canceled. Ctrl-C ends the wait, not the run.
+    """
+    test, nodes, options = _asked(cluster, **given)
+    started = cluster.diagnostics.start(test, nodes, **options)
+    if not as_json:
+        click.echo(f"Test run has been started. ID: {started.id}.")
+    try:
+        info = started.wait() if wait else started.info()
+    except KeyboardInterrupt:
+        click.echo(f"\nIt goes on; `hpc test cancel {started.id}` stops it.", err=True)
+        sys.exit(_INTERRUPTED)
+    if as_json:
+        show.json(info)
+    elif wait:
+        show.text(started.text())
+        click.echo(f"Test run {info.id} has ended: {info.result}.")
+    sys.exit(_EXIT_CODES.get(info.result, 0) if wait else 0)
+
+
+@command("schedule")
+@_run_options
+@option("--every", forms.LIFETIME, "Run it now, and then at this interval: 30m, 12h, 7d.")
+@switch("--onjoin", "Run it on each of the nodes when that joins.")
+@json_flag
+@on_server
+def schedule(
+    cluster: Cluster, every: float | None, onjoin: bool, as_json: bool, **given: Any
+) -> None:
+    """Have a test run by itself."""
+    test, nodes, options = _asked(cluster, **given)
+    made = cluster.diagnostics.schedule(test, nodes, every_s=every, on_join=onjoin, **options)
+    if as_json:
+        show.json(made)
+    else:
+        click.echo(f"Test {show.printable(made.alias)} has been scheduled. ID: {made.id}.")
+
+
+@command("listschedules")
+@json_flag
+@on_server
+def list_schedules(cluster: Cluster, as_json: bool) -> None:
+    """List the schedules."""
+    show.listing(
+        cluster.diagnostics.schedules(),
+        {
+            "Id": lambda each: each.id,
+            "Alias": lambda each: each.alias,
+            "When": _when,
+            "Nodes": lambda each: ",".join(each.request.nodes),
+            "Drain": lambda each: each.request.drain,
+            "Next": lambda each: each.next_time,
+            "LastRun": lambda each: each.last_run,
+            "Parameters": lambda each: " ".join(map("=".join, each.request.parameters.items())),
+        },
+        as_json,
+    )
+
+
+def _when(each: DiagnosticSchedule) -> str:
+    every = [f"every {forms.show_duration(each.every_s)}"] if each.every_s else []
+    return ", ".join(every + ["on join"] * each.on_join)
+
+
+@command("unschedule")
+@click.argument("schedule_id", type=click.IntRange(0), metavar="SCHEDULE")
+@on_server
+def unschedule(cluster: Cluster, schedule_id: int) -> None:
+    """Remove a schedule, by its id."""
+    cluster.diagnostics.unschedule(schedule_id)

@@ -1,0 +1,149 @@
+"""From what a run's steps did to a result for the run and for each node."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import regex
+
+from packhorse.diagnostics.outcomes import Outcome
+from packhorse.diagnostics.steps import value_of
+from packhorse.formats import result_xml
+from packhorse.model import nodeset
+from packhorse.model.diagnostic_checks import expected_parameter
+from packhorse.model.diagnostics import AutoResult, DiagnosticResult, StepName, overall
+from packhorse.model.errors import InvalidInput
+from packhorse.model.findings import Table
+from packhorse.model.records import TestRun
+from packhorse.model.step_results import SUMMARY, StepResult
+
+POST_RESULT = "PostStepResult.xml"
+_MATCHING_S = 10.0  # For all nodes together.
+_QUOTED_CHARACTERS = 300
+
+
+@dataclass(slots=True)
+class Judgement:
+    summary: StepResult
+    nodes: list[StepResult] = field(default_factory=list)
+
+
+def as_they_ended(outcomes: list[Outcome]) -> Judgement:
+    nodes = [StepResult(each.node, each.result, each.message) for each in outcomes]
+    return Judgement(StepResult(result=overall(each.result for each in nodes)), nodes)
+
+
+def by_output(run: TestRun, outcomes: list[Outcome]) -> Judgement:
+    """For a test that has no PostStep."""
+    judgement, step = as_they_ended(outcomes), run.test.steps.get(StepName.RUN)
+    pairs = list(zip(outcomes, judgement.nodes, strict=True))
+    complete = [pair for pair in pairs if pair[0].result is DiagnosticResult.COMPLETE]
+    if run.test.auto_result is AutoResult.CONSISTENCY:
+        _compare_with_each_other(complete, judgement.summary)
+    elif pattern := expected_pattern(run):
+        _compare_with(pattern, complete)
+    elif step and step.result_xml:
+        judgement.nodes = [_as_printed(outcome, ended) for outcome, ended in pairs]
+    judgement.summary.result = overall(each.result for each in judgement.nodes)
+    judgement.summary.failed_nodes = [n.node for n in judgement.nodes if n.result.is_failure]
+    return judgement
+
+
+def expected_pattern(run: TestRun) -> "regex.Pattern[str] | None":
+    """`regex` reads .NET's named groups and look-behinds, and can be given a time limit."""
+    parameter = expected_parameter(run.test)
+    if run.test.auto_result is not AutoResult.COMPARISON or not parameter:
+        return None
+    text = value_of(run, parameter)
+    try:
+        return regex.compile(text)
+    except (regex.error, RecursionError) as error:
+        cause = f"{parameter.name} is '{text[:200]}', which is no regular expression: {error}."
+        raise InvalidInput(
+            "bad-value", cause, r"Write \ before a sign that is meant as it is."
+        ) from None
+
+
+def _quoted(outcome: Outcome) -> str:
+    text = outcome.text.strip()
+    return text[:_QUOTED_CHARACTERS] + "..." * (len(text) > _QUOTED_CHARACTERS)
+
+
+def _compare_with(pattern: "regex.Pattern[str]", pairs: list[tuple[Outcome, StepResult]]) -> None:
+    until = time.monotonic() + _MATCHING_S
+    for outcome, verdict in pairs:
+        try:
+            left_s = max(until - time.monotonic(), 0.001)
+            found = pattern.search(outcome.text, concurrent=True, timeout=left_s)
+        except TimeoutError:
+            cause = f"Matching '{pattern.pattern}' took over {_MATCHING_S:g} s."
+            raise InvalidInput("bad-value", cause, "Simplify the expression.") from None
+        verdict.result = DiagnosticResult.SUCCESS if found else DiagnosticResult.FAILURE
+        if not found:
+            verdict.message = f"Expected '{pattern.pattern}', but it printed '{_quoted(outcome)}'."
+
+
+def _compare_with_each_other(pairs: list[tuple[Outcome, StepResult]], summary: StepResult) -> None:
+    alike: dict[bytes | None, list[Outcome]] = defaultdict(list)
+    for outcome, _ in pairs:
+        alike[outcome.output].append(outcome)
+    for _, verdict in pairs:
+        verdict.result = DiagnosticResult.SUCCESS if len(alike) == 1 else DiagnosticResult.FAILURE
+    if len(alike) > 1:
+        summary.message = f"The nodes should all print the same, but there are {len(alike)} kinds."
+        kinds = sorted(alike.values(), key=len, reverse=True)
+        rows = [[nodeset.fold(each.node for each in kind), _quoted(kind[0])] for kind in kinds]
+        summary.tables.append(Table("What they printed", ["Nodes", "Output"], rows))
+
+
+def _as_printed(outcome: Outcome, ended: StepResult) -> StepResult:
+    """A command that failed has failed, whatever it printed."""
+    if outcome.output is None:
+        return ended
+    try:
+        told = next(iter(result_xml.read(outcome.output, "Its output")), StepResult())
+    except InvalidInput as error:
+        told = StepResult(result=DiagnosticResult.FAILED_TO_RUN, message=error.cause)
+        if outcome.result is not DiagnosticResult.COMPLETE:
+            return ended
+    told.node = outcome.node
+    if outcome.result is not DiagnosticResult.COMPLETE:
+        told.result, told.message = ended.result, f"{ended.message} {told.message}".strip()
+    return told
+
+
+def by_post_step(outcomes: list[Outcome], told: list[StepResult]) -> Judgement:
+    """The script alone fails a node. One that it says nothing of passes if its tasks did."""
+    summary = next((each for each in told if each.node == SUMMARY), StepResult())
+    of_node = {each.node.lower(): each for each in told if each.node != SUMMARY}
+    if summary.result is DiagnosticResult.NO_RESULT:
+        failures = [DiagnosticResult.FAILURE] * bool(summary.failed_nodes)
+        summary.result = overall([*failures, *(each.result for each in of_node.values())])
+    named = {name.lower() for name in summary.failed_nodes}
+    is_warning = summary.result is DiagnosticResult.WARNING
+    has_sifted = summary.result is DiagnosticResult.SUCCESS or bool(named)
+    nodes = []
+    for outcome in outcomes:
+        verdict = of_node.pop(outcome.node.lower(), StepResult())
+        verdict.node, verdict.message = outcome.node, verdict.message or outcome.message
+        nodes.append(verdict)
+        if verdict.result is not DiagnosticResult.NO_RESULT:
+            continue
+        if outcome.node.lower() in named:
+            verdict.result = DiagnosticResult.WARNING if is_warning else DiagnosticResult.FAILURE
+        elif outcome.output is None:
+            verdict.result = DiagnosticResult.NOT_TESTED
+        else:
+            has_passed = has_sifted and outcome.result is DiagnosticResult.COMPLETE
+            verdict.result = DiagnosticResult.SUCCESS if has_passed else DiagnosticResult.COMPLETE
+    return Judgement(summary, [*nodes, *of_node.values()])
+
+
+def unjudged(result: DiagnosticResult, message: str, outcomes: list[Outcome]) -> Judgement:
+    """For a run that was cut short, which is no node's fault."""
+    judgement = as_they_ended(outcomes)
+    judgement.summary = StepResult(result=result, message=message)
+    for verdict in judgement.nodes:
+        if verdict.result is not DiagnosticResult.COMPLETE:
+            verdict.result = DiagnosticResult.NOT_TESTED
+    return judgement

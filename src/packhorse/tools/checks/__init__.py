@@ -1,0 +1,1 @@
+"""The programs of the built-in diagnostic tests, which `diagnostics/builtin` defines."""

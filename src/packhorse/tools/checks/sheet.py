@@ -1,0 +1,82 @@
+"""What a built-in test's PostStep reads from the run's directory, and writes there."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from packhorse.formats import result_xml
+from packhorse.model.diagnostics import DiagnosticResult, overall
+from packhorse.model.findings import Finding, Severity
+from packhorse.model.step_results import StepResult
+
+T = TypeVar("T")
+
+_RESULTS = {Severity.WARNING: DiagnosticResult.WARNING, Severity.FAILURE: DiagnosticResult.FAILURE}
+_GRAVEST_FIRST = list(reversed(Severity))
+_QUOTED_CHARACTERS = 300
+
+
+class Sheet:
+    """A node whose tasks finished passes, until something is found against it."""
+
+    def __init__(self, ended: Iterable[StepResult], folder: Path) -> None:
+        self.summary = StepResult()  # For tables and pictures.
+        self.nodes = {each.node: each for each in ended}
+        self._folder = folder
+        for each in self.nodes.values():
+            if each.result is DiagnosticResult.COMPLETE:
+                each.result = DiagnosticResult.SUCCESS
+            elif said := self._output(each.node).strip().rpartition(b"\n")[2]:
+                each.message += f" {said.decode(errors='replace')[:_QUOTED_CHARACTERS]}"
+
+    def _output(self, node: str) -> bytes:
+        file = self._folder / f"{node}.out"
+        return file.read_bytes() if file.exists() else b""
+
+    def every_told(self, kind: type[T]) -> Iterator[tuple[str, T]]:
+        """Each line of JSON that a node printed, with that node."""
+        for node in self.nodes:
+            for line in (line for line in self._output(node).splitlines() if line[:1] == b"{"):
+                try:
+                    yield node, msgspec.json.decode(line, type=kind)
+                except msgspec.DecodeError as error:
+                    self.mark(Severity.FAILURE, [node], f"Its answer cannot be read: {error}.")
+
+    def told(self, kind: type[T]) -> dict[str, T]:
+        """For a probe that runs once on each node."""
+        return dict(self.every_told(kind))
+
+    def find(
+        self, severity: Severity, message: str, nodes: Iterable[str] = (), brief: str = ""
+    ) -> None:
+        """`message` gives what was measured, what was expected and what to do. `brief` is a few
+        words for each of the `nodes` at fault."""
+        self.summary.findings.append(Finding(severity, message))
+        self.mark(severity, nodes, brief)
+
+    def mark(self, severity: Severity, nodes: Iterable[str], brief: str) -> None:
+        for each in (self.nodes[node] for node in nodes):
+            if severity in _RESULTS:
+                each.result = max(each.result, _RESULTS[severity], key=list(DiagnosticResult).index)
+            if brief not in each.message:
+                each.message = f"{each.message} {brief}".strip()
+
+    def results(self) -> list[StepResult]:
+        summary, nodes = self.summary, list(self.nodes.values())
+        summary.findings.sort(key=lambda finding: _GRAVEST_FIRST.index(finding.severity))
+        found = (_RESULTS[each.severity] for each in summary.findings if each.severity in _RESULTS)
+        summary.result = overall([*found, *(each.result for each in nodes)])
+        summary.failed_nodes = [each.node for each in nodes if each.result.is_failure]
+        return [summary, *nodes]
+
+
+@contextmanager
+def filled_in(name: str) -> Iterator[Sheet]:
+    """In a PostStep, whose working directory is the run's."""
+    ended = Path("RunStepResult.xml")
+    sheet = Sheet(result_xml.read(ended.read_bytes(), ended.name), Path())
+    yield sheet
+    Path("PostStepResult.xml").write_bytes(result_xml.to_xml(name, sheet.results()))
