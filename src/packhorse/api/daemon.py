@@ -28,7 +28,7 @@ def _listen_here(home: Home, options: Options) -> socket.socket:
     return listener
 
 
-def _listen_on_network(url: str) -> socket.socket:
+def listen_on_network(url: str) -> socket.socket:
     host, port = Address(url).endpoint
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -43,7 +43,7 @@ def _listen_on_network(url: str) -> socket.socket:
 def _run(home: Home) -> None:
     options = options_of(home)
     # Before the slow imports, so that agents and clients wait in line instead of failing.
-    network = _listen_on_network(options.listen) if options.listen else None
+    network = listen_on_network(options.listen) if options.listen else None
     local = _listen_here(home, options)
 
     import uvloop

@@ -1,5 +1,6 @@
 """No request gets past here without a credential of the right kind, or if it is too large."""
 
+from email.utils import formatdate
 from functools import partial
 from typing import Annotated
 
@@ -51,6 +52,7 @@ class Gate:
                 response.headers["connection"] = "close"
             if response.status_code == 401:
                 response.headers["www-authenticate"] = "Bearer"
+                response.headers["date"] = formatdate(usegmt=True)  # For `hpc preflight`.
             await response(scope, receive, send)
             return
         most_bytes = limits.DOCUMENT_BYTES if "user" in scope else _JOIN_REQUEST_BYTES

@@ -26,6 +26,7 @@ def _parse_listen(text: str) -> str:
     return parse_url(f"{_EVERYWHERE}:{text.removeprefix(':')}" if is_port else text)
 
 
+LISTEN = FormType(forms.Form("HOST:PORT|off", _parse_listen), bare=_EVERYWHERE)
 _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 
 
@@ -37,7 +38,7 @@ _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 @machine.hardware_options
 @click.option(
     "--listen",
-    type=FormType(forms.Form("HOST:PORT|off", _parse_listen), bare=_EVERYWHERE),
+    type=LISTEN,
     help=f"Serve the network too, over TLS; on every address and port {DEFAULT_PORT} by default.",
 )
 @option("--cert", _FILE, "The site's certificate and chain, in place of our own.", "certificate")

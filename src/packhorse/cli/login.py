@@ -27,11 +27,16 @@ def trust_options(function: F) -> F:
     return option("--fingerprint", _FINGERPRINT, pin, default="")(function)
 
 
-def head_at(url: str, variable: str, fingerprint: str, authority: str) -> Address:
-    """The token comes from the variable or standard input, never from an argument."""
+def url_to_trust(url: str, fingerprint: str, authority: str) -> str:
     url = address.parse_url(url)
     if (fingerprint or authority) and not Address(url).uses_tls:
         raise InvalidInput("bad-flag", f"{url} has no certificate to check.", "Use https://.")
+    return url
+
+
+def head_at(url: str, variable: str, fingerprint: str, authority: str) -> Address:
+    """The token comes from the variable or standard input, never from an argument."""
+    url = url_to_trust(url, fingerprint, authority)
     if token := os.environ.get(variable):
         return Address(url, address.parse_token(token), authority)
     token = click.prompt("Token", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()

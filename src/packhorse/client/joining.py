@@ -24,15 +24,8 @@ def join(local: LocalCluster, head: Address, pinned: str, name: str, **hardware:
     """Trade the join token in `head` for this node's own credential. Returns the node's name."""
     home = local.home
     with holding(home):
-        if local.head.pid() or home.has_cluster():
-            raise WrongState(
-                "has-cluster",
-                f"This machine has a cluster of its own in {home.root}.",
-                "Run `hpc down` and move that directory away, or point PACKHORSE_HOME elsewhere.",
-            )
-        if (before := local.membership()) and local.is_up():
-            cause = f"This machine is {before.node} of the cluster at {before.head.url} already."
-            raise WrongState("joined", cause, "`hpc down` stops it, so that it can join anew.")
+        check_may_join(local)
+        before = local.membership()
         options = msgspec.structs.replace(options_of(home), **hardware)
         check_counts(options)
         request = JoinRequest(
@@ -51,6 +44,19 @@ def join(local: LocalCluster, head: Address, pinned: str, name: str, **hardware:
         own = Address(head.url, granted.head.token, authority)
         save(home.membership, Membership(granted.node, own))
         return granted.node
+
+
+def check_may_join(local: LocalCluster) -> None:
+    home = local.home
+    if local.head.pid() or home.has_cluster():
+        raise WrongState(
+            "has-cluster",
+            f"This machine has a cluster of its own in {home.root}.",
+            "Run `hpc down` and move that directory away, or point PACKHORSE_HOME elsewhere.",
+        )
+    if (before := local.membership()) and local.is_up():
+        cause = f"This machine is {before.node} of the cluster at {before.head.url} already."
+        raise WrongState("joined", cause, "`hpc down` stops it, so that it can join anew.")
 
 
 def start_and_await_link(local: LocalCluster) -> None:

@@ -15,7 +15,7 @@ _SHARED = " (shared)"
 
 
 def claim(home: Home) -> None:
-    own = machine_name() + (_SHARED if shared_kind(home.root) else "")
+    own = _own_claim(home)
     while True:
         with suppress(FileExistsError):
             home.residence.symlink_to(own)
@@ -23,11 +23,25 @@ def claim(home: Home) -> None:
             found = os.readlink(home.residence)
             if found == own:
                 return
-            # To the machine that exports it a home looks local, so either side's word counts.
-            other = found.removesuffix(_SHARED)
-            if other != machine_name() and (found != other or own.endswith(_SHARED)):
-                raise _elsewhere(home, other)
+            _refuse_foreign(home, found, own)
             release(home)  # This machine has had another name.
+
+
+def check(home: Home) -> None:
+    """Raises what `claim` would, and changes nothing."""
+    with suppress(FileNotFoundError):
+        _refuse_foreign(home, os.readlink(home.residence), _own_claim(home))
+
+
+def _own_claim(home: Home) -> str:
+    return machine_name() + (_SHARED if shared_kind(home.root) else "")
+
+
+def _refuse_foreign(home: Home, found: str, own: str) -> None:
+    # To the machine that exports it a home looks local, so either side's word counts.
+    other = found.removesuffix(_SHARED)
+    if other != machine_name() and (found != other or own.endswith(_SHARED)):
+        raise _elsewhere(home, other)
 
 
 def release(home: Home) -> None:

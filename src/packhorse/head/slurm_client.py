@@ -48,9 +48,7 @@ class SlurmClient:
         self._access = access
         self._face = face
         self._options = options
-        # Nothing else of anyone's environment: SBATCH_* and SQUEUE_* would change what they do.
-        variables = {"PATH": options.slurm_path, "SLURM_CONF": options.slurm_conf}
-        self._env = {name: value for name, value in variables.items() if value}
+        self._env = options.slurm_variables
 
     async def nodes(self) -> dict[str, SlurmNode]:
         return sinfo.parse(await self._query(sinfo.COMMAND))

@@ -31,6 +31,12 @@ class Options(Struct, frozen=True, omit_defaults=True):
     def serves_everyone(self) -> bool:
         return bool(self.account) or os.getuid() == 0
 
+    @property
+    def slurm_variables(self) -> dict[str, str]:
+        """Nothing else of anyone's environment: SBATCH_* and SQUEUE_* would change the commands."""
+        variables = {"PATH": self.slurm_path, "SLURM_CONF": self.slurm_conf}
+        return {name: value for name, value in variables.items() if value}
+
 
 class Membership(Struct):
     """What makes this machine a node of a cluster elsewhere."""
