@@ -46,4 +46,7 @@ def test_hello_after_installing_from_a_wheel_and_from_a_git_url(checkout, own, t
         run(pip, "install", "--constraint", ROOT / "constraints.txt", source)
         assert own.out(f"{hpc} job submit --wait echo hello").splitlines()[1:] == ["hello"]
         own.run(f"{hpc} down")
+        own.run(f"{hpc} preflight --listen off --html report.html", check=False)
+        assert 'id="state-directory"' in Path("report.html").read_text()  # The manual came along.
+        Path("report.html").unlink()
         run(pip, "uninstall", "--yes", "packhorse")

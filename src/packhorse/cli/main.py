@@ -45,6 +45,7 @@ hpc = Group(
         "cluster": "up down status log",
         "joining": "join leave",
         "login": "login logout clusters",
+        "preflight": "preflight",
         "setup": "completion shims",
     },
 )

@@ -1,0 +1,98 @@
+"""Asks of a store what a head would on starting, and writes nothing to it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import NullPool, create_engine, text
+
+from packhorse.model.errors import PackhorseError
+from packhorse.protocol.filesystems import kind_of
+from packhorse.protocol.home import Home
+from packhorse.protocol.place import Place, completed, file_at, place_of, same
+from packhorse.store import schema
+from packhorse.store.backends import database_at
+from packhorse.tools.preflight import state
+from packhorse.tools.preflight.checks import Check, Expectation, Topic
+from packhorse.tools.preflight.deadline import deadline
+
+_FILE = Expectation(Topic.STORE, "a new file or a store, on a local disk")
+_SERVER = Expectation(Topic.STORE, "a UTF8 database that is empty or a store, and can be written")
+_ABOUT_THE_SERVER = text("""
+    SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('fsync'),
+    has_schema_privilege(current_schema(), 'CREATE')
+""")
+
+
+def checks(home: Home, named: Place | None, account: str) -> Iterator[Check]:
+    remembered = place_of(home) if state.is_ours(home) else file_at(home.store)
+    place = named or remembered
+    if state.is_ours(home):  # Otherwise the driver itself reads PGPASSWORD.
+        place = completed(place, home)
+    is_in_own_use = same(place, remembered) and state.runs_head(home)
+    if place.path:
+        yield _file(place, place.path, is_in_own_use)
+        if place.path.parent != home.root:
+            yield state.disk(place.path.parent)
+    elif named:
+        yield _server(place, account, is_in_own_use)
+    else:
+        yield _SERVER.warn(f"{place} is remembered, and was not contacted", "Name it with --store.")
+
+
+def _file(place: Place, path: Path, is_in_own_use: bool) -> Check:
+    remedy = "Give --store a path of your own on a local disk."
+    try:
+        with closing(database_at(place)) as database, database.explained("read"):
+            database.check_fitness()
+            with state.trial_in(path.parent):
+                if database.exists() and not is_in_own_use:
+                    _read_format(place, path)
+    except OSError as error:
+        return _FILE.fail(f"Cannot keep the store {place}: {error.strerror}.", remedy)
+    except PackhorseError as error:
+        return _FILE.refused(error, remedy)
+    kind = kind_of(path)
+    measured = f"SQLite {sqlite3.sqlite_version}, {path} on {kind}"
+    if kind in state.IN_MEMORY:
+        return _FILE.warn(f"{measured}, where a reboot loses every job", remedy)
+    return _FILE.met(measured)
+
+
+def _read_format(place: Place, path: Path) -> None:
+    os.close(os.open(path, os.O_RDWR))
+    # Opened in the head's way, it would be put in WAL mode and get files beside it.
+    untouched = f"{path.as_uri()}?immutable=1"
+    engine = create_engine(
+        "sqlite://", creator=lambda: sqlite3.connect(untouched, uri=True), poolclass=NullPool
+    )
+    with engine.connect() as connection:
+        schema.revision_of(connection, place)
+
+
+def _server(place: Place, account: str, is_in_own_use: bool) -> Check:
+    try:
+        with (
+            closing(database_at(place, account)) as database,
+            deadline(place),
+            database.explained("open"),
+        ):
+            database.check_fitness()
+            if not is_in_own_use:
+                database.lock()
+            with database.engine.connect() as connection:
+                revision = schema.revision_of(connection, place)
+                version, fsync, may_create = connection.execute(_ABOUT_THE_SERVER).one()
+    except PackhorseError as error:
+        remedy = "Check the URL, PGPASSWORD, the server's pg_hba.conf, and any firewall."
+        return _SERVER.refused(error, remedy)
+    measured = f"PostgreSQL {version}, {place}, {'a store' if revision else 'empty'}"
+    if not revision and not may_create:
+        remedy = "Make the role the database's owner, or grant it CREATE on the schema."
+        return _SERVER.fail(f"{measured}, where the role may make no table", remedy)
+    if fsync == "off":
+        remedy = "Set fsync = on in postgresql.conf, or a power cut there can lose jobs."
+        return _SERVER.warn(f"{measured}, with fsync off", remedy)
+    return _SERVER.met(measured)

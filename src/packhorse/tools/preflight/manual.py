@@ -1,0 +1,48 @@
+"""The manual's page as sections of a report, so that links to it need no clone and no network."""
+
+from collections.abc import Iterator
+from importlib import resources
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
+from packhorse.formats.page import Block, Grid, Listing
+
+
+def anchor(heading: str) -> str:
+    """As sites that show Markdown make it."""
+    return heading.lower().replace(" ", "-")
+
+
+def sections() -> dict[str, list[Block]]:
+    """By heading."""
+    source = resources.files(__package__).joinpath("manual.md").read_text("utf-8")
+    found: dict[str, list[Block]] = {}
+    for node in SyntaxTreeNode(MarkdownIt().enable("table").parse(source)).children:
+        if node.type == "heading":
+            blocks = found[_text(node)] = []
+        else:
+            blocks += _blocks(node)
+    return found
+
+
+def _blocks(node: SyntaxTreeNode) -> Iterator[Block]:
+    if node.type == "fence":
+        yield Listing(node.content.rstrip())
+    elif node.type == "table":
+        columns, *rows = [
+            list(map(_text, row.children)) for part in node.children for row in part.children
+        ]
+        yield Grid(columns, rows)
+    elif node.type == "bullet_list":
+        yield "\n".join(f"\N{BULLET} {_text(item)}" for item in node.children)
+    else:
+        yield _text(node)
+
+
+def _text(node: SyntaxTreeNode) -> str:
+    if node.type == "code_inline":
+        return f"`{node.content}`"
+    if node.type == "softbreak":
+        return " "
+    return "".join(map(_text, node.children)) if node.children else node.content
