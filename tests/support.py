@@ -13,11 +13,12 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from xml.sax.saxutils import quoteattr
 
 import psutil
 import pytest
 
-from packhorse import Cluster, JobState, WrongState
+from packhorse import Cluster, JobState, WrongState, load_tests
 from packhorse.protocol.home import Home
 from packhorse.protocol.place import parse_place, remember
 
@@ -198,6 +199,22 @@ class Site:
         finally:
             for process in self.processes():
                 process.kill()
+
+
+def add_test(site, inside, alias="own"):
+    """Defines a diagnostic test by the elements `inside` it, in place of any of that alias."""
+    names = f'Name="{alias}" Alias="{alias}" Company="Lab" Suite="S"'
+    text = f"<DiagnosticTests><DiagnosticTest {names}>{inside}</DiagnosticTest></DiagnosticTests>"
+    Path("test.xml").write_text(text)
+    return site.api.diagnostics.add(load_tests("test.xml"), replace=True)[0]
+
+
+def step(name, command, attributes="", inside=""):
+    return f"<{name} Command={quoteattr(command)} {attributes}>{inside}</{name}>"
+
+
+def results(info):
+    return {each.node: each.result for each in info.nodes}
 
 
 def set_filter(site, kind, script, **parameters):

@@ -22,6 +22,7 @@ from packhorse.scheduler.results import LeaseUpdate
 
 WORK = {"progress": 100, "new_job": 6, "slow_task": 2}
 USERS = {"meddle": 10, "requeue_ended": 1.5, "manage": 5}
+TESTS = {"new_test": 6, "new_job": 1}
 HEAD_FAULTS = {"crash_head": 1.5, "partition": 2, "repeat_message": 3}
 NODE_FAULTS = {"kill_agent": 1.5, "reboot_node": 1, "lose_node": 1.5}
 
@@ -45,6 +46,15 @@ def test_nor_do_they_under_any_policy_and_no_core_gpu_or_licence_is_given_twice(
     world = make_world(PolicyWorld, seed=seed)
     for _ in range(500):
         world.step(WORK | USERS | HEAD_FAULTS | NODE_FAULTS | {"answer": 30, "change_policy": 0.5})
+    world.heal_and_drain()
+    assert world.results
+
+
+@pytest.mark.parametrize("seed", seeds(4, 30))
+def test_the_jobs_of_tests_end_whatever_happens(make_world, seed):
+    world = make_world(seed=seed)
+    for _ in range(400):
+        world.step(WORK | USERS | HEAD_FAULTS | NODE_FAULTS | TESTS)
     world.heal_and_drain()
     assert world.results
 

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 from simulation.slurm_world import SlurmWorld, options_in
-from simulation.test_faults import HEAD_FAULTS, WORK, seeds
+from simulation.test_faults import HEAD_FAULTS, TESTS, WORK, seeds
 
 from packhorse import JobSpec, JobState, Resources, Sweep, TaskSpec
 from packhorse.engines.slurm import sbatch
@@ -22,6 +22,15 @@ def test_faults_lose_no_work_and_leave_no_allocation(make_world, seed):
         world.step(WORK | SLURM | USERS | HEAD_FAULTS | SLURM_FAULTS)
     world.heal_and_drain()
     assert world.results
+
+
+@pytest.mark.parametrize("seed", seeds(2, 20))
+def test_nor_do_the_jobs_of_tests_leave_one(make_world, seed):
+    world = make_world(SlurmWorld, seed=seed)
+    for _ in range(500):
+        world.step(WORK | SLURM | USERS | HEAD_FAULTS | SLURM_FAULTS | TESTS)
+    world.heal_and_drain()
+    assert world.acknowledged
 
 
 @pytest.mark.parametrize("seed", seeds(4, 30))

@@ -1,8 +1,9 @@
 """Random jobs of every kind, and random things that users and administrators do."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
-from packhorse import GroupOp, JobSpec, Resources, Sweep, TaskSpec, TaskType, Unit
+from packhorse import GroupOp, JobSpec, PackhorseError, Resources, Sweep, TaskSpec, TaskType, Unit
 from packhorse.model.requests import GroupChanges, NewGroup
 from packhorse.model.values import Origin, TaskId
 from packhorse.scheduler import admin_jobs, control, fleet, groups, selection, submission
@@ -72,6 +73,20 @@ def random_job(random, world):
         if chance(0.25):
             job.tasks.append(TaskSpec(random.choice(["fine", "fine", "flaky"]), type=kind))
     return job
+
+
+def start_job_of_test(random, state, nodes):
+    """As a PreStep would fill it."""
+    spec = JobSpec(fail_dependent_tasks=random.random() < 0.5)
+    job = admin_jobs.create(state, "u", spec)
+    for number in range(random.randint(1, 6)):
+        task = random_task(random, number, nodes)
+        if random.random() < 0.3:
+            task.required_nodes = random.sample(nodes, random.choice([1, 2]))
+        with suppress(PackhorseError):
+            submission.add_tasks(state, job, [task], Origin())
+    admin_jobs.submit_filled(state, job, nodes, 600, Origin())
+    admin_jobs.limit_wait(state, job, random.choice([1, 60]))
 
 
 def random_policy(random):

@@ -160,6 +160,10 @@ class World:
             else:
                 submission.create(self.state, "u", spec)
 
+    def new_test(self, _):
+        with suppress(PackhorseError):
+            workload.start_job_of_test(self.random, self.state, self.node_names)
+
     def meddle(self, _):
         if self.state.jobs:
             with suppress(PackhorseError):

@@ -247,5 +247,9 @@ def test_shims(site):
     job = site.finish("true")
     site.run("hpc shims bin")
     assert field(site.out(f"bin/task view {job.id}.1"), "State") == "Finished"
+    assert "jobsubmit" in site.out("bin/test listtests")
+    Path("bin/test").write_text("mine")
+    assert "It stays" in site.run("hpc shims bin").stderr
+    assert Path("bin/test").read_text() == "mine"
     Path("bin/task").write_text("someone else's")
     assert "another program" in site.refused("hpc shims bin")

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from packhorse.cli import main
+from packhorse.cli import main, show
 from packhorse.cli.parsing import command
 from packhorse.model.errors import InvalidInput, WrongState
 
@@ -32,12 +32,15 @@ def shims(directory: Path) -> None:
     """
     from packhorse.protocol.commands import write_shim
 
-    paths = [directory / "task", directory / "node", directory / "test"]
+    paths = [directory / name for name in ("task", "node", "test")]
     try:
-        for shim in paths:
+        for shim in list(paths):
             if shim.exists() and f"-m packhorse {shim.name}".encode() not in shim.read_bytes():
                 cause = f"{shim} is another program."
-                raise WrongState("exists", cause, "Choose another directory.")
+                if shim.name != "test":  # Few scripts call that one, and many have the name.
+                    raise WrongState("exists", cause, "Choose another directory.")
+                show.warnings([f"{cause} It stays."])
+                paths.remove(shim)
         for shim in paths:
             write_shim(directory, shim.name)
             click.echo(f"Wrote {shim}.")

@@ -43,7 +43,9 @@ def advance(state: State, job: Job, offer: Offer) -> None:
     elif not may_run:
         activation.forget(state, job)
         asking.give_back(state, job, wanted=False)
-    elif not job.is_admin:
+    elif job.is_admin:
+        alarm = min(filter(None, (alarm, job.deadline)), default=None)
+    else:
         alarms: tuple[float | None, ...] = ()
         if state.on_slurm:
             alarms = _run_on_slurm(state, job)

@@ -66,7 +66,7 @@ def requeue_ended_job(
     state.jobs[job.id] = job
     _requeue_failed(state, job)
     record.ending = record.start_time = record.end_time = record.final_counts = None
-    record.unprepared_nodes, record.interrupted_preps = {}, 0
+    record.unprepared_nodes, record.interrupted_preps, record.out_of_reach = {}, 0, {}
     job.refilter()
     parents = {
         parent: state.jobs[parent].record.state

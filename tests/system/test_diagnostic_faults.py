@@ -1,0 +1,45 @@
+"""Runs go on through `kill -9` of the head."""
+
+from pathlib import Path
+
+import pytest
+from support import add_test, kill, lines, results, step, until
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_run_survives_the_head_in_every_step_and_repeats_none(own, new_store):
+    own.run(f"hpc up --nodes 2 --store {new_store()}")
+    own.run("hpc node offline node2")
+    own.run("cluscfg setparams TTLCompletedJobs=0")
+    Path("step.sh").write_text(
+        "cd $DIAG_TESTDIR; echo $1 >> began; until test -e $1; do sleep 0.02; done; echo $1 done"
+    )
+    names = ("PreStep", "RunStep", "PostStep")
+    add_test(own, "".join(step(name, f"sh $DIAG_TESTDIR/step.sh {name}") for name in names))
+    run = own.api.diagnostics.start("own")
+    for name, begun in zip(names, (1, 3, 4), strict=True):
+        until(lambda begun=begun: len(lines("began")) == begun)
+        kill(own.head_pid())
+        Path(name).touch()
+        own.run("hpc up")
+    assert results(run.wait(60)) == {"node1": "Complete", "node2": "Complete"}
+    assert lines("began") == ["PreStep", "RunStep", "RunStep", "PostStep"]
+    own.run("hpc down")
+    own.run("hpc up")
+    assert run.files()["prestep.result"] == b"PreStep done\n"
+    assert run.text().startswith("PostStep done\n")
+
+
+def test_marks_and_schedules_survive_it_too(own):
+    own.run("hpc up")
+    add_test(own, step("RunStep", "false"))
+    own.run("hpc test schedule own --every 1s")
+    until(lambda: own.api.nodes()[0].health == "Warning")
+    kill(own.head_pid())
+    own.run("hpc up")
+    assert own.api.nodes()[0].health == "Warning"
+    before = len(list(own.api.diagnostics.runs()))
+    until(lambda: len(list(own.api.diagnostics.runs())) > before)
+    own.run("hpc test remove own")
+    assert own.api.diagnostics.schedules() == []
