@@ -44,6 +44,7 @@ hpc = Group(
         "clusrun": "clusrun",
         "cluster": "up down status log",
         "joining": "join leave",
+        "lizard": "lizard",
         "login": "login logout clusters",
         "setup": "completion shims",
     },
