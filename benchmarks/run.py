@@ -24,6 +24,7 @@ from harness import (
     run,
     timed,
 )
+from linpack import linpack
 from many_nodes import clusrun, thousand_nodes
 from on_slurm import slurm
 from stores import postgres
@@ -170,6 +171,7 @@ BENCHMARKS = {
         clusrun,
         deep_queue,
         trace,
+        linpack,
     )
 }
 
