@@ -14,7 +14,7 @@ from packhorse.tools.lizard import hpl
 
 _STOCK = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 _BUDGET = "150s"
-_STOCK_ROUNDS = 5
+_STOCK_ROUNDS = 3
 
 
 def _off_the_network(bench: Bench, line: str, directory: str) -> str:

@@ -116,6 +116,19 @@ def test_a_program_that_cannot_run_is_explained(head, flags, words):
     assert (done.returncode, words in done.stderr) == (1, True), done.stderr
 
 
+def test_canceling_its_job_ends_the_search_and_blames_no_node(head, nodes):
+    with head.start("hpc lizard --nodes n1 --budget 1h --outputdir out --json") as process:
+        until(lambda: nodes["n1"].running("hpcc"))
+        (job,) = head.api.jobs(states=[JobState.RUNNING])
+        head.api.job(job.id).cancel()
+        found = json.loads(process.communicate()[0])
+    assert (found["stopped"], verdicts(found)) == (
+        f"Job {job.id} was canceled.",
+        {"n1": "NotTested"},
+    )
+    assert_nothing_is_left(head, nodes)
+
+
 def test_the_budget_ends_the_wait_for_a_busy_node(head):
     busy = head.submit(f"--requirednodes n1 '{UNTIL_GO}'")
     until(lambda: busy.info().state is JobState.RUNNING)

@@ -120,7 +120,7 @@ def lizard(
         raise InvalidInput("no-nodes", "None of the nodes runs jobs.", "See `hpc node list`.")
     directory = Path(outputdir or f"lizard-{datetime.now():%Y%m%d-%H%M%S}")
     directory.mkdir(parents=True, exist_ok=True)
-    show.to_file(str(directory / "report.html"), b"")  # Fails now rather than after hours.
+    (directory / "report.html").touch()  # Fails now rather than after hours.
     with _status(wishes.budget_s) as doing:
         jobs = Jobs(cluster, model, wishes.budget_s, doing)
         _stop_on_signals(jobs)

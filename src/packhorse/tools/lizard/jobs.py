@@ -18,7 +18,7 @@ from packhorse.model import nodeset
 from packhorse.model.errors import InvalidInput, Unavailable, WrongState
 from packhorse.model.forms import show_duration
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import ENDED_TASK_STATES, TaskState
+from packhorse.model.states import ENDED_TASK_STATES, JobState, TaskState
 from packhorse.model.values import Resources
 from packhorse.tools.lizard import orders
 from packhorse.tools.lizard.orders import Order, Refusal, Reply
@@ -158,6 +158,9 @@ class Jobs:
             late = f"Not granted within {show_duration(missed_s)}. {job.info().pending_reason}"
             self.release(nodes, "Lizard's deadline passed.")
             return Answer(Refusal(late.rstrip()), was_stopped=True, task=task.id)
+        if job.info().state in (JobState.CANCELING, JobState.CANCELED):
+            self._stopped = self.stopped or f"Job {job.id} was canceled."
+            return Answer(Refusal(self._stopped), was_stopped=True, task=task.id)
         if not (info.start_time and info.end_time):
             return Answer(Refusal(job.info().error or info.error), was_stopped=True, task=task.id)
         wall_s, output = (info.end_time - info.start_time).total_seconds(), task.output()

@@ -78,7 +78,8 @@ def _ceiling(space: Space, trials: Sequence[Trial]) -> int:
 def _scale(space: Space, trials: Sequence[Trial], left_s: float) -> Parameters | None:
     leader = _leader(trials)
     most = min(_ceiling(space, trials) // 2, _MOST_GROWTH * leader.n)
-    n = forecast.n_within(passed(trials), _ONE_RUN * left_s, most)
+    start_up_s = forecast.seconds(passed(trials), 0)
+    n = forecast.n_within(passed(trials), start_up_s + _ONE_RUN * left_s, most)
     return replace(leader, n=n) if n > 1.25 * leader.n else None
 
 

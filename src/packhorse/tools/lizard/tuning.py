@@ -81,14 +81,14 @@ class Tuning:
         paths = Counter(self._surveys[node].program.path for node in rates)
         for node in list(rates):
             if (path := self._surveys[node].program.path) != paths.most_common(1)[0][0]:
-                self._left_out[node] = f"Its HPL is {path}, unlike the others'."
+                self._left_out[node] = f"its HPL is {path}, unlike the others'."
                 del rates[node]
         for node in () if self._wishes.keep_slow else screening.holding_back(rates, self._surveys):
-            self._left_out[node] = "The others should be faster without it."
+            self._left_out[node] = "the others should be faster without it."
             del rates[node]
         ranks = machines.deal_ranks(rates, self._surveys)
         for node in rates.keys() - ranks.keys():
-            self._left_out[node] = "Other nodes have all the cores of its machine."
+            self._left_out[node] = "other nodes have all the cores of its machine."
         for node in self._surveys.keys() - ranks.keys():
             self._jobs.release((node,))
         return ranks
