@@ -96,7 +96,7 @@ class World:
         if journal.assign.env["CCP_RERUNNABLE"] == "False":
             assert self.starts[journal.subtask] == 1, "a task that is not rerunnable ran again"
         for other in agent.at_work():
-            if other is not journal and other.running is not None:
+            if other is not journal and other.running is not None and _compete(other, journal):
                 assert set(other.assign.cores).isdisjoint(journal.assign.cores), "a core is shared"
                 assert set(other.assign.gpus or ()).isdisjoint(journal.assign.gpus or ())
         # Only a node that was given up may hold a second copy.
@@ -291,3 +291,9 @@ class World:
                 counts.add(task.state, 1)
             assert counts == reader.job(job_id).final_counts
             assert counts.ended == counts.total
+
+
+def _compete(*journals):
+    """An Admin job's tasks keep clear of each other alone."""
+    envs = [journal.assign.env for journal in journals]
+    return len({env["CCP_JOBID"] if env["CCP_JOBTYPE"] == "Admin" else "" for env in envs}) == 1

@@ -72,6 +72,7 @@ def set_up(state: State, node: Node, owner: str, commands: Sequence[str]) -> Non
 
 
 def ended(state: State, job: Job) -> None:
+    state.visiting.discard(job.id)
     node = state.find_node(job.tasks[0].spec.name) if job.tasks else None
     if not node or node.record.setup_job != job.id:
         return

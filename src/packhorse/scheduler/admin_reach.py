@@ -58,7 +58,6 @@ class Reach:
 
     def _await(self, node: Node, until: float | None) -> None:
         self.awaited.add(node.key)
-        node.awaited_by.add(self._job.id)
         self.alarm = min(filter(None, (self.alarm, until)), default=None)
 
     def _look_in_slurm(self, host: Node) -> None:

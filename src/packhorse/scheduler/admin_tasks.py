@@ -16,6 +16,7 @@ from packhorse.scheduler.state import State
 
 def start(state: State, job: Job) -> float | None:
     """Returns when to look again."""
+    state.visiting.add(job.id)
     alarm = _place(state, job) if job.ready_lanes or job.allocations else None
     job.thirsty.clear()  # Nothing is leased ahead.
     if job.record.state is JobState.QUEUED and (job.leases or not job.open_tasks):
@@ -26,10 +27,9 @@ def start(state: State, job: Job) -> float | None:
 
 def _place(state: State, job: Job) -> float | None:
     reach, unplaced = Reach(state, job), []
-    free = {node: node.cores for node in reach.usable.values()}
-    for lease in job.leases.values():
-        if (node := state.nodes[lease.node]) in free:
-            free[node] &= ~lease.placement.get(node.name, 0)
+    free = {node.name: node.cores for node in reach.usable.values()}
+    for slot in job.slots.values():
+        _take(free, slot.placement)
     for lane in sorted(job.ready_lanes, key=Lane.rank):
         if lost := [key for key in lane.shape.required_nodes if key in job.record.out_of_reach]:
             _fail(state, job, lane, job.record.out_of_reach[lost[0]])
@@ -37,8 +37,7 @@ def _place(state: State, job: Job) -> float | None:
         placements = _placements(job, lane.shape, reach, free)
         while lane.demand and (placement := next(placements, None)):
             leases.start(state, job, lane, placement)
-            for name, cores in placement.items():
-                free[state.nodes[name]] &= ~cores
+            _take(free, placement)
         unplaced += [lane] * bool(lane.demand)
     for lane in unplaced if not (job.leases or reach.awaited) else ():
         needs = plural(lane.shape.min, lane.shape.unit)
@@ -46,25 +45,30 @@ def _place(state: State, job: Job) -> float | None:
     return reach.alarm
 
 
-def _placements(job: Job, shape: Shape, reach: Reach, free: dict[Node, int]) -> Iterator[Placement]:
+def _take(free: Placement, placement: Placement) -> None:
+    for name, cores in placement.items():
+        free[name] = free.get(name, 0) & ~cores
+
+
+def _placements(job: Job, shape: Shape, reach: Reach, free: Placement) -> Iterator[Placement]:
     """The caller takes each from `free` before it asks for the next."""
     keys = nodes_for(job, shape)
     nodes = [reach.usable[key] for key in keys if key in reach.usable]
     if not shape.required_nodes:
         if not reach.awaited or shape.min == shape.max:  # Or it would settle for too little.
             yield from _spread(shape, nodes, free)
-    elif len(nodes) == len(keys) and all(free[node] == node.cores for node in nodes):
+    elif len(nodes) == len(keys) and all(free[node.name] == node.cores for node in nodes):
         is_command = not job.record.spec.requested_nodes  # Its one task for the node has no cores.
         yield {node.name: 0 if is_command else node.cores for node in nodes}
 
 
-def _spread(shape: Shape, nodes: list[Node], free: dict[Node, int]) -> Iterator[Placement]:
+def _spread(shape: Shape, nodes: list[Node], free: Placement) -> Iterator[Placement]:
     """Round and round the nodes, so that a sweep tries them all."""
     has_room = True
     while has_room:
         has_room, placement, units = False, {}, 0
         for node in nodes:
-            cores, count = _first(node, shape.unit, free[node], shape.max - units)
+            cores, count = _first(node, shape.unit, free[node.name], shape.max - units)
             if cores:
                 placement[node.name], units = cores, units + count
             if units == shape.max:

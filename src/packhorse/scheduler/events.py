@@ -113,9 +113,9 @@ def node_lost(state: State, name: str) -> None:
     for job in [state.jobs[job_id] for job_id in sorted(node.jobs)]:
         _detach_slots(state, job, node)
         grants.drop(state, job, node)
-    visitors = {lease.job_id for lease in node.leases.values()}  # Admin jobs hold no cores.
-    for job_id in visitors | ({node.allocation.job_id} if node.allocation else set()):
+    for job_id in set(node.visits.values()):
         _detach_slots(state, state.jobs[job_id], node)
+    node.visits.clear()
     for lease in list(node.leases.values()):
         _apply(state, lease, [Closed(Closure.LOST)])
 

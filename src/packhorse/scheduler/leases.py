@@ -51,7 +51,10 @@ def seat(state: State, job: Job, lane: Lane, lease: Lease) -> None:
     if lease.slot not in job.slots:
         job.slots[lease.slot] = Slot(lease.slot, lane, dict(lease.placement))
         lane.slots += 1
-        for name, cores in lease.placement.items() if not job.is_admin else ():
+        for name, cores in lease.placement.items():
+            if job.is_admin:
+                state.nodes[name].visits[lease.slot] = job.id
+                continue
             job.idle[name] &= ~cores
             if not job.idle[name]:
                 del job.idle[name]
@@ -75,7 +78,10 @@ def retire(state: State, job: Job, lease: Lease) -> None:
     if not slot.leases:
         del job.slots[slot.id]
         slot.lane.slots -= 1
-        for name, cores in slot.placement.items() if not job.is_admin else ():
+        for name, cores in slot.placement.items():
+            if job.is_admin:
+                del state.nodes[name].visits[slot.id]
+                continue
             job.idle[name] = job.idle.get(name, 0) | cores
             release_claim(state, slot, state.nodes[name])
         job.sealed.difference_update(slot.placement)

@@ -45,7 +45,7 @@ class Node:
         self.shares: list[Node] = []
         self.connected = False
         self.is_expected = False  # By a head that has just started, and not heard of it yet.
-        self.awaited_by: set[int] = set()  # Admin jobs.
+        self.visits: dict[int, int] = {}  # Admin jobs, by their slots here.
         self.is_leaving = False  # A share whose agent will start nothing more.
         self.jobs: set[int] = set()
         self.exclusive_to: int | None = None

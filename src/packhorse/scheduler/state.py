@@ -71,6 +71,7 @@ class State:
         self.queue = Queue()
         self.alarms: JobOrder[float] = JobOrder()  # Ends of holds and of run times.
         self.touched: set[int] = set()  # Jobs to look at in the next step.
+        self.visiting: set[int] = set()  # Admin jobs, to look at when a node comes or goes.
         self.queue_stale = False  # Whether a job in the queue might get further now.
 
         # What the last walk through the queue left.
@@ -183,8 +184,7 @@ class State:
 
     def set_connected(self, node: Node, connected: bool) -> None:
         node.connected, node.is_expected = connected, False
-        self.touched |= node.awaited_by
-        node.awaited_by.clear()
+        self.touched |= self.visiting
         self._actions.pop(node.name, None)
         self._reconsider(node)
 

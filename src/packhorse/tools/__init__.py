@@ -1,1 +1,1 @@
-"""Programs that run inside tasks, as clients of the cluster."""
+"""Features on the client API, with the programs that they run on nodes."""
