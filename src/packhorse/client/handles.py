@@ -174,9 +174,15 @@ class Job(_Printer):
 
     def add(self, task: TaskSpec | str) -> Task:
         """Add a task, or a command line, to a job that has not ended."""
-        body = NewTasks([TaskSpec(task) if isinstance(task, str) else task], current_origin())
+        return self.add_all([task])[0]
+
+    def add_all(self, tasks: Iterable[TaskSpec | str]) -> list[Task]:
+        """All or none, in one commit. Each has the warnings of all."""
+        specs = [TaskSpec(task) if isinstance(task, str) else task for task in tasks]
+        body = NewTasks(specs, current_origin())
         receipt = self._connection.call("POST", f"{self._path}/tasks", Receipt, body)
-        return Task(self._connection, TaskId(self.id, receipt.task_ids[0]), receipt.warnings)
+        addresses = (TaskId(self.id, number) for number in receipt.task_ids)
+        return [Task(self._connection, address, receipt.warnings) for address in addresses]
 
     def submit(self, **changes: Any) -> None:
         """Queue a job that is Configuring, with any last changes to the fields of its JobSpec."""
