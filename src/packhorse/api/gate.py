@@ -1,5 +1,6 @@
 """No request gets past here without a credential of the right kind, or if it is too large."""
 
+import time
 from email.utils import formatdate
 from functools import partial
 from typing import Annotated
@@ -15,6 +16,7 @@ from packhorse.model import limits
 from packhorse.model.errors import Forbidden, PackhorseError
 from packhorse.model.records import Token
 from packhorse.protocol import messages
+from packhorse.protocol.address import TIME_HEADER
 
 _JOIN_REQUEST_BYTES = 2**16
 
@@ -53,6 +55,7 @@ class Gate:
             if response.status_code == 401:
                 response.headers["www-authenticate"] = "Bearer"
                 response.headers["date"] = formatdate(usegmt=True)  # For `hpc preflight`.
+                response.headers[TIME_HEADER] = f"{time.time():.6f}"
             await response(scope, receive, send)
             return
         most_bytes = limits.DOCUMENT_BYTES if "user" in scope else _JOIN_REQUEST_BYTES

@@ -13,6 +13,7 @@ from packhorse.model.errors import InvalidInput
 
 DEFAULT_PORT = 7443
 OWN_AUTHORITY = "Packhorse cluster authority"  # The organisation that its certificate names.
+TIME_HEADER = "packhorse-time"  # In a 401 answer: the head's clock, for the test of clock skew.
 
 # What a task, or a script, finds its cluster by.
 HEAD_VARIABLE = "PACKHORSE_HEAD"
