@@ -4,79 +4,99 @@ import os
 from dataclasses import dataclass
 
 from packhorse.model import forms, nodeset
-from packhorse.model.findings import Severity, Table
+from packhorse.model.findings import Severity
+from packhorse.tools.checks.alike import add_table, grouped, span
+from packhorse.tools.checks.patience import each_within, reason
 from packhorse.tools.checks.sheet import filled_in
 
 
 @dataclass(slots=True)
 class Space:
-    path: str
     free_bytes: int = 0
     size_bytes: int = 0
     free_files: int = 0
     most_files: int = 0  # 0 where the file system has no such limit.
+    is_read_only: bool = False
     problem: str = ""
+
+    def free_percent(self) -> dict[str, float]:
+        pairs = {
+            "space": (self.free_bytes, self.size_bytes),
+            "inodes": (self.free_files, self.most_files),
+        }
+        return {what: 100 * free / whole for what, (free, whole) in pairs.items() if whole}
 
 
 @dataclass(slots=True)
 class Spaces:
-    spaces: list[Space]
+    of: dict[str, Space]
 
 
-def probe(paths: str) -> Spaces:
-    return Spaces(list(map(_measure, forms.parse_list(paths))))
+@dataclass(frozen=True, slots=True)
+class _Fault:
+    severity: Severity
+    words: str
+    remedy: str
+    short_of: str = ""
 
 
-def _measure(path: str) -> Space:
-    try:
-        about = os.statvfs(path)
-    except OSError as error:
-        return Space(path, problem=str(error.strerror))
+def probe(paths: str, patience: str) -> Spaces:
+    answers = each_within(int(patience), os.statvfs, forms.parse_list(paths))
+    return Spaces({path: _space(about) for path, about in answers.items()})
+
+
+def _space(about: os.statvfs_result | OSError) -> Space:
+    if isinstance(about, OSError):
+        return Space(problem=reason(about))
     free, size = about.f_bavail * about.f_frsize, about.f_blocks * about.f_frsize
-    return Space(path, free, size, about.f_favail, about.f_files)
+    return Space(free, size, about.f_favail, about.f_files, bool(about.f_flag & os.ST_RDONLY))
 
 
 def judge(warn: str, fail: str) -> None:
     least = {Severity.FAILURE: int(fail), Severity.WARNING: int(warn)}
     with filled_in("Disk Space") as sheet:
-        rows, at_fault = [], dict[tuple[Severity, str, str], list[str]]()
-        for node, told in sheet.told(Spaces).items():
-            for space in told.spaces:
-                rows.append([node, space.path, *_shown(space)])
-                if fault := _fault(space, least):
-                    at_fault.setdefault((fault[0], space.path, fault[1]), []).append(node)
-        for (severity, path, words), nodes in at_fault.items():
-            message = f"On {nodeset.fold(nodes)}, {path} {words}."
-            sheet.find(severity, message, nodes, f"{path} {words}.")
-        columns = ["Node", "Path", "Free GiB", "Of GiB", "Free", "Free inodes"]
-        sheet.summary.tables.append(Table("File systems", columns, rows))
+        told, rows = sheet.told(Spaces), []
+        kinds = grouped(
+            (node, (path, _fault(space, least)))
+            for node, each in told.items()
+            for path, space in each.of.items()
+        )
+        for (path, fault), nodes in sorted(kinds.items(), key=lambda kind: kind[0][0]):
+            spaces = [told[node].of[path] for node in nodes]
+            rows.append([nodeset.fold(nodes), path, *_cells(spaces)])
+            if fault:
+                measured = f": {_percent(spaces, fault.short_of)}" if fault.short_of else ""
+                message = f"On {nodeset.fold(nodes)}, {path} {fault.words}{measured}."
+                brief = f"{path} {fault.words}."
+                sheet.find(fault.severity, f"{message} {fault.remedy}", nodes, brief)
+        columns = ["Nodes", "Path", "Free GiB", "Of GiB", "Free", "Free inodes"]
+        add_table(sheet, "File systems", columns, rows)
 
 
-def _shares(space: Space) -> dict[str, float]:
-    """What is free of each, in percent."""
-    pairs = {
-        "space": (space.free_bytes, space.size_bytes),
-        "inodes": (space.free_files, space.most_files),
-    }
-    return {what: 100 * free / whole for what, (free, whole) in pairs.items() if whole}
-
-
-def _fault(space: Space, least: dict[Severity, int]) -> tuple[Severity, str] | None:
+def _fault(space: Space, least: dict[Severity, int]) -> _Fault | None:
     if space.problem:
-        return Severity.FAILURE, f"cannot be measured: {space.problem}"
+        remedy = "Check that it is mounted there, and that its server answers."
+        return _Fault(Severity.FAILURE, f"cannot be measured: {space.problem}", remedy)
+    if space.is_read_only:  # The image that a diskless node boots from is always full.
+        return _Fault(Severity.INFORMATION, "is read-only", "If it should not be, see `dmesg`.")
     for severity, percent in least.items():
-        for what, share in _shares(space).items():
+        for what, share in space.free_percent().items():
             if share < percent:
-                return severity, f"has under {percent}% of its {what} free"
+                remedy = f"`du -x{' --inodes' * (what == 'inodes')}` shows what to remove."
+                return _Fault(severity, f"has under {percent}% of its {what} free", remedy, what)
     return None
 
 
-def _shown(space: Space) -> list[str]:
-    shares = _shares(space)
-    sizes = [
-        f"{size / 2**30:,.1f}" if shares else "" for size in (space.free_bytes, space.size_bytes)
-    ]
+def _percent(spaces: list[Space], what: str) -> str:
+    shares = (space.free_percent() for space in spaces)
+    return span((each[what] for each in shares if what in each), "{:.1f}%")
+
+
+def _cells(spaces: list[Space]) -> list[str]:
+    sized = [space for space in spaces if space.size_bytes]
     return [
-        *sizes,
-        *(f"{shares[what]:.0f}%" if what in shares else "" for what in ("space", "inodes")),
+        span((space.free_bytes / 2**30 for space in sized), "{:,.1f}"),
+        span((space.size_bytes / 2**30 for space in sized), "{:,.1f}"),
+        _percent(spaces, "space"),
+        _percent(spaces, "inodes"),
     ]

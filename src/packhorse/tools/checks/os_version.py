@@ -1,0 +1,46 @@
+"""Whether the compute nodes run the same system."""
+
+import platform
+from contextlib import suppress
+from dataclasses import dataclass
+
+from packhorse.model.findings import Severity
+from packhorse.tools.checks.alike import add_table, folded_rows, grouped, oddities, to_compare
+from packhorse.tools.checks.sheet import filled_in
+
+_APART = "A program built on one may not run on the other. Reinstall, or test each group apart."
+_ASPECTS = {
+    "Distribution": (Severity.FAILURE, "the distribution", _APART),
+    "Architecture": (Severity.FAILURE, "the architecture", _APART),
+    "C library": (Severity.FAILURE, "the C library", _APART),
+    "Kernel": (Severity.WARNING, "the kernel", "Update the older, or reboot it into the new one."),
+}
+
+
+@dataclass(slots=True)
+class System:
+    aspects: dict[str, str]
+
+
+def probe() -> System:
+    libc = " ".join(platform.libc_ver()).strip() or "unknown"
+    values = _distribution(), platform.machine(), libc, platform.release()
+    return System(dict(zip(_ASPECTS, values, strict=True)))
+
+
+def _distribution() -> str:
+    with suppress(OSError):
+        release = platform.freedesktop_os_release()
+        return f"{release['NAME']} {release.get('VERSION_ID', '')}".strip()
+    return "unknown"
+
+
+def judge() -> None:
+    with filled_in("Operating System") as sheet:
+        told = sheet.told(System)
+        compared = to_compare(sheet, told)
+        for aspect, words in _ASPECTS.items():
+            for odd in oddities(grouped((node, told[node].aspects[aspect]) for node in compared)):
+                odd.tell(sheet, *words)
+        rows = folded_rows((node, tuple(each.aspects.values())) for node, each in told.items())
+        add_table(sheet, "Systems", ["Nodes", *_ASPECTS], rows)
