@@ -1,0 +1,18 @@
+from builtin_runs import all_tried, report_of
+
+
+def test_the_built_in_tests_raise_no_alarm_on_slurm(login):
+    reports = all_tried(login)
+    packages = reports.pop("packages")  # A lab's machine starts with an empty /var/lib.
+    assert (packages.result, "Neither dpkg nor rpm" in packages.text) == ("Complete", True)
+    for report in reports.values():
+        report.assert_is("Success")
+    reports["ping"].assert_is("Success", "12 of 12 paths answered")
+    reports["gpus"].assert_is("Success", "On n3, the cluster counts 2 GPUs")
+
+
+def test_a_node_that_slurm_does_not_grant_is_not_tested(slurm, login):
+    with slurm.occupied("--nodelist=n2 --exclusive"):
+        run = login.api.diagnostics.start("ping", parameters={"patience": 5}, deadline_s=4)
+        report_of(run).assert_is("Warning", "6 of 6 paths answered", n2="NotTested")
+    login.api.diagnostics.clear(everything=True)
