@@ -178,6 +178,7 @@ def test_disks_that_are_full(head, nodes, plant):
     tried(head, "diskspace", COMPUTE, paths=disk).assert_is(
         "Failure", "10% of its space free: 7.2%", "2% of its inodes", n1="Warning", n2="Failure"
     )
+    tried(head, "diskspace", "n1", paths="").assert_is("Complete", "-paths", n1="Complete")
 
 
 def test_a_directory_that_is_not_shared(head, nodes, plant):
