@@ -139,5 +139,6 @@ def _facts(run: TestRun, judgement: Judgement) -> dict[str, Cell]:
     if judgement.summary.result not in (DiagnosticResult.SUCCESS, DiagnosticResult.COMPLETE):
         given = (f"--parameter={name}={value}" for name, value in run.request.parameters.items())
         words = [f"--testid={test.id}", f"--nodes={nodeset.fold(run.request.nodes)}", *given]
+        words += [f"--username={run.request.owner}"] * (run.request.owner != run.requester)
         facts["To run it again"] = shlex.join(["hpc", "test", "run", *words])
     return {name: value for name, value in facts.items() if value}

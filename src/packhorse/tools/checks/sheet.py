@@ -29,7 +29,7 @@ class Sheet:
         for each in self.nodes.values():
             if each.result is DiagnosticResult.COMPLETE:
                 each.result = DiagnosticResult.SUCCESS
-            elif said := self._output(each.node).strip().rpartition(b"\n")[2]:
+            elif (said := self._output(each.node).strip().rpartition(b"\n")[2])[:1] not in b"{":
                 each.message += f" {said.decode(errors='replace')[:_QUOTED_CHARACTERS]}"
 
     def _output(self, node: str) -> bytes:
