@@ -50,6 +50,7 @@ GUARDED_BODIES = {
     "POST /v1/nodes/online": NODES,
     "POST /v1/nodes/offline": NODES,
     "POST /v1/nodes/remove": NODES,
+    "POST /v1/reports": {"name": "new", "query": "SELECT 1"},
     "POST /v1/tests": [],
     "POST /v1/test-runs": {"test_id": 1},
     "POST /v1/test-schedules": {"request": {"test_id": 1}},
@@ -69,7 +70,7 @@ UPGRADE = VERSION | {
 }
 ROUTES = [
     f"{method} {route.path}"
-    for route in build_app(Mock(), Mock()).routes
+    for route in build_app(Mock(), Mock(), Mock()).routes
     for method in sorted(getattr(route, "methods", {"GET"}) - {"HEAD"})
 ]
 

@@ -12,7 +12,7 @@ import uvloop
 from packhorse import __version__
 from packhorse.agent import cgroup, control, linux
 from packhorse.agent.dial import Dialer
-from packhorse.agent.hardware import Hardware
+from packhorse.agent.hardware import Hardware, processor
 from packhorse.agent.link import Link, told_to_stop
 from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.pool import Pool, kill_all
@@ -69,6 +69,7 @@ async def _serve(arguments: argparse.Namespace) -> None:
         limits.enforced,
         __version__,
         arguments.roles,
+        processor(),
     )
     link = Link(Dialer(head), node, machine, Work(spool, pool, Setting(home, node, hardware, head)))
     if await link.serve_until(told_to_stop()):

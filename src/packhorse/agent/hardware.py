@@ -1,6 +1,8 @@
 """The cores, sockets, memory and GPUs that a node offers. A socket is a NUMA node."""
 
 import os
+import platform
+import re
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -32,6 +34,12 @@ class Hardware:
     def cpus(self, cores: list[int]) -> list[int]:
         """The kernel's numbers for cores as the head counts them."""
         return [self._cpus[core] for core in cores] if self.can_pin else cores
+
+
+def processor() -> str:
+    """Its model, on the architectures that tell it."""
+    found = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1][:200] if found else platform.machine()
 
 
 def _numa_node(cpu: int) -> int:

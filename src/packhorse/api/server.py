@@ -12,7 +12,17 @@ from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
-from packhorse.api import cluster, diagnostics, job_templates, jobs, machines, nodes, tasks, users
+from packhorse.api import (
+    cluster,
+    diagnostics,
+    job_templates,
+    jobs,
+    machines,
+    nodes,
+    reports,
+    tasks,
+    users,
+)
 from packhorse.api.express import Express
 from packhorse.api.gate import Gate
 from packhorse.api.support import Problem, on_error, refuse_unknown_parameters
@@ -22,12 +32,13 @@ from packhorse.model.errors import PackhorseError
 from packhorse.protocol import messages
 from packhorse.protocol.home import Home
 from packhorse.protocol.options import Options
+from packhorse.reports.service import Reports
 
 _PEER = struct.Struct("iII")  # pid, uid, gid
 _FIRST_REQUEST_WITHIN_S = 30.0
 
 
-def build_app(head: Head, tests: Diagnostics) -> FastAPI:
+def build_app(head: Head, tests: Diagnostics, reporting: Reports) -> FastAPI:
     app = FastAPI(
         title="Packhorse",
         version=__version__,
@@ -41,6 +52,7 @@ def build_app(head: Head, tests: Diagnostics) -> FastAPI:
     for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines):
         routes.add_routes(app, head)
     diagnostics.add_routes(app, tests)
+    reports.add_routes(app, reporting)
     for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, on_error)
     return app
@@ -98,9 +110,9 @@ async def serve(
     home: Home, options: Options, local: socket.socket, network: socket.socket | None
 ) -> None:
     head = Head(home, options)
-    tests = Diagnostics(head, home)
+    tests, reporting = Diagnostics(head, home), Reports(head.loop)
     config = uvicorn.Config(
-        Gate(Express(build_app(head, tests), head), head),
+        Gate(Express(build_app(head, tests, reporting), head), head),
         http=_PeerAwareProtocol,
         ws="websockets-sansio",
         ws_max_size=messages.MAX_MESSAGE_BYTES,
@@ -118,5 +130,5 @@ async def serve(
         timeout_graceful_shutdown=2,
     )
     gc.freeze()  # The libraries' objects stay for good, and would only make collections long.
-    async with head.running(), tests.running():
+    async with head.running(), tests.running(), reporting.running():
         await _Server(config, head, tests, network).serve([local])

@@ -1,7 +1,6 @@
 """`hpc test`: starting runs, now or on a schedule."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -9,12 +8,12 @@ import click
 from packhorse.cli import selecting, show
 from packhorse.cli.diagnostic_tests import chosen, on_server, which_test
 from packhorse.cli.parsing import (
-    OTHER_FLAGS,
     F,
     account_of,
     command,
     json_flag,
     option,
+    other_flags,
     switch,
 )
 from packhorse.client.cluster import Cluster
@@ -26,7 +25,6 @@ from packhorse.model.diagnostics import (
     DiagnosticSchedule,
     DiagnosticTest,
 )
-from packhorse.model.errors import InvalidInput
 
 # 1 and 2 are for a command that was refused.
 _EXIT_CODES = {
@@ -45,7 +43,7 @@ def _run_options(function: F) -> F:
         switch("--drain", "Take the nodes that fail offline."),
         option("--deadline", forms.SECONDS, "On Slurm: give up on nodes after this long."),
         option("--timeout", forms.SECONDS, f"For each command; {USUAL_TIMEOUT_S} by default."),
-        click.option("--parameter", OTHER_FLAGS, multiple=True, metavar="NAME=VALUE", help=own),
+        other_flags(own),
         selecting.all_flag,
         selecting.group_option,
         option("--nodes", forms.NODES, "Such as n01, n[01-16] or @group.", default=""),
@@ -62,19 +60,13 @@ def _asked(cluster: Cluster, **given: Any) -> tuple[DiagnosticTest, list[str], R
         test,
         wanted,
         RunOptions(
-            parameters=_values(given[OTHER_FLAGS]),
+            parameters=given["other_flags"],
             timeout_s=given["timeout"] or USUAL_TIMEOUT_S,
             deadline_s=given["deadline"],
             drain=given["drain"],
             owner=account_of(given["user"]),
         ),
     )
-
-
-def _values(pairs: Sequence[str]) -> dict[str, str]:
-    for pair in (pair for pair in pairs if "=" not in pair):
-        raise InvalidInput("bad-flag", f"{pair} has no value.", f"Write -{pair}:VALUE.")
-    return dict(pair.split("=", 1) for pair in pairs)
 
 
 @command("run")

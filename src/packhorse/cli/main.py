@@ -75,6 +75,12 @@ for group in (
             "diagnostic_runs": "listruns viewrun viewresult export cancel clear",
         },
     ),
+    Group(
+        "report",
+        "Report on what the cluster has done: `hpc report NAME`. For administrators.",
+        {"report": "list run query view add remove"},
+        usual_verb="run",
+    ),
     cluscfg,
     Group("user", "List users and give them roles.", {"user": "list add remove"}),
     Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),

@@ -23,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _FLAG = re.compile(r"(/|--?)([A-Za-z][\w-]*|\?)(?:[:=](.*))?", re.DOTALL)
 _HELP = ("/?", "/help", "-?", "-h", "-help")
 COMMAND_LINE = "command"  # The name of the argument that takes all that is left.
-OTHER_FLAGS = "other_flags"  # That of the option that takes unknown flags, as NAME=VALUE.
+_OTHER_FLAGS = "other_flags"
 
 
 class FormType(click.ParamType):  # type: ignore[type-arg]
@@ -91,7 +91,9 @@ class Command(click.Command):
             if match and (option := options.get(match[2].lower().replace("-", ""))):
                 has_tasks = any(flag.startswith(("--jobfile=", "--id=")) for flag in flags)
                 flags += _plain_flag(option, match, rest, needs_line=takes_line and not has_tasks)
-            elif match and (other := next((p for p in self.params if p.name == OTHER_FLAGS), None)):
+            elif match and (
+                other := next((p for p in self.params if p.name == _OTHER_FLAGS), None)
+            ):
                 flags.append(f"{other.opts[0]}={_other_flag(match, rest)}")
             elif match and (match[1] != "/" or match[3] is not None or not os.path.exists(word)):
                 raise _unknown_flag(ctx, match[1], match[2], options)
@@ -141,12 +143,18 @@ def _unknown_flag(
 
 class Group(click.Group):
     def __init__(
-        self, name: str, help: str, modules: dict[str, str], old_names: Mapping[str, str] = {}
+        self,
+        name: str,
+        help: str,
+        modules: dict[str, str],
+        old_names: Mapping[str, str] = {},
+        usual_verb: str = "",
     ) -> None:
         """`modules` lists the commands that each module of this package holds."""
         super().__init__(name, help=help, context_settings={"max_content_width": 100})
         self._modules = {verb: m for m, verbs in modules.items() for verb in verbs.split()}
         self._old_names = old_names
+        self._usual_verb = usual_verb  # It may be left out.
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*self.commands, *self._modules]
@@ -162,6 +170,8 @@ class Group(click.Group):
         if args and not ctx.resilient_parsing:
             if args[0].lower() in (*_HELP, "help"):
                 args = [*args[1:], "--help"]
+            elif self._usual_verb and not self.get_command(ctx, args[0]) and args[0] != "--help":
+                args = [self._usual_verb, *args]
             elif not args[0].startswith("-") and not self.get_command(ctx, args[0]):
                 everything = f"`{ctx.command_path} --help` lists them."
                 raise click.ClickException(
@@ -182,6 +192,18 @@ def option(name: str, form: Form, help: str, *names: str, **more: Any) -> Callab
 def switch(name: str, help: str, *names: str) -> Callable[[F], F]:
     """One of HPC Pack's Boolean flags, which may be followed by true or false."""
     return option(name, forms.BOOLEAN, help, *names, default=False)
+
+
+def other_flags(help: str) -> Callable[[F], F]:
+    """Takes every flag that the command does not know, and gives their values by name."""
+
+    def by_name(ctx: click.Context, param: click.Parameter, pairs: list[str]) -> dict[str, str]:
+        for pair in (pair for pair in pairs if "=" not in pair):
+            raise InvalidInput("bad-flag", f"{pair} has no value.", f"Write --{pair} VALUE.")
+        return dict(pair.split("=", 1) for pair in pairs)
+
+    names = "--parameter", _OTHER_FLAGS
+    return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=by_name, help=help)
 
 
 def account_of(user: str) -> str:

@@ -1,5 +1,6 @@
 """Prints records, tables and JSON. Users' text is printed so that it cannot pass for a label."""
 
+import operator
 import os
 import re
 import sys
@@ -38,8 +39,12 @@ def _text(value: object) -> str:
     return printable(str(value))
 
 
+def _joined(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line.rstrip(' ')}\n" for line in lines).encode(errors="replace")
+
+
 def _lines(lines: Iterable[str]) -> None:
-    raw("".join(f"{line.rstrip(' ')}\n" for line in lines).encode(errors="replace"))
+    raw(_joined(lines))
 
 
 def text(lines: str) -> None:
@@ -59,11 +64,18 @@ def records(every: Iterable[Iterable[Field]]) -> None:
         record(fields)
 
 
+def as_table(
+    headings: Sequence[str], rows: Iterable[Iterable[object]], to_the_right: Sequence[bool] = ()
+) -> bytes:
+    cells = [[_text(value).replace("\n", "\\n") for value in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    pads = [str.rjust if right else str.ljust for right in to_the_right or [False] * len(widths)]
+    return _joined(" ".join(map(operator.call, pads, row, widths)) for row in cells)
+
+
 def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    cells = [[_text(value).replace("\n", "\\n") for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    every = (headings, ["-" * width for width in widths], *cells)
-    _lines(" ".join(map(str.ljust, row, widths)) for row in every)
+    raw(as_table(headings, rows))
 
 
 def listing(

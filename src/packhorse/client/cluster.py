@@ -26,6 +26,7 @@ from packhorse.protocol.home import Home
 if TYPE_CHECKING:
     from packhorse.client.diagnostics import Diagnostics
     from packhorse.client.management import Management
+    from packhorse.client.reports import Reports
 
 T = TypeVar("T")
 
@@ -62,6 +63,13 @@ class Cluster:
         from packhorse.client.diagnostics import Diagnostics
 
         return Diagnostics(self._connection)
+
+    @cached_property
+    def reports(self) -> "Reports":
+        """What the cluster has done, for administrators."""
+        from packhorse.client.reports import Reports
+
+        return Reports(self._connection)
 
     def submit(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Job:
         """Queue a job, or a job of one task or command line. It is on disk when this returns.

@@ -5,10 +5,12 @@ from packhorse.client.diagnostics import DiagnosticRun, Diagnostics
 from packhorse.client.handles import Job, Task
 from packhorse.client.management import Management
 from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
+from packhorse.client.reports import Reports
 from packhorse.formats.files import (
     load_job,
     load_job_template,
     load_nodes,
+    load_report,
     load_task,
     load_tests,
     to_xml,
@@ -56,6 +58,7 @@ from packhorse.model.nodes import (
     NodeState,
     NodeTemplate,
 )
+from packhorse.model.reports import Chart, ChartKind, Report, ReportResult
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import GroupOp, JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.users import NewToken, TokenInfo, TokenKind, UserInfo, UserRole
@@ -74,6 +77,8 @@ from packhorse.model.views import (
 
 __all__ = [
     "AutoResult",
+    "Chart",
+    "ChartKind",
     "Cluster",
     "ClusterInfo",
     "CoreInfo",
@@ -120,6 +125,9 @@ __all__ = [
     "OutputChunk",
     "PackhorseError",
     "ParameterType",
+    "Report",
+    "ReportResult",
+    "Reports",
     "Resources",
     "RuledOut",
     "RunRequest",
@@ -146,6 +154,7 @@ __all__ = [
     "load_job",
     "load_job_template",
     "load_nodes",
+    "load_report",
     "load_task",
     "load_tests",
     "to_xml",

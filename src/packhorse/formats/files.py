@@ -4,7 +4,7 @@ import os
 import warnings
 from pathlib import Path
 
-from packhorse.formats import job_writer, template_xml
+from packhorse.formats import job_writer, report_file, template_xml
 from packhorse.formats.diagnostic_xml import DefinitionReader
 from packhorse.formats.job_reader import Reader
 from packhorse.formats.node_list import NodeList
@@ -15,6 +15,7 @@ from packhorse.model.diagnostics import DiagnosticTest
 from packhorse.model.errors import InvalidInput
 from packhorse.model.job_templates import JobTemplate
 from packhorse.model.nodes import NodeSpec
+from packhorse.model.reports import Report
 from packhorse.model.specs import JobSpec, TaskSpec
 
 _TABLE_ENDINGS = (".csv", ".tsv", ".txt")
@@ -93,6 +94,13 @@ def load_tests(path: str | os.PathLike[str]) -> list[DiagnosticTest]:
     tests, every = read_tests(path)
     _pass_on(every)
     return tests
+
+
+def load_report(path: str | os.PathLike[str], name: str | None = None) -> Report:
+    """Read a report's file. Without a `name` here or in it, it takes the file's."""
+    report = report_file.read(read(path), os.fspath(path), name or Path(path).stem)
+    report.name = name or report.name
+    return report
 
 
 def to_xml(described: JobSpec | TaskSpec | JobTemplate) -> bytes:

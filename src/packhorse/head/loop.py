@@ -52,7 +52,7 @@ class Loop:
     def __init__(self, store: Store) -> None:
         self.listeners: list[Listener] = []
         self._store = store
-        self._database = store.database
+        self.database = store.database
         self._patience_s = _PATIENCE_S if store.database.is_remote else None
         self._is_check_due = False
         self._writing = ThreadPoolExecutor(1, "store-writer")
@@ -131,7 +131,7 @@ class Loop:
         return await self._read(self._on_writer, query)
 
     async def _read(self, submit: Callable[..., Future[T]], query: Callable[[Reader], T]) -> T:
-        if self._state is None and self._database.is_remote:
+        if self._state is None and self.database.is_remote:
             raise self._cannot_read(self._fault)
         try:
             return await self._patiently(submit(self._query, query))
@@ -139,7 +139,7 @@ class Loop:
             raise self._cannot_read(fault) from None
 
     def _query(self, query: Callable[[Reader], T]) -> T:
-        with self._database.explained("read", _FIX), reading(self._database.engine) as reader:
+        with self.database.explained("read", _FIX), reading(self.database.engine) as reader:
             return query(reader)
 
     async def delete_jobs(self, job_ids: list[int]) -> None:
@@ -165,7 +165,7 @@ class Loop:
 
     async def _commit(self, batch: Batch, *, small: bool) -> None:
         """Handing over to the thread costs as much as a small commit on a quick disk does."""
-        is_quick = self._commit_s < _QUICK_COMMIT_S and not self._database.is_remote
+        is_quick = self._commit_s < _QUICK_COMMIT_S and not self.database.is_remote
         if small and is_quick and self._last_writing.done():
             self._timed_commit(batch)
             return
@@ -187,7 +187,7 @@ class Loop:
 
     async def run(self) -> NoReturn:
         self._wake.set()
-        if self._database.is_remote:
+        if self.database.is_remote:
             self._ask_for_checks()
         while True:
             await self._wake.wait()
@@ -284,7 +284,7 @@ class Loop:
         self._fault, reason = fault, self._reason(fault)
         if reason != self._logged_reason:
             is_known = isinstance(fault, PackhorseError | InDoubt | TimeoutError)
-            details = None if is_known or self._database.reason(fault) else fault
+            details = None if is_known or self.database.reason(fault) else fault
             log.error("Cannot record changes; reloading: %s.", reason, exc_info=details)
         self._logged_reason = reason
 
@@ -295,7 +295,7 @@ class Loop:
             return _SILENT
         if isinstance(fault, PackhorseError):
             return fault.cause.rstrip(".")
-        return (fault and self._database.reason(fault)) or str(fault)
+        return (fault and self.database.reason(fault)) or str(fault)
 
     def _cannot_store(self, fault: Exception | None) -> Unavailable:
         cause = f"The head cannot record changes at the moment ({self._reason(fault)})."
@@ -314,7 +314,7 @@ class Loop:
         )
 
     def close(self) -> None:
-        self._database.interrupt()
+        self.database.interrupt()
         self._reading.shutdown(cancel_futures=True)
         self._writing.shutdown(cancel_futures=True)
         self._store.close()

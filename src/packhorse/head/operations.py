@@ -26,9 +26,8 @@ class Operations:
     ) -> None:
         message = _signed("Canceled", caller.user, note)
         job = await self._history.live(caller, job_id, "be canceled")
-        await self._apply(
-            lambda state: control.cancel_job(state, job, message, force=force, graceful=graceful)
-        )
+        how: dict[str, Any] = {"force": force, "graceful": graceful, "by": caller.user}
+        await self._apply(lambda state: control.cancel_job(state, job, message, **how))
 
     async def finish(self, caller: Caller, job_id: int, note: str, graceful: bool) -> None:
         message = _signed("Finished", caller.user, note)

@@ -117,10 +117,14 @@ def _parse_priority(text: str) -> int:
     raise ValueError(f"0 to 4000, or one of {', '.join(_LEVELS)} with an optional +N or -N")
 
 
+def priority_level(priority: int) -> str:
+    return _LEVELS[(priority + 499) // 1000]
+
+
 def _show_priority(priority: int) -> str:
-    rank = (priority + 499) // 1000
-    offset = priority - 1000 * rank
-    return _LEVELS[rank] + (f"{offset:+}" if offset else "")
+    level = priority_level(priority)
+    offset = priority - 1000 * _LEVELS.index(level)
+    return level + (f"{offset:+}" if offset else "")
 
 
 def _parse_runtime(text: str) -> int | None:

@@ -17,5 +17,7 @@ TOKENS_PER_USER = 100
 TESTS = 1_000  # Diagnostic ones in a cluster, and their schedules.
 TEST_PARAMETERS = 100
 TEST_OUTPUT_BYTES = 2**27  # Of all nodes in one run; each has an equal part.
+REPORTS = 1_000
+REPORT_ROWS = 200_000
 INTEGER = 2**31 - 1
 OUTPUT_PREVIEW_BYTES = 4_096

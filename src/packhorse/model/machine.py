@@ -17,3 +17,4 @@ class Machine(Struct, frozen=True):
     enforces_memory: bool = False
     version: str = ""
     roles: list[str] = []  # Those that `hpc up` gave it; none for a node that joined.
+    processor: Annotated[str, Meta(max_length=200)] = ""

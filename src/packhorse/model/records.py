@@ -18,10 +18,12 @@ from packhorse.model.diagnostics import (
     RunRequest,
     StepName,
 )
+from packhorse.model.history import HistoryRow, NodePeriod, Spending, Tenure
 from packhorse.model.job_templates import JobTemplate
 from packhorse.model.journal import Ended
 from packhorse.model.machine import Machine
 from packhorse.model.nodes import NodeRole, NodeSpec, NodeTemplate
+from packhorse.model.reports import Report
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, JobType, TaskState, Unit
@@ -117,6 +119,7 @@ class Ending(Struct):
     state: JobState
     message: str = ""
     skip_release: bool = False
+    canceled_by: str = ""
 
 
 class JobRecord(Struct, omit_defaults=True):
@@ -142,6 +145,8 @@ class JobRecord(Struct, omit_defaults=True):
     ending: Ending | None = None
     first_failure: str = ""
     requeue_count: int = 0
+    ended_attempts: int = 0  # Of those requeues, the ones that came after an end.
+    requeue_time: float | None = None  # Of the last of them.
     backfilled_past: list[int] = []  # The jobs that it overtook when it last started.
     history: list[tuple[float, JobState, str]] = []
     final_counts: TaskCounts | None = None
@@ -302,6 +307,8 @@ class Counters(Struct):
     test: int = 0
     test_run: int = 0
     test_schedule: int = 0
+    history: int = 0
+    summed_until: float = 0  # No id: the time up to which the daily figures for reports count.
 
 
 class Changes(Struct):
@@ -317,6 +324,8 @@ class Changes(Struct):
     notes: list[Note] = []
     test_runs: dict[int, TestRun] = {}
     test_files: list[tuple[int, str, bytes]] = []  # A run's id, a name and the content.
+    history: list[HistoryRow] = []
+    forgotten: list[tuple[type[HistoryRow], object]] = []  # By their first fields.
     counters: Counters | None = None
     settings: Settings | None = None
 
@@ -348,6 +357,8 @@ class Catalogs(Struct):
     usage: dict[str, Usage] = {}  # By user.
     tokens: dict[str, Token] = {}
     allocations: dict[str, Allocation] = {}
+    reports: dict[str, Report] = {}
+    spending: dict[str, Spending] = {}  # By job.
     tests: dict[str, DiagnosticTest] = {}
     test_schedules: dict[str, DiagnosticSchedule] = {}
 
@@ -362,3 +373,5 @@ class Snapshot(Struct):
     jobs: list[StoredJob] = []
     leases: list[Lease] = []
     test_runs: list[TestRun] = []
+    tenures: list[Tenure] = []  # Those that are open, as are the periods.
+    node_periods: list[NodePeriod] = []

@@ -108,6 +108,16 @@ class Settings:
     output_limit_mb: float = prop(
         64, "TaskOutputLimit", NUMBER, "MiB of a task's output that the cluster keeps.",
         valid=(0, 100_000))
+    keeps_history: bool = prop(
+        True, "DataExtensibilityEnabled", BOOLEAN, "Whether history is kept for reports.")
+    history_days: float = prop(
+        365, "DataExtensibilityTtl", NUMBER, "Days for which it is kept.", valid=(0, 100_000))
+    allocation_days: float = prop(
+        5, "AllocationHistoryTtl", NUMBER, "The same for which job held which core.",
+        valid=(0, 100_000))
+    report_limit_s: float = prop(
+        30, "ReportTimeout", NUMBER, "Seconds after which a report's query is stopped.",
+        valid=(0.1, 3600))
     allow_new_users: bool = prop(
         True, "AllowNewUserConnections", BOOLEAN,
         "Whether accounts that `hpc user list` does not show may use the cluster.")

@@ -16,10 +16,16 @@ from packhorse.scheduler.task import Task
 
 
 def cancel_job(
-    state: State, job: Job, message: str, *, force: bool = False, graceful: bool = False
+    state: State,
+    job: Job,
+    message: str,
+    *,
+    force: bool = False,
+    graceful: bool = False,
+    by: str = "",
 ) -> None:
     """Canceling a job that is already ending only hurries it."""
-    ending = job.record.ending or Ending(JobState.CANCELED, message)
+    ending = job.record.ending or Ending(JobState.CANCELED, message, canceled_by=by)
     ending.skip_release |= force
     lifecycle.begin_ending(state, job, ending, graceful=graceful and not force, force=force)
 
@@ -67,6 +73,7 @@ def requeue_ended_job(
     _requeue_failed(state, job)
     record.ending = record.start_time = record.end_time = record.final_counts = None
     record.unprepared_nodes, record.interrupted_preps, record.out_of_reach = {}, 0, {}
+    record.ended_attempts, record.requeue_time = record.ended_attempts + 1, state.now
     job.refilter()
     parents = {
         parent: state.jobs[parent].record.state

@@ -30,6 +30,8 @@ def restore(snapshot: Snapshot) -> State:
     for lease in snapshot.leases:
         _restore_lease(state, lease)
     state.test_runs = {run.id: run for run in snapshot.test_runs}
+    state.books.jobs.reopen(snapshot.tenures)
+    state.books.nodes.reopen(snapshot.node_periods)
     return state
 
 

@@ -115,6 +115,7 @@ class LeaseUpdate:
             run.kernel_cpu_s = (run.kernel_cpu_s or 0) + elsewhere[1]
         run.peak_memory_bytes = ended.peak_memory_bytes
         run.output_bytes, run.output_dropped_bytes = ended.output_bytes, ended.output_dropped_bytes
+        self._state.books.jobs.spend(self._lease, run, self._task.spec.memory_mb)
         self._note_duration(ended.time - (run.start_time or ended.time))
         if ended.outcome is Outcome.EXITED:
             self._exited(run)

@@ -8,6 +8,7 @@ from packhorse.model.catalog import Catalog
 from packhorse.model.records import Catalogs, Changes, Counters, Group, Lease, Note, TestRun
 from packhorse.model.settings import Settings
 from packhorse.model.states import Engine, JobState
+from packhorse.scheduler.books import Books
 from packhorse.scheduler.index import NodeIndex
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.ledger import Ledger
@@ -17,6 +18,9 @@ from packhorse.scheduler.queue import JobOrder, Queue, Rank, Search
 from packhorse.scheduler.task import Task
 
 _HISTORY_ENTRIES = 100
+_CATALOGS = [
+    name for name in Catalogs.__struct_fields__ if name != "spending"
+]  # The books have it.
 
 
 class Welcome(NamedTuple):
@@ -55,6 +59,8 @@ class State:
         self.usage = Catalog(catalogs.usage)
         self.tokens = Catalog(catalogs.tokens)
         self.allocations = Catalog(catalogs.allocations)
+        self.reports = Catalog(catalogs.reports)  # Those that were added.
+        self.books = Books(self, catalogs)
         self.tests = Catalog(catalogs.tests)  # But for the built-in ones.
         self.test_schedules = Catalog(catalogs.test_schedules)
         self.test_runs: dict[int, TestRun] = {}  # Those that have not ended.
@@ -101,7 +107,8 @@ class State:
 
     def drain(self) -> tuple[Changes, dict[str, list[Action]]]:
         """What to commit, and what to send to each node once that is done."""
-        for name in Catalogs.__struct_fields__:
+        self.books.post()
+        for name in _CATALOGS:
             if changed := getattr(self, name).drain():
                 self.changes.catalogs[name] = changed
         drained = self.changes, self._actions
@@ -152,6 +159,7 @@ class State:
             node.host.shares.remove(node)
         else:
             self.index.remove(node)
+            self.books.changed_nodes.add(node.name)
             self.claims, self.queue_stale = [], True
         self.changes.nodes[node.name] = None
 
@@ -195,6 +203,7 @@ class State:
             self.touched.add(node.allocation.job_id)
         else:
             self.index.update(node)
+            self.books.changed_nodes.add(node.name)
         self.queue_stale = self.shares_stale = True
 
     def set_free(self, node: Node, free: int) -> None:

@@ -20,6 +20,7 @@ from sqlalchemy import (
 
 from packhorse.model import limits
 from packhorse.model.errors import no_such_job
+from packhorse.model.history import NodePeriod, Tenure
 from packhorse.model.records import (
     Catalogs,
     Chunk,
@@ -39,6 +40,7 @@ from packhorse.model.settings import Settings
 from packhorse.model.specs import DEFAULT_TEMPLATE
 from packhorse.model.states import ENDED_JOB_STATES, JobState, TaskState
 from packhorse.model.views import JobFilter
+from packhorse.store.history_reader import HistoryReader
 from packhorse.store.run_reader import RunReader
 from packhorse.store.tables import (
     catalogs,
@@ -85,6 +87,7 @@ def reading(engine: Engine) -> Iterator["Reader"]:
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
+        self.history = HistoryReader(connection)
         self.test_runs = RunReader(connection)
 
     def snapshot(self) -> Snapshot:
@@ -99,6 +102,8 @@ class Reader:
             self._stored_jobs(_NOT_ENDED),
             [json.decode(lease, type=Lease) for lease in stored_leases],
             self.test_runs.active(),
+            self.history.still_open(Tenure),
+            self.history.still_open(NodePeriod),
         )
 
     def _catalogs(self) -> Catalogs:

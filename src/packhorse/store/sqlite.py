@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import cast
 
@@ -17,6 +18,8 @@ from packhorse.protocol.account import own_account
 from packhorse.protocol.filesystems import shared_kind
 from packhorse.protocol.place import file_at
 from packhorse.store.backend import Batch, Database, Row, Script, own_label
+
+sqlite3.register_adapter(date, date.isoformat)
 
 
 class Sqlite(Database):

@@ -15,9 +15,12 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0003"
+from packhorse.store import history_tables
+
+REVISION = "0005"
 
 metadata = MetaData()
+history = history_tables.add_to(metadata)
 
 # PostgreSQL is held to SQLite's ways: integers have 64 bits, and names sort by their bytes.
 _INTEGER = BigInteger().with_variant(Integer, "sqlite")
@@ -33,7 +36,9 @@ cluster = _by_name("cluster")  # The settings, the id counters and the stamp.
 nodes = _by_name("nodes")
 # By the fields of model.records.Catalogs.
 _CATALOGS = "groups", "node_templates", "job_templates", "users", "usage", "tokens", "allocations"
-catalogs = {name: _by_name(name) for name in (*_CATALOGS, "tests", "test_schedules")}
+catalogs = {
+    name: _by_name(name) for name in (*_CATALOGS, "tests", "test_schedules", "reports", "spending")
+}
 
 # In the order of the fields of model.records.Note.
 notes = Table(

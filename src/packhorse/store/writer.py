@@ -77,8 +77,19 @@ class Writer:
             tested = changes.test_runs.values()
             yield upsert[tables.test_runs], [(r.id, r.end_time, _document(r)) for r in tested]
             yield upsert[tables.test_files], list(changes.test_files)
+        yield from self._history(changes)
         singles = (("counters", changes.counters), ("settings", changes.settings))
         yield upsert[tables.cluster], [(name, _document(r)) for name, r in singles if r]
+
+    def _history(self, changes: Changes) -> Iterator[tuple[str, list[Row]]]:
+        rows: dict[tuple[bool, Table], dict[Row, Row]] = {}
+        for kind, key in changes.forgotten:
+            rows.setdefault((False, tables.history[kind]), {})[key,] = (key,)
+        for record in changes.history:
+            row, table = astuple(record), tables.history[type(record)]
+            rows.setdefault((True, table), {})[row[:2]] = row  # No key has more columns.
+        for (is_kept, table), by_key in rows.items():
+            yield (self._upsert if is_kept else self._delete)[table], list(by_key.values())
 
     def _documents(
         self, table: Table, records: Mapping[Any, object]

@@ -1,0 +1,31 @@
+"""Routes for reports. All are for administrators."""
+
+from fastapi import FastAPI, Response
+
+from packhorse.api.gate import Who
+from packhorse.api.support import answer
+from packhorse.model.reports import Report, ReportRequest, ReportResult
+from packhorse.reports.service import Reports
+
+
+def add_routes(app: FastAPI, reports: Reports) -> None:
+    @app.get("/v1/reports", response_model=list[Report])
+    async def list_reports(caller: Who) -> Response:
+        return answer(await reports.every(caller))
+
+    @app.post("/v1/reports", status_code=204)
+    async def add_report(body: Report, caller: Who, replace: bool = False) -> None:
+        await reports.add(caller, body, replace)
+
+    @app.get("/v1/reports/{name}", response_model=Report)
+    async def get_report(name: str, caller: Who) -> Response:
+        return answer(await reports.one(caller, name))
+
+    @app.delete("/v1/reports/{name}", status_code=204)
+    async def remove_report(name: str, caller: Who) -> None:
+        await reports.remove(caller, name)
+
+    @app.post("/v1/report-results", response_model=ReportResult)
+    async def run_report(body: ReportRequest, caller: Who) -> Response:
+        """Run a report, or a query on the reporting views. Nothing is stored."""
+        return answer(await reports.run(caller, body))

@@ -1,0 +1,1 @@
+"""Reports: a service in the head that sums up the history, and runs queries on it."""

@@ -1,0 +1,81 @@
+"""Adds the history for reports to each commit, and allows for the time that no head was there."""
+
+from typing import TYPE_CHECKING
+
+from packhorse.model.records import Catalogs
+from packhorse.scheduler.job_books import JobBooks
+from packhorse.scheduler.node_books import NodeBooks, Standing
+
+if TYPE_CHECKING:
+    from packhorse.scheduler.state import State
+
+# A head sums the history up this often, so the time of the last sum tells when it was last there.
+SUM_EVERY_S = 60.0
+_OUTAGE_S = 3 * SUM_EVERY_S
+_STRAGGLERS_S = 15.0  # Beyond the time after which a node is lost.
+
+
+class Books:
+    def __init__(self, state: "State", catalogs: Catalogs) -> None:
+        self._state = state
+        self.jobs = JobBooks(self._new_id, catalogs.spending)
+        self.nodes = NodeBooks(self._new_id)
+        self.changed_nodes: set[str] = set()
+        self._began = 0.0
+        self._absent: set[str] = set()  # They keep their standing until the roll call is over.
+
+    def _new_id(self) -> int:
+        return self._state.new_id("history")
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing more can be learned of the past."""
+        return not self.jobs.last_signs
+
+    def post(self) -> None:
+        """Put what has happened into the state's changes."""
+        state, changes = self._state, self._state.changes
+        jobs, is_on = changes.jobs, state.settings.keeps_history
+        if not self._began or changes.settings:
+            self._began = self._began or self._begin()
+            holders = state.ledger.holders() & state.jobs.keys()
+            jobs = {job_id: state.jobs[job_id].record for job_id in holders} | jobs
+            self.changed_nodes |= {*self.nodes.periods, *(node.name for node in state.hosts())}
+        if state.now > self._began + state.settings.node_timeout_s + _STRAGGLERS_S:
+            self.jobs.last_signs.clear()
+        for job in jobs.values():
+            self.jobs.look_at(job, state.now, is_recording=is_on)
+        self._look_at_nodes(is_on)
+        for books in (self.jobs, self.nodes):
+            changes.history += books.rows
+            books.rows = []
+        if spending := self.jobs.changed_spending():
+            changes.catalogs["spending"] = spending
+
+    def _begin(self) -> float:
+        """Through an outage no node counts as available, and jobs pay only for what they ran."""
+        now, last_seen = self._state.now, self._state.counters.summed_until
+        if last_seen and now - last_seen > _OUTAGE_S:
+            for name in list(self.nodes.periods):
+                standing = self.nodes.standing(name) or Standing()
+                self.nodes.note(name, standing._replace(is_reachable=0), last_seen)
+            for job_id, shares in self.jobs.tenures.items():
+                self.jobs.last_signs |= {(job_id, share): last_seen for share in shares}
+        return now
+
+    def _look_at_nodes(self, is_on: bool) -> None:
+        state, names = self._state, self.changed_nodes
+        if self._absent and state.now >= state.roll_call_until:
+            names, self._absent = names | self._absent, set()
+        for name in sorted(names):
+            node = state.nodes.get(name)
+            if not is_on:
+                self.nodes.close(name, state.now)
+            elif not node or not node.is_expected:
+                self.nodes.note(name, Standing.of(node) if node else None, state.now)
+            elif state.now < state.roll_call_until:
+                self._absent.add(name)
+            else:
+                since = max(self._began, state.counters.summed_until)
+                self.nodes.note(name, Standing.of(node), since)
+        self.changed_nodes = set()
