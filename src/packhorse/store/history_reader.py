@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
@@ -18,7 +18,7 @@ class HistoryReader:
 
     def every(self, kind: type[R], *which: ColumnElement[bool]) -> list[R]:
         rows: Iterable[Any] = self._db.execute(select(*history[kind].columns).where(*which))
-        return [cast(R, kind(*row)) for row in rows]
+        return [kind(*row) for row in rows]
 
     def still_open(self, kind: type[R]) -> list[R]:
         return self.every(kind, history[kind].c.end_time.is_(None))
