@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import add_test, kill, lines, results, step, until
+from support import UNTIL_GO, add_test, kill, lines, results, step, until
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +43,27 @@ def test_marks_and_schedules_survive_it_too(own):
     until(lambda: len(list(own.api.diagnostics.runs())) > before)
     own.run("hpc test remove own")
     assert own.api.diagnostics.schedules() == []
+
+
+def test_a_pre_step_waits_for_the_next_head_but_a_run_not_for_ever_for_its_agent(own):
+    own.run("hpc up --nodes 2")
+    add = "touch adding; job add $DIAG_RUNSTEP_JOBID true"
+    add_test(own, step("PreStep", f"cd $DIAG_TESTDIR; touch began; {UNTIL_GO}; {add}"))
+    run = own.api.diagnostics.start("own")
+    until(Path("began").exists)
+    kill(own.head_pid())
+    Path("go").touch()
+    until(Path("adding").exists)
+    own.run("hpc up")
+    assert run.wait(60).result == "Complete"
+    kill(own.agent_pid("node1"))
+    until(lambda: not own.agent_pid("node1"))
+    stalled = own.api.diagnostics.start("own", timeout_s=1)
+    until(lambda: "agent of the head's machine is down" in stalled.info().message)
+    assert stalled.wait(60).result == "FailedToRun"
+    add_test(own, step("RunStep", "true") + step("PostStep", "true"))
+    own.run("hpc up")
+    kill(own.agent_pid("node2"))
+    until(lambda: not own.agent_pid("node2"))
+    results_by_nodes = [own.api.diagnostics.start("own", n).wait(60).result for n in ("*", "node2")]
+    assert results_by_nodes == ["Warning", "FailedToRun"]

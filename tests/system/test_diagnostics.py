@@ -11,6 +11,7 @@ from support import CASES, ROOT, UNTIL_GO, add_test, field, id_in, results, step
 from packhorse import JobState, WrongState
 
 RULE = "-" * 38
+ADD = "job add $DIAG_RUNSTEP_JOBID"
 ON_NODE2 = "test $PACKHORSE_NODE = node2"
 
 
@@ -103,7 +104,7 @@ def test_parameters_and_variables_reach_their_steps_as_words(pair):
 
 def test_a_pre_step_chooses_the_nodes(pair):
     listing = step("RunStep", "echo $DIAG_NODELIST $B")
-    add_test(pair, step("PreStep", "echo hello; echo Nodes: NODE2") + listing)
+    add_test(pair, step("PreStep", "echo hello; echo Nodes: NODE2; echo warning >&2") + listing)
     assert run(pair).text() == f"node2 --> Finished\n{RULE}\nnode2\n{RULE}\n"
     Path("PreStepResult.xml").write_text("""<StepResult NodeName="Summary">
         <Nodes><Node>node1<Parameters><Parameter Name="own" Value="$1"/></Parameters></Node></Nodes>
@@ -123,6 +124,8 @@ def test_a_pre_step_chooses_the_nodes(pair):
         (step("PreStep", "true"), "has no task"),
         (step("PreStep", "job submit /id:$DIAG_RUNSTEP_JOBID"), "starts after its PreStep"),
         (step("PreStep", "job add $DIAG_RUNSTEP_JOBID /numnodes:3 true"), "needs 3 nodes"),
+        (step("PreStep", f"{ADD} /requirednodes:node1 /numnodes:2 true"), "needs 2 nodes"),
+        (step("PreStep", f"{ADD} /numcores:99 true") + step("PostStep", "true"), "needs 99 cores"),
         (step("RunStep", "true") + step("PostStep", "echo oops; false"), "oops"),
         (step("RunStep", "true") + step("PostStep", "true", 'ResultXml="true"'), "wrote no Post"),
     ],
@@ -156,7 +159,10 @@ def test_nodes_judge_themselves_and_the_report_shows_their_words_as_text(pair):
         </BulletPoints><Tables><Table Name="Fans"><Columns><Column>rpm</Column></Columns>
         <Rows><Row><Items><RowItem>900</RowItem></Items></Row></Rows></Table></Tables></StepResult>""")
     Path("node2").write_text("plain words")
-    add_test(pair, step("RunStep", "cat $DIAG_TESTDIR/$PACKHORSE_NODE", 'ResultXml="True"'))
+    add_test(
+        pair,
+        step("RunStep", "echo warning >&2; cat $DIAG_TESTDIR/$PACKHORSE_NODE", 'ResultXml="True"'),
+    )
     assert "rpm\n---\n900\n" in run(pair, "own --nodes node1", 3).text()
     assert health(pair) == ["OK", "OK"]
     both = run(pair, code=4)
@@ -197,6 +203,26 @@ def test_a_sweep_in_a_tests_job_tries_every_node_and_keeps_to_their_cores(pair):
     lines = run(pair).text().splitlines()
     assert sorted(int(line) for line in lines if line.isdigit()) == [*range(1, 61)]
     assert {"node1 --> Finished", "node2 --> Finished", "2 node1 4 node2 4"} <= set(lines)
+
+
+def test_what_was_not_judged_does_not_pass_and_drains_nothing(pair):
+    auto = '<AutoGenerateResult TestType="Consistency"/>'
+    add_test(pair, step("RunStep", "bash no-such-script"))
+    assert set(results(run(pair, "own --drain", 5).info()).values()) == {"FailedToRun"}
+    pair.run("hpc test clear --all")
+    told = f"{ON_NODE2} && echo '<StepResult/>' || echo '<StepResult><Result>Success</Result></StepResult>'"  # noqa: E501
+    add_test(pair, step("RunStep", told, 'ResultXml="True"'))
+    assert results(run(pair, code=3).info()) == {"node1": "Success", "node2": "Warning"}
+    add_test(pair, step("RunStep", "head -c 9000000 /dev/zero; echo $PACKHORSE_NODE") + auto)
+    assert "there are 2 kinds" in run(pair, code=4).info().message
+    pair.run("hpc test clear --all")
+    for stop, result in (("job finish {}", "Canceled"), ("hpc task cancel {}.1", "FailedToRun")):
+        add_test(pair, step("RunStep", "sleep 1000"))
+        stopped = pair.api.diagnostics.start("own", "node1", drain=True)
+        until(lambda run=stopped: run.info().nodes[0].state == "Running")
+        pair.run(stop.format(stopped.info().jobs["RunStep"]))
+        assert stopped.wait(60).result == result
+    assert {(node.state, node.health) for node in pair.api.nodes()} == {("Online", "OK")}
 
 
 def test_adding_and_removing(pair):

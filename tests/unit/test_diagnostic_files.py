@@ -47,6 +47,7 @@ def test_a_definition_as_windows_saves_it(encoding):
     [
         ("", "line 2: Test 'a': it has neither a PreStep nor a RunStep"),
         (RUN + '<PostStp Command="x"/>', "line 3: <PostStp> is unknown.*Did you mean PostStep"),
+        ('<RunStep Command="hostname;"/>' + parameter(""), "a parameter would be run"),
         (RUN + RUN, "second <RunStep>"),
         ('<RunStep Comand="x"/>', "Did you mean Command"),
         ("<RunStep/>", "<RunStep> has no Command"),

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from packhorse.client.line import Line
+from packhorse.client.line import Line, NotRunning
 from packhorse.model.errors import InvalidInput, Unavailable, from_http
 from packhorse.protocol.address import Address
 
@@ -92,7 +92,7 @@ class Connection:
         target, data = _encode(path, body, query)
         try:
             if not line.sock:
-                line.connect()
+                _connect(line)
             self._was_reached = True
             timeout_s = getattr(self._threads, "timeout_s", None) or self._timeout_s
             if timeout_s != line.sock.gettimeout():
@@ -114,6 +114,18 @@ class Connection:
         except BaseException:
             line.close()
             raise
+
+
+def _connect(line: Line) -> None:
+    """A step of a diagnostic test outlives the head, and waits for the next one."""
+    give_up_at = time.monotonic() + PATIENCE_S * ("DIAG_RUNID" in os.environ)
+    while True:
+        try:
+            return line.connect()
+        except NotRunning:
+            if time.monotonic() >= give_up_at:
+                raise
+            time.sleep(0.1)
 
 
 def path_to(collection: str, name: str) -> str:

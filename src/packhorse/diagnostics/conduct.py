@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 
 PRE, RUN, POST = StepName
 _OUTPUT_FILES = {PRE: "prestep.result", POST: "poststep.result"}
+_PRE_ERRORS = "prestep.errors"  # Kept apart, since the last line of its output may name nodes.
+_LONGEST_TEXT = 2**21  # Of a report for the terminal.
 _LATE_RESULT_S = 5.0
 _SILENT = Ending(JobState.FAILED, "It gave no result within the time limit.", skip_release=True)
 
@@ -47,7 +49,11 @@ class _CutShort(Exception):
 
 
 class Conduct:
-    def __init__(self, loop: Loop, feed: Feed, folders: Folders, run_id: int) -> None:
+    def __init__(
+        self, loop: Loop, feed: Feed, folders: Folders, run_id: int, obstacle: str = ""
+    ) -> None:
+        """With an `obstacle`, the run has waited for that long enough, and is only concluded."""
+        self._obstacle = obstacle
         self._loop = loop
         self._feed = feed
         self._folders = folders
@@ -74,36 +80,46 @@ class Conduct:
     async def _steps(self) -> tuple[Judgement, list[Outcome]]:
         run = self._run
         if run.canceled_by:
+            if PRE in run.jobs:
+                self._files[_OUTPUT_FILES[PRE]] = (await self._outcomes(PRE))[1][0].output or b""
             raise _CutShort(DiagnosticResult.CANCELED, f"Canceled by {run.canceled_by}.")
+        if self._obstacle:
+            raise _CutShort(DiagnosticResult.FAILED_TO_RUN, self._obstacle)
+        said = b""
         if PRE in run.test.steps:
             if PRE not in run.jobs:
                 await self._folders.make(run, afresh=True)
-            await self._on_head(PRE)
+            said = await self._on_head(PRE)
         if self._draft():
-            await self._start_on_nodes(await self._passed_on())
+            await self._start_on_nodes(await self._passed_on(said))
         job, found = await self._ended(RUN)
+        is_explained = any(each.message for each in found)
+        if job.ending and job.ending.state is JobState.FAILED and not is_explained:
+            message = (
+                f"Job {job.id}, its RunStep, failed. {job.first_failure or job.ending.message}"
+            )
+            raise _CutShort(DiagnosticResult.FAILED_TO_RUN, message)
         if POST in run.test.steps:
             return await self._post_step(found), found
-        judgement = await asyncio.to_thread(judging.by_output, run, found)
-        if job.state is JobState.FAILED and all(each.state != "Failed" for each in found):
-            judgement.summary.result = DiagnosticResult.FAILED_TO_RUN
-            judgement.summary.message = job.first_failure
-        return judgement, found
+        return await asyncio.to_thread(judging.by_output, run, found), found
 
     def _draft(self) -> Job | None:
         job = self._loop.state.jobs.get(self._run.jobs[RUN])
         return job if job and job.record.state is JobState.CONFIGURING else None
 
-    async def _on_head(self, name: StepName) -> None:
+    async def _on_head(self, name: StepName) -> bytes:
+        """Returns its standard output."""
         if name not in self._run.jobs:
             with self._loop.changing() as state:
                 self._start_on_head(state, self._run, name)
             await self._loop.committed()
         _, (outcome, *_) = await self._ended(name)
-        self._printed[name] = outcome.text
-        self._files[_OUTPUT_FILES[name]] = outcome.output or b""
+        errors = await self._folders.read(self._run, _PRE_ERRORS) if name is PRE else b""
+        said = self._files[_OUTPUT_FILES[name]] = (outcome.output or b"") + errors
+        self._printed[name] = said.decode(errors="replace")
         if outcome.result is not DiagnosticResult.COMPLETE:
             raise _CutShort(DiagnosticResult.FAILED_TO_RUN, f"The {name} failed. {outcome.message}")
+        return outcome.output or b""
 
     def _start_on_head(self, state: State, run: TestRun, name: StepName) -> None:
         heads = [n for n in state.hosts() if n.connected and NodeRole.HEAD in n.record.roles]
@@ -112,16 +128,17 @@ class Conduct:
         folder, request = self._folders.path(run.id), run.request
         task = steps.task(run, name)
         task.env, task.work_dir = steps.variables(run, name, request.nodes, folder), "."
+        task.stderr = _PRE_ERRORS if name is PRE else ""
         origin = dataclasses.replace(request.origin, directory=str(folder))
         title = f"{name} of test {run.test.alias}"
         run.jobs[name] = admin_jobs.submit(state, request.owner, title, task, heads[:1], origin).id
         _save(state, run)
 
-    async def _passed_on(self) -> StepResult:
+    async def _passed_on(self, said: bytes) -> StepResult:
         if (step := self._run.test.steps.get(PRE)) and step.result_xml:
             data = await self._folders.read(self._run, steps.PRE_RESULT)
             return await asyncio.to_thread(steps.passed_in_file, data)
-        return steps.passed_in_output(self._files.get(_OUTPUT_FILES[PRE], b""))
+        return steps.passed_in_output(said)
 
     async def _start_on_nodes(self, passed: StepResult) -> None:
         if passed.nodes is not None and not passed.nodes:
@@ -153,7 +170,7 @@ class Conduct:
     async def _ended(self, name: StepName) -> tuple[JobRecord, list[Outcome]]:
         await self._wait_for(self._run.jobs[name])
         job, found = await self._outcomes(name)
-        if job.ending and job.ending.state is JobState.CANCELED:
+        if job.ending and job.ending.message and job.ending.state is not JobState.FAILED:
             message = f"Job {job.id}, its {name}, was stopped. {job.ending.message}"
             raise _CutShort(DiagnosticResult.CANCELED, message)
         return job, found
@@ -229,6 +246,8 @@ class Conduct:
             text += report.text(judgement)
         else:
             text = joined
+        if len(text) > _LONGEST_TEXT:
+            text = f"{text[:_LONGEST_TEXT]}\n[Cut here. `hpc test export` has the rest.]\n"
         return {
             REPORT_PAGE: report.page(run, judgement, found, self._printed).html(),
             REPORT_TEXT: text.encode(),

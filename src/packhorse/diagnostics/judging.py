@@ -1,5 +1,6 @@
 """From what a run's steps did to a result for the run and for each node."""
 
+import re
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ from packhorse.model.step_results import SUMMARY, StepResult
 POST_RESULT = "PostStepResult.xml"
 _MATCHING_S = 10.0  # For all nodes together.
 _QUOTED_CHARACTERS = 300
+_TOO_LONG = "It printed more than a run keeps, which is too much to judge."
+# Standard error comes mixed in, and a warning there must not spoil the document.
+_DOCUMENT_START = re.compile(rb"<(?:\?xml|StepResult|TestResult)\b", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -44,6 +48,7 @@ def by_output(run: TestRun, outcomes: list[Outcome]) -> Judgement:
         _compare_with(pattern, complete)
     elif step and step.result_xml:
         judgement.nodes = [_as_printed(outcome, ended) for outcome, ended in pairs]
+        _settle_undecided(judgement.nodes)
     judgement.summary.result = overall(each.result for each in judgement.nodes)
     judgement.summary.failed_nodes = [n.node for n in judgement.nodes if n.result.is_failure]
     return judgement
@@ -79,14 +84,16 @@ def _compare_with(pattern: "regex.Pattern[str]", pairs: list[tuple[Outcome, Step
             cause = f"Matching '{pattern.pattern}' took over {_MATCHING_S:g} s."
             raise InvalidInput("bad-value", cause, "Simplify the expression.") from None
         verdict.result = DiagnosticResult.SUCCESS if found else DiagnosticResult.FAILURE
-        if not found:
+        if not found and outcome.is_cut:
+            verdict.result, verdict.message = DiagnosticResult.FAILED_TO_RUN, _TOO_LONG
+        elif not found:
             verdict.message = f"Expected '{pattern.pattern}', but it printed '{_quoted(outcome)}'."
 
 
 def _compare_with_each_other(pairs: list[tuple[Outcome, StepResult]], summary: StepResult) -> None:
-    alike: dict[bytes | None, list[Outcome]] = defaultdict(list)
+    alike: dict[bytes, list[Outcome]] = defaultdict(list)
     for outcome, _ in pairs:
-        alike[outcome.output].append(outcome)
+        alike[outcome.digest].append(outcome)
     for _, verdict in pairs:
         verdict.result = DiagnosticResult.SUCCESS if len(alike) == 1 else DiagnosticResult.FAILURE
     if len(alike) > 1:
@@ -100,10 +107,15 @@ def _as_printed(outcome: Outcome, ended: StepResult) -> StepResult:
     """A command that failed has failed, whatever it printed."""
     if outcome.output is None:
         return ended
+    start = _DOCUMENT_START.search(outcome.output)
+    document = (
+        outcome.output[start.start() : outcome.output.rfind(b">") + 1] if start else outcome.output
+    )
     try:
-        told = next(iter(result_xml.read(outcome.output, "Its output")), StepResult())
+        told = next(iter(result_xml.read(document, "Its output")), StepResult())
     except InvalidInput as error:
-        told = StepResult(result=DiagnosticResult.FAILED_TO_RUN, message=error.cause)
+        cause = _TOO_LONG if outcome.is_cut else error.cause
+        told = StepResult(result=DiagnosticResult.FAILED_TO_RUN, message=cause)
         if outcome.result is not DiagnosticResult.COMPLETE:
             return ended
     told.node = outcome.node
@@ -112,31 +124,42 @@ def _as_printed(outcome: Outcome, ended: StepResult) -> StepResult:
     return told
 
 
+def _settle_undecided(verdicts: list[StepResult]) -> None:
+    """No Result is right for a mere report, but must not pass where other nodes were judged."""
+    is_judged = any(each.result is DiagnosticResult.SUCCESS for each in verdicts)
+    for each in (each for each in verdicts if each.result is DiagnosticResult.NO_RESULT):
+        each.result = DiagnosticResult.WARNING if is_judged else DiagnosticResult.COMPLETE
+        each.message = f"{'It gave no Result. ' * is_judged}{each.message}".strip()
+
+
 def by_post_step(outcomes: list[Outcome], told: list[StepResult]) -> Judgement:
-    """The script alone fails a node. One that it says nothing of passes if its tasks did."""
+    """The script alone fails a node, but it cannot pass a run in which nothing ran."""
     summary = next((each for each in told if each.node == SUMMARY), StepResult())
     of_node = {each.node.lower(): each for each in told if each.node != SUMMARY}
-    if summary.result is DiagnosticResult.NO_RESULT:
-        failures = [DiagnosticResult.FAILURE] * bool(summary.failed_nodes)
-        summary.result = overall([*failures, *(each.result for each in of_node.values())])
     named = {name.lower() for name in summary.failed_nodes}
-    is_warning = summary.result is DiagnosticResult.WARNING
-    has_sifted = summary.result is DiagnosticResult.SUCCESS or bool(named)
-    nodes = []
-    for outcome in outcomes:
-        verdict = of_node.pop(outcome.node.lower(), StepResult())
+    nodes = [of_node.pop(outcome.node.lower(), StepResult()) for outcome in outcomes]
+    for outcome, verdict in zip(outcomes, nodes, strict=True):
         verdict.node, verdict.message = outcome.node, verdict.message or outcome.message
-        nodes.append(verdict)
-        if verdict.result is not DiagnosticResult.NO_RESULT:
-            continue
-        if outcome.node.lower() in named:
-            verdict.result = DiagnosticResult.WARNING if is_warning else DiagnosticResult.FAILURE
-        elif outcome.output is None:
-            verdict.result = DiagnosticResult.NOT_TESTED
-        else:
-            has_passed = has_sifted and outcome.result is DiagnosticResult.COMPLETE
-            verdict.result = DiagnosticResult.SUCCESS if has_passed else DiagnosticResult.COMPLETE
-    return Judgement(summary, [*nodes, *of_node.values()])
+        if verdict.result is DiagnosticResult.NO_RESULT:
+            verdict.result = _implied(outcome, summary.result, named)
+    nodes += of_node.values()
+    if summary.result is DiagnosticResult.NO_RESULT:
+        failures = [DiagnosticResult.FAILURE] * bool(named)
+        summary.result = overall([*failures, *(each.result for each in nodes)])
+    if all(each.output is None for each in outcomes) and not summary.result.is_failure:
+        summary.result = DiagnosticResult.FAILED_TO_RUN
+    return Judgement(summary, nodes)
+
+
+def _implied(outcome: Outcome, of_run: DiagnosticResult, failed: set[str]) -> DiagnosticResult:
+    """For a node that has no StepResult of its own."""
+    kind = DiagnosticResult
+    if outcome.node.lower() in failed:
+        return kind.WARNING if of_run is kind.WARNING else kind.FAILURE
+    if outcome.output is None or outcome.result is kind.NOT_TESTED:
+        return kind.NOT_TESTED if outcome.state else kind.NO_RESULT
+    has_sifted = of_run is kind.SUCCESS or bool(failed)
+    return kind.SUCCESS if has_sifted and outcome.result is kind.COMPLETE else kind.COMPLETE
 
 
 def unjudged(result: DiagnosticResult, message: str, outcomes: list[Outcome]) -> Judgement:

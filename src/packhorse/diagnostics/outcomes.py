@@ -1,17 +1,20 @@
 """What the job of a step did, node by node."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from packhorse.model import limits
 from packhorse.model.diagnostics import DiagnosticResult
-from packhorse.model.records import JobRecord, Run
+from packhorse.model.records import JobRecord, Run, TaskRecord
 from packhorse.model.states import ENDED_TASK_STATES, TaskState
 from packhorse.store.reader import Position, Reader
 
 _EVERY_TASK = (0, 0), (limits.INTEGER, 0)
 _PAGE_BYTES = 2**22
+_BY_SOMEONE = ("Canceled by ", "Finished by ")  # How the head signs such a task's message.
+_CANNOT_RUN = (126, 127)  # A shell's exit codes.
 
 
 @dataclass(slots=True)
@@ -21,6 +24,8 @@ class Outcome:
     result: DiagnosticResult  # As far as its tasks' states tell.
     message: str = ""
     output: bytes | None = None  # None if nothing started there.
+    digest: bytes = b""  # Of all that it printed,
+    is_cut: bool = False  # which may be more than `output` has.
 
     @property
     def text(self) -> str:
@@ -34,38 +39,51 @@ def of_job(
     job = reader.job(job_id)
     runs = reader.runs(job_id, *_EVERY_TASK, limits.INTEGER)
     names = {node.lower(): node for node in nodes}
+    tasks = reader.tasks(job_id)
     by_node: dict[str, list[Run]] = defaultdict(list)
-    for node, run in _attributed(reader, job, runs):
+    for node, run in _attributed(job, tasks, runs):
         by_node[names.setdefault(node.lower(), node)].append(run)
     outcomes = [_outcome(job, node, by_node[node]) for node in names.values()]
     if with_output:
+        started = [each for each in outcomes if any(run.start_time for run in by_node[each.node])]
         leads = {(run.task_id, run.instance): run.allocation.partition(" ")[0] for run in runs}
-        output = _output(reader, job_id, leads, limits.TEST_OUTPUT_BYTES // len(names))
-        for outcome in outcomes:
-            if any(run.start_time for run in by_node[outcome.node]):
-                outcome.output = bytes(output[outcome.node.lower()])
+        _add_output(reader, job_id, leads, {each.node.lower(): each for each in started})
     return job, outcomes
 
 
-def _attributed(reader: Reader, job: JobRecord, runs: list[Run]) -> Iterator[tuple[str, Run]]:
+def _attributed(
+    job: JobRecord, tasks: list[TaskRecord], runs: list[Run]
+) -> Iterator[tuple[str, Run]]:
     """A task that never started concerns the nodes that it named, or those that kept it back."""
     yield from ((node, run) for run in runs for node in run.allocation.split()[::2])
     started = {run.task_id for run in runs if run.allocation}
     unstarted = {run.task_id: run for run in runs}
-    for task in (task for task in reader.tasks(job.id) if task.id not in started):
+    for task in (task for task in tasks if task.id not in started):
         run = unstarted.get(task.id) or Run(job.id, task.id, 0, 0, TaskState.QUEUED)
         if task.halt:
             run.state, run.message = task.halt.state, task.halt.message
         named = task.spec.required_nodes
-        for node in [node for node in named if node.lower() in job.out_of_reach] or named:
+        at_fault = [node for node in named if node.lower() in job.out_of_reach]
+        for node in at_fault if at_fault or run.state is TaskState.FAILED else named:
             yield node, run
 
 
 def _outcome(job: JobRecord, node: str, runs: list[Run]) -> Outcome:
     kind, failed = DiagnosticResult, TaskState.FAILED
     bad = [run for run in runs if run.state in (failed, TaskState.CANCELED)]
-    if ran := next((run for run in bad if run.exit_code is not None), None):
-        return Outcome(node, failed, kind.FAILURE, ran.message)
+    halted = [run for run in runs if run.message.startswith(_BY_SOMEONE)]
+    ran = [run for run in bad if run.exit_code is not None and not run.message.startswith(_BY_SOMEONE)]
+    if judged := [run for run in ran if run.exit_code not in _CANNOT_RUN]:
+        return Outcome(node, failed, kind.FAILURE, judged[0].message)
+    if ran:
+        return Outcome(
+            node,
+            failed,
+            kind.FAILED_TO_RUN,
+            f"{ran[0].message} A shell says so of a program that it cannot run.",
+        )
+    if halted:
+        return Outcome(node, halted[0].state, kind.NOT_TESTED, halted[0].message)
     if (cause := job.out_of_reach.get(node.lower())) and (bad or not runs):
         is_slurms = job.start_by is not None and not any(run.start_time for run in bad)
         return Outcome(node, failed, kind.NOT_TESTED if is_slurms else kind.FAILED_TO_RUN, cause)
@@ -81,17 +99,22 @@ def _outcome(job: JobRecord, node: str, runs: list[Run]) -> Outcome:
     return Outcome(node, state, kind.NO_RESULT)
 
 
-def _output(
-    reader: Reader, job_id: int, leads: dict[Position, str], most_bytes: int
-) -> dict[str, bytearray]:
-    """By the node, in lower case, on which each command ran."""
-    output: dict[str, bytearray] = defaultdict(bytearray)
+def _add_output(
+    reader: Reader, job_id: int, leads: dict[Position, str], by_node: dict[str, Outcome]
+) -> None:
+    """It goes to the node on which each command ran. `by_node` goes by names in lower case."""
+    most = min(limits.TEST_NODE_OUTPUT_BYTES, limits.TEST_OUTPUT_BYTES // max(1, len(by_node)))
+    kept: dict[str, bytearray] = defaultdict(bytearray)
+    digests: dict[str, hashlib._Hash] = defaultdict(hashlib.sha256)
     last = None
     while chunks := reader.output_in_task_order(job_id, *_EVERY_TASK, last, _PAGE_BYTES):
         for chunk in chunks:
-            if len(kept := output[leads[chunk.task_id, chunk.instance].lower()]) <= most_bytes:
-                kept += chunk.data
+            digests[node := leads[chunk.task_id, chunk.instance].lower()].update(chunk.data)
+            if len(kept[node]) <= most:
+                kept[node] += chunk.data
         last = chunks[-1]
-    for kept in (kept for kept in output.values() if len(kept) > most_bytes):
-        kept[most_bytes:] = f"\n[Cut here. `hpc job output {job_id}` has the rest.]\n".encode()
-    return output
+    note = f"\n[Cut here. `hpc job output {job_id}` has the rest.]\n".encode()
+    for node, outcome in by_node.items():
+        output = kept.pop(node, b"")
+        outcome.digest, outcome.is_cut = digests[node].digest(), len(output) > most
+        outcome.output = bytes(output[:most]) + note * outcome.is_cut

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import math
 import time
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,7 @@ from packhorse.model.diagnostics import (
     StepName,
 )
 from packhorse.model.errors import InvalidInput, NotFound, Unavailable, WrongState
+from packhorse.model.nodes import NodeRole
 from packhorse.model.records import TestRun
 from packhorse.model.specs import JobSpec
 from packhorse.scheduler import admin_jobs, fleet, selection
@@ -81,6 +83,7 @@ class Runs:
         self._folders = folders
         self._conducting: dict[int, asyncio.Task[None]] = {}
         self._ends: dict[int, asyncio.Event] = {}
+        self._obstacles: dict[int, tuple[float, str]] = {}  # Since when a run waits, and why.
         self._ended_lock = asyncio.Lock()  # Held to change or delete the records of ended runs.
 
     async def with_owner(self, caller: Caller, request: RunRequest) -> RunRequest:
@@ -104,14 +107,27 @@ class Runs:
     async def _conduct(self, run_id: int) -> None:
         try:
             await self._loop.committed()
-            await Conduct(self._loop, self._head.feed, self._folders, run_id).to_end()
+            obstacle = self._lasting_obstacle(run_id)
+            await Conduct(self._loop, self._head.feed, self._folders, run_id, obstacle).to_end()
+            self._obstacles.pop(run_id, None)
         except Exception as error:  # `resume` tries again.
             if not isinstance(error, Unavailable):
                 log.exception("Could not conclude test run %d.", run_id)
+            elif error.code == "no-agent":
+                self._obstacles.setdefault(run_id, (time.monotonic(), error.cause))
             await asyncio.sleep(_RETRY_AFTER_S)
         del self._conducting[run_id]
         if ended := self._ends.pop(run_id, None):
             ended.set()
+
+    def _lasting_obstacle(self, run_id: int) -> str:
+        state = self._loop.state
+        if any(node.connected and NodeRole.HEAD in node.roles for node in state.hosts()):
+            self._obstacles.pop(run_id, None)
+        since, cause = self._obstacles.get(run_id, (math.inf, ""))
+        run = state.test_runs.get(run_id)
+        is_late = run and time.monotonic() - since > run.request.timeout_s
+        return cause if is_late and state.now > state.roll_call_until else ""
 
     def let_go(self) -> None:
         """For a head that stops. The next one goes on with the runs."""
@@ -144,7 +160,9 @@ class Runs:
                     self._ends.setdefault(run_id, asyncio.Event()).wait(), wait_s
                 )
         await self._loop.committed()
-        return await self._loop.read(partial(_with_progress, run_id=run_id))
+        info = await self._loop.read(partial(_with_progress, run_id=run_id))
+        info.message = info.message or self._obstacles.get(run_id, (0, ""))[1]
+        return info
 
     async def page(self, caller: Caller, after: int) -> list[DiagnosticRunInfo]:
         caller.require_administrator(ACTION)

@@ -78,6 +78,14 @@ class DefinitionReader:
         with self._about(element):
             test.auto_result = forms.one_of(AutoResult).read(given["TestType"], "TestType")
         test.expected = given["ExpectedValue"].strip()
+        expected = diagnostic_checks.expected_parameter(test)
+        if (
+            test.auto_result is AutoResult.COMPARISON
+            and expected
+            and StepName.RUN in expected.steps
+        ):
+            fix = 'UseOnlyInStep="PostStep" keeps it off.'
+            self._warn(element, f"{expected.name} is put after the RunStep's command too. {fix}")
 
     def _parameter(self, element: Element) -> DiagnosticParameter:
         given = self._attributes(element, "Name Type DefaultValue", _OF_PARAMETER)

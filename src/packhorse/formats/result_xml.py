@@ -64,6 +64,8 @@ def _step(element: Element, source: str) -> StepResult:
         failed_nodes=_texts(element, "FailedNodes/Node"),
         arguments=_arguments(element),
     )
+    if step.result is DiagnosticResult.CANCELED:
+        raise InvalidInput("bad-result", f"{source}: Canceled is no Result that a step can give.")
     for point in _at(element, "BulletPoints/Information"):
         severity = _choice(point, "Type", Severity.INFORMATION, source)
         step.findings.append(Finding(severity, "\n".join(_texts(point, "Message"))))

@@ -49,6 +49,10 @@ def _check_steps(test: DiagnosticTest) -> None:
         if not step.command.strip():
             raise invalid(f"its {name} has no command.")
         checks.check_text(step.command, f"the command of its {name}", limits.COMMAND_BYTES)
+        has_words = step.arguments or any(name in each.steps for each in test.parameters)
+        if has_words and re.search(r"(?<!\\)[;&|]\s*$", step.command):
+            cause = f"its {name} ends in {step.command.strip()[-1]}, so a parameter would be run."
+            raise invalid(cause, "Parameters are put after the command.")
         checks.check_variables(step.env, f"its {name}")
         checks.check_count(len(step.arguments), limits.TEST_PARAMETERS, f"its {name}", "parameters")
         for argument in step.arguments:

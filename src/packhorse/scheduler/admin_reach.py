@@ -86,11 +86,10 @@ class Reach:
 
     def _need(self, host: Node) -> Need:
         """One core, or the node's part of the widest task that counts cores."""
-        job = self._job
-        loose = (s.min for s in job.open_shapes() if s.unit is Unit.CORE and not s.required_nodes)
-        nodes = len(job.record.spec.requested_nodes)
-        part = math.ceil(max(loose, default=1) / nodes) if nodes else 1
-        cores = max(1, min(part, host.total(Unit.CORE)))
+        job, cores = self._job, 1
+        for shape in (s for s in job.open_shapes() if s.unit is Unit.CORE and s.min > 1):
+            if host.key in (nodes := nodes_for(job, shape)):
+                cores = max(cores, min(math.ceil(shape.min / len(nodes)), host.total(Unit.CORE)))
         return Need(Shape(Unit.CORE, cores, cores, False, (host.key,)), Unit.CORE, cores, cores)
 
 

@@ -41,7 +41,7 @@ def _place(state: State, job: Job) -> float | None:
         unplaced += [lane] * bool(lane.demand)
     for lane in unplaced if not (job.leases or reach.awaited) else ():
         needs = plural(lane.shape.min, lane.shape.unit)
-        _fail(state, job, lane, f"It needs {needs}, more than the job can reach.")
+        _fail(state, job, lane, f"It needs {needs}, more than its nodes have within reach.")
     return reach.alarm
 
 
@@ -58,8 +58,10 @@ def _placements(job: Job, shape: Shape, reach: Reach, free: Placement) -> Iterat
         if not reach.awaited or shape.min == shape.max:  # Or it would settle for too little.
             yield from _spread(shape, nodes, free)
     elif len(nodes) == len(keys) and all(free[node.name] == node.cores for node in nodes):
-        is_command = not job.record.spec.requested_nodes  # Its one task for the node has no cores.
-        yield {node.name: 0 if is_command else node.cores for node in nodes}
+        if job.is_command:
+            yield {node.name: 0 for node in nodes}
+        elif sum(_first(node, shape.unit, node.cores, shape.min)[1] for node in nodes) >= shape.min:
+            yield {node.name: node.cores for node in nodes}
 
 
 def _spread(shape: Shape, nodes: list[Node], free: Placement) -> Iterator[Placement]:

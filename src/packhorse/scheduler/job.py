@@ -165,6 +165,11 @@ class Job:
         return self.record.type is JobType.ADMIN
 
     @property
+    def is_command(self) -> bool:
+        """An Admin job with one task for each node. The others are given nodes to share."""
+        return self.is_admin and not self.record.spec.requested_nodes
+
+    @property
     def rank(self) -> tuple[int, int]:
         return -self.record.spec.priority, self.record.submit_order
 

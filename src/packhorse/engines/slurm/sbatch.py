@@ -132,8 +132,7 @@ def _with_ranges(stem: str, numbers: list[str]) -> str:
 def _minutes(state: State, job: Job, longest_s: int | None) -> int:
     """0 leaves it to the partition. A job that needs more than that allows goes on in another."""
     record, settings = job.record, state.settings
-    is_command = job.is_admin and not record.spec.requested_nodes
-    limit_s = job.tasks[0].spec.runtime_s if is_command else record.spec.runtime_s
+    limit_s = job.tasks[0].spec.runtime_s if job.is_command else record.spec.runtime_s
     if not limit_s:
         return 0
     used_s = 0 if record.start_time is None or job.is_admin else state.now - record.start_time
