@@ -1,0 +1,69 @@
+"""Turns what the nodes told into findings and tables."""
+
+from collections.abc import Iterator
+
+from packhorse.model import nodeset
+from packhorse.model.diagnostics import DiagnosticResult
+from packhorse.model.findings import Severity
+from packhorse.tools.checks.netreport import (
+    address_checks,
+    infiniband_checks,
+    link_checks,
+    name_checks,
+)
+from packhorse.tools.checks.netreport.facts import Facts, Part
+from packhorse.tools.checks.netreport.faults import Fault, grouped
+from packhorse.tools.checks.netreport.layout import Layout
+from packhorse.tools.checks.netreport.tables import tables
+from packhorse.tools.checks.sheet import Sheet, filled_in
+
+
+def judge() -> None:
+    with filled_in("Network Troubleshooting Report") as sheet:
+        layout = Layout(sheet.told(Facts))
+        _note_silent_nodes(sheet)
+        alike = grouped(_faults(layout), lambda it: (it.severity, it.brief, it.seen, it.advice))
+        for (severity, brief, seen, advice), faults in alike.items():
+            nodes = {each.node for each in faults}
+            # A remark would split the table of results into rows that have nothing wrong.
+            at_fault = () if severity is Severity.INFORMATION else nodes
+            sheet.find(severity, f"On {nodeset.fold(nodes)}, {seen}. {advice}", at_fault, brief)
+        _note_shared_machines(sheet, layout)
+        sheet.summary.tables += tables(layout)
+
+
+def _faults(layout: Layout) -> Iterator[Fault]:
+    for node, facts in layout.told.items():
+        for part in (part for part in facts.late if part is not Part.LOOKUP):
+            yield Fault(
+                Severity.FAILURE,
+                node,
+                f"Its {part} do not answer.",
+                f"the {part} could not be read in time, where that should take moments",
+                "Look in `dmesg` for a driver or firmware that hangs, or raise -patience.",
+            )
+    yield from link_checks.faults(layout)
+    yield from address_checks.faults(layout)
+    yield from infiniband_checks.faults(layout.told)
+    yield from name_checks.faults(layout.told)
+
+
+def _note_silent_nodes(sheet: Sheet) -> None:
+    unreached = DiagnosticResult.FAILED_TO_RUN
+    if silent := [node for node, each in sheet.nodes.items() if each.result is unreached]:
+        sheet.find(
+            Severity.FAILURE,
+            f"No report came from {nodeset.fold(silent)}. A node that is unreachable may be down, "
+            "or its link to the head may be cut. Check its power, cable and switch port, and run "
+            "`ip -brief address` on its console.",
+        )
+
+
+def _note_shared_machines(sheet: Sheet, layout: Layout) -> None:
+    machines = grouped(layout.told, lambda node: layout.told[node].machine)
+    if shared := [node for nodes in machines.values() if len(nodes) > 1 for node in nodes]:
+        sheet.find(
+            Severity.INFORMATION,
+            f"Each of {nodeset.fold(shared)} shares its machine with another node, "
+            "and so its adapters and addresses too.",
+        )
