@@ -72,7 +72,9 @@ def _outcome(job: JobRecord, node: str, runs: list[Run]) -> Outcome:
     kind, failed = DiagnosticResult, TaskState.FAILED
     bad = [run for run in runs if run.state in (failed, TaskState.CANCELED)]
     halted = [run for run in runs if run.message.startswith(_BY_SOMEONE)]
-    ran = [run for run in bad if run.exit_code is not None and not run.message.startswith(_BY_SOMEONE)]
+    ran = [
+        run for run in bad if run.exit_code is not None and not run.message.startswith(_BY_SOMEONE)
+    ]
     if judged := [run for run in ran if run.exit_code not in _CANNOT_RUN]:
         return Outcome(node, failed, kind.FAILURE, judged[0].message)
     if ran:
