@@ -26,6 +26,7 @@ from harness import (
 )
 from linpack import linpack
 from many_nodes import clusrun, thousand_nodes
+from million_jobs import reports
 from on_slurm import slurm
 from stores import postgres
 
@@ -172,6 +173,7 @@ BENCHMARKS = {
         deep_queue,
         trace,
         linpack,
+        reports,
     )
 }
 

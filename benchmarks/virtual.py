@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from packhorse import JobSpec
 from packhorse.model.journal import Closed, Closure, Ended, Entry, Outcome, Report, Started
 from packhorse.model.machine import Machine
-from packhorse.model.records import Lease, Snapshot
+from packhorse.model.records import Changes, Lease, Snapshot
 from packhorse.model.values import Origin
 from packhorse.scheduler import events, step, submission
 from packhorse.scheduler.job import Job
@@ -46,13 +46,17 @@ class VirtualCluster:
 
     def _obey(self) -> bool:
         """Returns whether the nodes were told anything."""
-        actions = self.state.drain()[1]
+        changes, actions = self.state.drain()
+        self._commit(changes)
         for action in (action for todo in actions.values() for action in todo):
             if isinstance(action, Assign):
                 self._start(action.lease)
             elif isinstance(action, Recall):
                 self._recall(action.lease)
         return bool(actions)
+
+    def _commit(self, changes: Changes) -> None:
+        """There is no store."""
 
     def settle(self) -> None:
         """With backfill and preemption, to the end."""

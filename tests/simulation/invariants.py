@@ -141,6 +141,21 @@ def _check_ledger(state):
             assert used[user] <= limit, f"{user} is over {limits}"
 
 
+def _open_tenures(state):
+    shares = (share for job in state.books.jobs.tenures.values() for share in job.values())
+    return {tenure.id: tenure for share in shares for tenure in share}
+
+
+def check_books(state):
+    """After a commit, the history has each core that a job holds, once."""
+    held = Counter()
+    for tenure in _open_tenures(state).values():
+        held[tenure.job_id, tenure.share] += tenure.mask
+    jobs = state.jobs.values()
+    assert held == {(j.id, name): hold.cores for j in jobs for name, hold in j.record.holds.items()}
+    assert state.books.jobs.spending.keys() <= state.jobs.keys()
+
+
 def durable_part(state):
     """All that must come back from the store."""
 
@@ -162,6 +177,7 @@ def durable_part(state):
             each.id: (each.stage, each.slurm_id) for each in state.allocations.values()
         },
         "usage": {user: state.usage.get(user) for user in state.usage.keys()},  # noqa: SIM118
+        "books": (state.books.jobs.spending, _open_tenures(state), state.books.nodes.periods),
         "leases": state.leases,
         "children": state.children,
         "counters": copy.copy(state.counters),

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from simulation import workload
 from simulation.fake_agent import FakeAgent
-from simulation.invariants import check_after_step, check_invariants, durable_part
+from simulation.invariants import check_after_step, check_books, check_invariants, durable_part
 
 from packhorse import JobState, NotFound, PackhorseError, TaskState, TaskType, WrongState
 from packhorse.head.access import Caller
@@ -70,6 +70,7 @@ class World:
         check_invariants(state)
         check_after_step(state)
         changes, actions = state.drain()
+        check_books(state)
         if batch := self.writer.prepare(changes):
             self.writer.commit(batch)
         self._audit(changes)

@@ -28,7 +28,7 @@ class Sums(NamedTuple):
 def read(reader: Reader, since: float, until: float) -> Sums:
     """All that happened before `until` must be on disk."""
     stored, days = reader.history, list[NodeDay]()
-    for day, start, end in _by_day(since or stored.first_time() or until, until):
+    for day, start, end in by_day(since or stored.first_time() or until, until):
         known, changed = stored.of_day(day), {}
         for figure, by_node in (
             ("utilized", stored.held_core_s(start, end)),
@@ -42,7 +42,7 @@ def read(reader: Reader, since: float, until: float) -> Sums:
     return Sums(max(since, until), days, stored.every(NodeFacts), stored.every(GroupFacts))
 
 
-def _by_day(start: float, until: float) -> Iterator[tuple[date, float, float]]:
+def by_day(start: float, until: float) -> Iterator[tuple[date, float, float]]:
     """On this machine's clock, where a day may have 23 or 25 hours."""
     while start < until:
         day = date.fromtimestamp(start)
