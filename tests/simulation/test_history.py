@@ -1,4 +1,4 @@
-"""A known workload on a virtual clock, and what the views and reports say of it on each database."""
+"""A known workload on a virtual clock, and what views and reports say of it on each store."""
 
 import time
 from contextlib import closing

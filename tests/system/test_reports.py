@@ -91,7 +91,7 @@ def test_the_manuals_report_is_added_run_and_removed(site):
     site.run(f"hpc report add {example}")
     assert "--force" in site.run(f"hpc report add {example}", check=False).stderr
     assert site.api.whoami() in site.out("hpc report FAILURES")
-    assert site.json("hpc report failures --least 1e6")["rows"] == []
+    assert site.json("hpc report failures --least 1000000")["rows"] == []
     assert site.json("hpc report failures --to 2001-01-01")["rows"] == []
     assert "nothing to report" in site.out("hpc report failures /least:1000000 /format:html")
     site.run("hpc report remove failures")

@@ -180,7 +180,9 @@ def test_the_lock_is_held_until_the_store_is_closed(store, home):
 def test_a_store_that_was_emptied_is_not_made_anew(store, home):
     with store.database.engine.begin() as connection:
         for name in (*tables.metadata.tables, "alembic_version"):
-            connection.exec_driver_sql(f'DROP TABLE "{name}"')
+            connection.exec_driver_sql(
+                f'DROP TABLE "{name}"{" CASCADE" * store.database.is_remote}'
+            )
     store.close()
     with pytest.raises(Unavailable, match="missing or empty"):
         Store(home)

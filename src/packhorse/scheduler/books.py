@@ -65,7 +65,8 @@ class Books:
 
     def _look_at_nodes(self, is_on: bool) -> None:
         state, names = self._state, self.changed_nodes
-        if self._absent and state.now >= state.roll_call_until:
+        is_roll_called = 0 < state.roll_call_until <= state.now
+        if self._absent and is_roll_called:
             names, self._absent = names | self._absent, set()
         for name in sorted(names):
             node = state.nodes.get(name)
@@ -73,7 +74,7 @@ class Books:
                 self.nodes.close(name, state.now)
             elif not node or not node.is_expected:
                 self.nodes.note(name, Standing.of(node) if node else None, state.now)
-            elif state.now < state.roll_call_until:
+            elif not is_roll_called:
                 self._absent.add(name)
             else:
                 since = max(self._began, state.counters.summed_until)
