@@ -58,3 +58,14 @@ def test_an_allocations_credential_is_for_its_agents_alone(slurm, login, alice):
     for line in ("job list", "job submit true", f"job cancel {job.id}", "hpc token create"):
         done = alice.run(line, check=False, env=env)
         assert (done.returncode, "token is wrong" in done.stderr) == (1, True), done.stderr
+
+
+def test_reports_know_slurms_nodes_and_what_our_jobs_held_there(login, alice):
+    job = alice.finish("--numcores 2 --requestednodes n2 true")
+    held = f"SELECT NodeName FROM AllocationHistoryView WHERE JobID = {job.id}"
+    assert login.api.reports.query(held).rows == [["n2"], ["n2"]]
+    assert sorted(row[0] for row in login.api.reports.run("availability").rows) == [
+        "n1",
+        "n2",
+        "n3",
+    ]

@@ -123,6 +123,7 @@ def test_a_slip_gets_a_clear_answer(site, line, words):
         ("querry = 'SELECT 1'", "Did you mean query"),
         ("title = 't'", "missing required field `query`"),
         ("query = 'SELECT nothing FROM NodeView'", "nothing"),
+        ("query = 'SELECT :n'\n[parameters]\nn = '1'", "without quotes"),
         ("query = 'SELECT :rate'", "rate"),
         ("query = 'SELECT 1 AS one'\n[chart]\nx = 'one'\ny = 'two'", "column 'two'"),
         ("query = 'SELECT 1'\nname = 'usage'", "another --name"),

@@ -1,7 +1,6 @@
 """`hpc report`."""
 
 import sys
-from collections.abc import Sequence
 from datetime import date
 from enum import StrEnum
 from pathlib import PurePath
@@ -96,14 +95,10 @@ def _write(result: ReportResult, form: Format | None, output: str | None) -> Non
     elif form is Format.HTML:
         data = _page(result)
     else:
-        data = show.as_table(result.columns, report_output.shown(result), _numeric(result))
+        data = show.as_table(
+            result.columns, report_output.shown(result), report_output.numeric(result)
+        )
     show.to_file(output, data)
-
-
-def _numeric(result: ReportResult) -> Sequence[bool]:
-    return [
-        not any(isinstance(c, str) for c in column) for column in zip(*result.rows, strict=True)
-    ]
 
 
 def _page(result: ReportResult) -> bytes:

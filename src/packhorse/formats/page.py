@@ -42,6 +42,7 @@ class Grid:
     rows: Sequence[Sequence[Cell]]
     title: str = ""
     note: str = ""
+    to_the_right: Sequence[bool] = ()  # For each column.
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,12 @@ def _as_text(cell: Cell) -> Cell:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+def numeric(result: ReportResult) -> list[bool]:
+    """For each column."""
+    columns = zip(*result.rows, strict=True)
+    return [not any(isinstance(cell, str) for cell in column) for column in columns]
+
+
 def shown(result: ReportResult) -> list[list[str]]:
     """In a column that has fractions, every number has the same number of decimals."""
     decimals = [_decimals(column) for column in zip(*result.rows, strict=True)]

@@ -8,16 +8,16 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from packhorse.formats.page import Block, Cell, Grid, Page, Section
 from packhorse.formats.plots import plot
-from packhorse.formats.report_output import shown
+from packhorse.formats.report_output import numeric, shown
 from packhorse.model.reports import Chart, ChartKind, ReportResult
 
-_MOST_BARS, _MOST_POINTS = 60, 2000
+_MOST_BARS, _MOST_POINTS = 40, 2000
 _MOST_LABELS, _LONGEST_LABEL = 30, 28
 _COLOURS = ["#0072b2", "#d55e00", "#999999", "#009e73", "#e69f00", "#cc79a7"]  # Okabe and Ito's.
 
 
 def page(result: ReportResult) -> Page:
-    blocks: list[Block] = [Grid(result.columns, shown(result))]
+    blocks: list[Block] = [Grid(result.columns, shown(result), to_the_right=numeric(result))]
     if not result.rows:
         blocks = ["There is nothing to report for these days."]
     elif chart := result.chart:

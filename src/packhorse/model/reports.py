@@ -95,6 +95,9 @@ def check_report(report: Report) -> None:
         if not re.fullmatch("[a-z][a-z0-9_]{0,63}", name) or name in DAYS:
             fix = "Use small letters, digits and _, and neither first_day nor last_day."
             raise invalid(f"'{name[:80]}' cannot name a parameter.", fix)
+        if isinstance(usual, str) and re.fullmatch(r"[0-9.]+", usual):
+            cause = f"The parameter {name} is text, and SQL would not compare it as a number."
+            raise invalid(cause, f"Write {name} = {usual} without quotes.")
         if usual == [] or (isinstance(usual, float) and not math.isfinite(usual)):
             raise invalid(f"The parameter {name} has no default.")
 
