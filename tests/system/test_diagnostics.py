@@ -80,6 +80,8 @@ def test_consistency_fails_every_node_and_shows_the_kinds(pair):
     failed = run(pair, code=4)
     assert set(results(failed.info()).values()) == {"Failure"}
     assert "node2 I am node2" in failed.text()
+    add_test(pair, step("RunStep", "uname -Q") + auto)
+    assert "invalid option" in run(pair, code=4).text()
     assert "all would be drained" in pair.refused("hpc test run own --drain")
 
 
@@ -126,6 +128,7 @@ def test_a_pre_step_chooses_the_nodes(pair):
         (step("PreStep", "job add $DIAG_RUNSTEP_JOBID /numnodes:3 true"), "needs 3 nodes"),
         (step("PreStep", f"{ADD} /requirednodes:node1 /numnodes:2 true"), "needs 2 nodes"),
         (step("PreStep", f"{ADD} /numcores:99 true") + step("PostStep", "true"), "needs 99 cores"),
+        (step("RunStep", "no-such-program") + step("PostStep", "true"), "code 127"),
         (step("RunStep", "true") + step("PostStep", "echo oops; false"), "oops"),
         (step("RunStep", "true") + step("PostStep", "true", 'ResultXml="true"'), "wrote no Post"),
     ],
@@ -149,6 +152,13 @@ def test_a_post_step_judges_and_writes_the_report(pair):
     pair.run(f"hpc test export {judged.id} /path:out")
     assert Path("out/Report.html").read_text() == "node1\nnode2\n"
     assert Path("out/poststep.result").read_text() == "looked\n"
+    assert Path("out/runstep.result").read_text().startswith("node1 --> Finished")
+    script = Path("post.sh").read_text().replace("Failure", "Success")
+    Path("post.sh").write_text(script)
+    assert "Taken offline: node2" in run(pair, "own --drain", 4).text()
+    pair.run("hpc node online node2")
+    Path("post.sh").write_text(script.replace("NODE2", "nod2"))
+    assert "names nod2, which this run does not have" in run(pair, code=3).text()
     add_test(pair, nodes + step("PostStep", post))
     assert run(pair).info().result == "Complete"
 

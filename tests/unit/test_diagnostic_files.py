@@ -81,6 +81,12 @@ def test_what_will_not_work_as_on_windows_gets_a_warning():
     assert ["is ignored" in read.warnings[0], "Windows path" in read.warnings[1]] == [True, True]
 
 
+def test_a_misspelt_variable_gets_a_warning():
+    read = reader('<RunStep Command="%DIAG_TESTDR%/x $DIAG_NODELIST1"/>')
+    read.tests()
+    assert read.warnings == ["t.xml, line 3: no step has DIAG_TESTDR. Did you mean DIAG_TESTDIR?"]
+
+
 def test_values_go_by_switch_or_name_and_hidden_ones_by_neither():
     (test,) = reader(RUN + parameter('SwitchName="quick"', "Boolean", "false")).tests()
     assert tidy_values(test, {"QUICK": "TRUE"}) == tidy_values(test, {"p": "true"}) == {"P": "True"}

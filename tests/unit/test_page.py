@@ -13,7 +13,7 @@ def test_text_stays_text_wherever_it_stands(tmp_path):
     mark = Mark(TEXT, Tone.BAD)
     blocks = [
         TEXT,
-        Finding(Severity.WARNING, TEXT),
+        Finding(Severity.WARNING, f"`{TEXT}`"),
         Grid([TEXT], [[TEXT], [mark], [Link(TEXT, f"#{TEXT}")]], TEXT, TEXT),
         Listing(f"\n{TEXT}", TEXT),
         plot(lambda axes: axes.set_title(TEXT), TEXT),
@@ -24,4 +24,5 @@ def test_text_stays_text_wherever_it_stands(tmp_path):
         assert page.title() == TEXT
         assert page.inner_text("body").count(TEXT) == 17
         assert page.text_content("pre") == f"\n{TEXT}"
+        assert page.inner_text("code") == TEXT
         assert page.locator("img").count() == 1

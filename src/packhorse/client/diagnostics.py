@@ -1,6 +1,7 @@
 """Diagnostic tests, their runs and their schedules. All of it is for administrators."""
 
 import math
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypedDict, Unpack
@@ -33,6 +34,10 @@ class RunOptions(TypedDict, total=False):
     deadline_s: float | None  # For a turn in Slurm.
     drain: bool  # Whether nodes that fail go offline.
     owner: str  # Whom it runs as.
+
+
+def _as_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 class DiagnosticRun:
@@ -106,6 +111,8 @@ class Diagnostics:
         self, tests: Iterable[DiagnosticTest], *, replace: bool = False
     ) -> list[DiagnosticTest]:
         """All or none, as `load_tests` gives them. They come back with their ids."""
+        if isinstance(tests, str | os.PathLike):
+            raise InvalidInput("bad-value", "add takes tests.", "`load_tests(path)` reads a file.")
         kind = list[DiagnosticTest]
         return self._head.call("POST", "/v1/tests", kind, list(tests), replace=replace)
 
@@ -130,10 +137,12 @@ class Diagnostics:
             after = page[-1].id
 
     def clear(
-        self, runs: Iterable[int] = (), nodes: Iterable[str] = (), *, everything: bool = False
+        self, runs: Iterable[int] | int = (), nodes: Iterable[str] = (), *, everything: bool = False
     ) -> None:
         """Take the marks of these runs off all nodes, and all marks off these nodes."""
-        wanted = Clearance(list(runs), as_list(nodes), everything)
+        wanted = Clearance(
+            [runs] if isinstance(runs, int) else list(runs), as_list(nodes), everything
+        )
         self._head.send("POST", "/v1/test-runs/clear", wanted)
 
     def schedule(
@@ -173,7 +182,7 @@ class Diagnostics:
         return RunRequest(
             test_id=self._id(test),
             nodes=as_list(nodes),
-            parameters={name: str(value) for name, value in parameters.items()},
+            parameters={name: _as_text(value) for name, value in parameters.items()},
             timeout_s=timeout_s,
             deadline_s=deadline_s,
             drain=drain,

@@ -16,7 +16,7 @@ from packhorse.diagnostics.outcomes import Outcome
 from packhorse.formats import result_xml
 from packhorse.head.feed import Feed, Interest
 from packhorse.head.loop import Loop
-from packhorse.model import checks
+from packhorse.model import checks, nodeset
 from packhorse.model.diagnostics import (
     REPORT_PAGE,
     REPORT_TEXT,
@@ -25,6 +25,7 @@ from packhorse.model.diagnostics import (
     StepName,
 )
 from packhorse.model.errors import PackhorseError, Unavailable, WrongState
+from packhorse.model.findings import Finding, Severity
 from packhorse.model.nodes import NodeRole
 from packhorse.model.records import Ending, JobRecord, TestRun
 from packhorse.model.states import JobState, Unit
@@ -36,7 +37,7 @@ from packhorse.scheduler.state import State
 log = logging.getLogger(__name__)
 
 PRE, RUN, POST = StepName
-_OUTPUT_FILES = {PRE: "prestep.result", POST: "poststep.result"}
+_OUTPUT_FILES = {PRE: "prestep.result", RUN: "runstep.result", POST: "poststep.result"}
 _PRE_ERRORS = "prestep.errors"  # Kept apart, since the last line of its output may name nodes.
 _LONGEST_TEXT = 2**21  # Of a report for the terminal.
 _LATE_RESULT_S = 5.0
@@ -217,6 +218,10 @@ class Conduct:
         return judging.by_post_step(found, told)
 
     async def _conclude(self, judgement: Judgement, found: list[Outcome]) -> None:
+        drained = [each.node for each in judgement.nodes if marks.drains(self._run, each.result)]
+        if names := nodeset.fold(drained):
+            message = f"Taken offline: {names}. `hpc node online` brings a node back."
+            judgement.summary.findings.append(Finding(Severity.INFORMATION, message))
         files = await asyncio.to_thread(self._reports, self._run, judgement, found)
         states = {each.node: each.state for each in found}
         with self._loop.changing() as state:
@@ -245,14 +250,14 @@ class Conduct:
             text = "".join(f"{each.rstrip()}\n\n" for each in said if each.strip())
             text += report.text(judgement)
         else:
-            text = joined
+            text = joined + "".join(f"{each.message}\n" for each in summary.findings)
         if len(text) > _LONGEST_TEXT:
             text = f"{text[:_LONGEST_TEXT]}\n[Cut here. `hpc test export` has the rest.]\n"
         return {
             REPORT_PAGE: report.page(run, judgement, found, self._printed).html(),
             REPORT_TEXT: text.encode(),
             POST_RESULT: result_xml.to_xml(test.name, [summary, *judgement.nodes]),
-            _OUTPUT_FILES[POST]: joined.encode(),
+            _OUTPUT_FILES[RUN if POST in test.steps else POST]: joined.encode(),
         } | self._files
 
 

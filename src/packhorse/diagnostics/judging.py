@@ -14,13 +14,14 @@ from packhorse.model import nodeset
 from packhorse.model.diagnostic_checks import expected_parameter
 from packhorse.model.diagnostics import AutoResult, DiagnosticResult, StepName, overall
 from packhorse.model.errors import InvalidInput
-from packhorse.model.findings import Table
+from packhorse.model.findings import Finding, Severity, Table
 from packhorse.model.records import TestRun
 from packhorse.model.step_results import SUMMARY, StepResult
 
 POST_RESULT = "PostStepResult.xml"
 _MATCHING_S = 10.0  # For all nodes together.
 _QUOTED_CHARACTERS = 300
+_GOOD = (DiagnosticResult.SUCCESS, DiagnosticResult.COMPLETE)
 _TOO_LONG = "It printed more than a run keeps, which is too much to judge."
 # Standard error comes mixed in, and a warning there must not spoil the document.
 _DOCUMENT_START = re.compile(rb"<(?:\?xml|StepResult|TestResult)\b", re.IGNORECASE)
@@ -42,6 +43,9 @@ def by_output(run: TestRun, outcomes: list[Outcome]) -> Judgement:
     judgement, step = as_they_ended(outcomes), run.test.steps.get(StepName.RUN)
     pairs = list(zip(outcomes, judgement.nodes, strict=True))
     complete = [pair for pair in pairs if pair[0].result is DiagnosticResult.COMPLETE]
+    for outcome, verdict in pairs if run.test.auto_result else ():
+        if outcome.result.is_failure and outcome.text.strip():
+            verdict.message += f" It printed '{_quoted(outcome)}'."
     if run.test.auto_result is AutoResult.CONSISTENCY:
         _compare_with_each_other(complete, judgement.summary)
     elif pattern := expected_pattern(run):
@@ -133,7 +137,7 @@ def _settle_undecided(verdicts: list[StepResult]) -> None:
 
 
 def by_post_step(outcomes: list[Outcome], told: list[StepResult]) -> Judgement:
-    """The script alone fails a node, but it cannot pass a run in which nothing ran."""
+    """The script alone fails a node, but it cannot pass a run in which one failed or none ran."""
     summary = next((each for each in told if each.node == SUMMARY), StepResult())
     of_node = {each.node.lower(): each for each in told if each.node != SUMMARY}
     named = {name.lower() for name in summary.failed_nodes}
@@ -142,13 +146,22 @@ def by_post_step(outcomes: list[Outcome], told: list[StepResult]) -> Judgement:
         verdict.node, verdict.message = outcome.node, verdict.message or outcome.message
         if verdict.result is DiagnosticResult.NO_RESULT:
             verdict.result = _implied(outcome, summary.result, named)
-    nodes += of_node.values()
+    if strangers := sorted({*of_node, *named} - {each.node.lower() for each in outcomes}):
+        message = f"The result names {', '.join(strangers)[:500]}, which this run does not have."
+        summary.findings.append(Finding(Severity.WARNING, message))
+    results = [each.result for each in (*nodes, *of_node.values())]
+    results += [DiagnosticResult.WARNING] * bool(strangers)
     if summary.result is DiagnosticResult.NO_RESULT:
-        failures = [DiagnosticResult.FAILURE] * bool(named)
-        summary.result = overall([*failures, *(each.result for each in nodes)])
-    if all(each.output is None for each in outcomes) and not summary.result.is_failure:
+        summary.result = overall([*results, *[DiagnosticResult.FAILURE] * bool(named)])
+    elif summary.result in _GOOD and (strangers or any(each.is_failure for each in results)):
+        summary.result = overall([summary.result, *results])
+    if not any(map(_has_run, outcomes)) and not summary.result.is_failure:
         summary.result = DiagnosticResult.FAILED_TO_RUN
     return Judgement(summary, nodes)
+
+
+def _has_run(outcome: Outcome) -> bool:
+    return outcome.result in (DiagnosticResult.COMPLETE, DiagnosticResult.FAILURE)
 
 
 def _implied(outcome: Outcome, of_run: DiagnosticResult, failed: set[str]) -> DiagnosticResult:
@@ -156,7 +169,7 @@ def _implied(outcome: Outcome, of_run: DiagnosticResult, failed: set[str]) -> Di
     kind = DiagnosticResult
     if outcome.node.lower() in failed:
         return kind.WARNING if of_run is kind.WARNING else kind.FAILURE
-    if outcome.output is None or outcome.result is kind.NOT_TESTED:
+    if not _has_run(outcome):
         return kind.NOT_TESTED if outcome.state else kind.NO_RESULT
     has_sifted = of_run is kind.SUCCESS or bool(failed)
     return kind.SUCCESS if has_sifted and outcome.result is kind.COMPLETE else kind.COMPLETE

@@ -11,6 +11,11 @@ from packhorse.scheduler.state import State
 _MOST_FOR_A_TEST = 3  # An hourly test of a broken node would add up. The latest ones are kept.
 
 
+def drains(run: TestRun, of_node: DiagnosticResult) -> bool:
+    """One that could not be reached may only be booting, and takes no jobs meanwhile."""
+    return run.request.drain and of_node is DiagnosticResult.FAILURE
+
+
 def apply(state: State, run: TestRun) -> None:
     alias = run.test.alias
     for verdict in (each for each in run.verdicts if each.result.is_failure):
@@ -20,8 +25,7 @@ def apply(state: State, run: TestRun) -> None:
         outdated = sorted(i for i, other in failed.items() if other == alias)[:-_MOST_FOR_A_TEST]
         node.record.failed_runs = {i: failed[i] for i in failed if i not in outdated}
         text = f"It failed the test {alias} in run {run.id}."
-        # One that could not be reached may only be booting, and takes no jobs meanwhile.
-        if run.request.drain and verdict.result is DiagnosticResult.FAILURE and node.record.online:
+        if drains(run, verdict.result) and node.record.online:
             node.record.online, text = False, f"{text} Taken offline."
         groups.node_changed(state, run.requester, node, text)
 

@@ -1,5 +1,6 @@
 """Reads the definitions of diagnostic tests."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -24,6 +25,7 @@ _IN_TEST = (*_IN_STEP, *StepName, "AutoGenerateResult")
 _OF_PARAMETER = (
     "SwitchName Description Visibility AllowedValues MinimumValue MaximumValue Format UseOnlyInStep"
 )
+_VARIABLES = ("DIAG_NODELIST", "DIAG_RUNID", "DIAG_RUNSTEP_JOBID", "DIAG_DATA", "DIAG_TESTDIR")
 _OPTIONAL_INTEGER = forms.optional(forms.INTEGER)
 
 
@@ -68,6 +70,10 @@ class DefinitionReader:
         for name, step in test.steps.items():
             for doubt in checks.command_doubts(step.command):
                 self._warn(parts[name], doubt)
+            for variable in set(re.findall(r"DIAG_\w+", step.command)) - {*test.env, *step.env}:
+                if variable.rstrip("0123456789") not in _VARIABLES:
+                    slip = f"no step has {variable}. {did_you_mean(variable, _VARIABLES)}"
+                    self._warn(parts[name], slip.strip())
         return test
 
     def _auto_result(self, element: Element, test: DiagnosticTest) -> None:

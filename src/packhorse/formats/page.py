@@ -2,12 +2,14 @@
 
 import base64
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib import resources
 
 import jinja2
+from markupsafe import Markup
 
 from packhorse.model.findings import Finding
 
@@ -31,6 +33,12 @@ class Mark:
 class Link:
     text: str
     target: str
+
+
+class Prose(str):
+    """Our own words, in which `code` stands between backticks."""
+
+    __slots__ = ()
 
 
 Cell = str | Mark | Link
@@ -84,11 +92,17 @@ class Page:
         return _template().render(page=self).encode(errors="replace")
 
 
+def _with_code(text: str) -> Markup:
+    parts = re.split(r"`([^`\n]+)`", text)
+    return Markup().join(Markup("<code>%s</code>") % p if n % 2 else p for n, p in enumerate(parts))
+
+
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.tests["a"] = lambda value, kind: type(value).__name__ == kind
+    environment.filters["with_code"] = _with_code
     source = resources.files("packhorse.formats").joinpath("page.html.j2").read_text("utf-8")
     return environment.from_string(source)

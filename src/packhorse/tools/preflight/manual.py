@@ -6,7 +6,7 @@ from importlib import resources
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from packhorse.formats.page import Block, Grid, Listing
+from packhorse.formats.page import Block, Grid, Listing, Prose
 
 
 def anchor(heading: str) -> str:
@@ -31,13 +31,15 @@ def _blocks(node: SyntaxTreeNode) -> Iterator[Block]:
         yield Listing(node.content.rstrip())
     elif node.type == "table":
         columns, *rows = [
-            list(map(_text, row.children)) for part in node.children for row in part.children
+            [Prose(_text(cell)) for cell in row.children]
+            for part in node.children
+            for row in part.children
         ]
         yield Grid(columns, rows)
     elif node.type == "bullet_list":
-        yield "\n".join(f"\N{BULLET} {_text(item)}" for item in node.children)
+        yield Prose("\n".join(f"\N{BULLET} {_text(item)}" for item in node.children))
     else:
-        yield _text(node)
+        yield Prose(_text(node))
 
 
 def _text(node: SyntaxTreeNode) -> str:

@@ -108,5 +108,7 @@ def _other_users(home: Home) -> Check:
     above = next(each for each in (*home.root.parents, home.root) if os.path.isdir(each))
     if closed := closed_to_users(Home(above / home.root.name)):
         remedy = "Keep Packhorse and its Python under /opt, and its state in /var/lib/packhorse."
-        return wanted.warn(f"{closed} is closed to them", remedy)
+        return wanted.warn(
+            f"{closed} is closed to them, and holds Packhorse, its Python or its state", remedy
+        )
     return wanted.met("no directory is closed to them")

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
-from statistics import median, median_low
+from statistics import median
 
 import msgspec
 
@@ -134,7 +134,7 @@ class _Judge:
 
         times_s, quantity, summary = self._times_s, self._quantity, self._sheet.summary
         summary.message = (
-            f"A typical pair has {self._shown(outliers.typical_s(times_s))}, the best "
+            f"A typical pair has {self._shown(median(times_s.values()))}, the best "
             f"{self._shown(min(times_s.values()))} and the worst "
             f"{self._shown(max(times_s.values()))}."
         )
@@ -146,8 +146,8 @@ class _Judge:
         def figures(*some_s: float) -> list[str]:
             return [figure(quantity.of(time_s)) for time_s in some_s]
 
-        of_nodes = sorted(outliers.by_node(times_s).items(), key=lambda each: -median_low(each[1]))
-        rows = [[n, str(len(s)), *figures(median_low(s), min(s), max(s))] for n, s in of_nodes]
+        of_nodes = sorted(outliers.by_node(times_s).items(), key=lambda each: -median(each[1]))
+        rows = [[n, str(len(s)), *figures(median(s), min(s), max(s))] for n, s in of_nodes]
         columns = [f"{what} {quantity.unit}" for what in ("Median", "Best", "Worst")]
         self._add_table("Nodes, slowest first", ["Node", "Pairs", *columns], rows)
         rows = [
