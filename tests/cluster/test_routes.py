@@ -15,6 +15,7 @@ TASK = {"command": "true"}
 NODES = {"nodes": ["n1"]}
 # Any other route, a new one too, must refuse a user who does not own what it is about.
 FOR_EVERY_USER = {
+    "GET /metrics",
     "GET /openapi.json",
     "GET /v1/authority",
     "GET /v1/cluster",
@@ -31,6 +32,10 @@ FOR_EVERY_USER = {
     "GET /v1/jobs/{job_id}/history",
     "GET /v1/jobs/{job_id}/tasks",
     "GET /v1/jobs/{job_id}/why",
+    "GET /v1/metric-grid",
+    "GET /v1/metric-history",
+    "GET /v1/metric-values",
+    "GET /v1/metrics",
     "GET /v1/nodes",
     "GET /v1/nodes/{name}",
     "GET /v1/tasks/{task_id}",
@@ -51,6 +56,9 @@ GUARDED_BODIES = {
     "POST /v1/nodes/offline": NODES,
     "POST /v1/nodes/remove": NODES,
     "POST /v1/tests": [],
+    "POST /v1/metrics": [],
+    "POST /v1/metrics/remove": [],
+    "POST /v1/metrics/reset": [],
     "POST /v1/test-runs": {"test_id": 1},
     "POST /v1/test-schedules": {"request": {"test_id": 1}},
     "POST /v1/groups": {"name": "new"},

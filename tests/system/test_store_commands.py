@@ -68,6 +68,7 @@ def test_every_row_of_every_table_survives_copies_a_backup_and_a_restore(own, ot
         *("token create", "group create g", "nodetemplate create t", "jobtemplate create j"),
         *(f"test add {CASES}/diag-job.xml", "test run pernode --wait"),
         "test schedule pernode --onjoin",
+        "metric remove HPCLoad",
     ):
         own.run(f"hpc {line}")
     own.run("hpc down")

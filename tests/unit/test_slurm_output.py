@@ -9,11 +9,11 @@ from packhorse.model import slurm_options
 from packhorse.model.allocations import Course
 
 SINFO = """\
-gpu-01|batch*|mixed|64|2|512000|gpu:a100:2(S:0),gpu:v100:1(S:1),nic:1|ib,rome|2-00:00:00|8/56/0/64|none
-gpu-01|debug|mixed|64|2|512000|gpu:a100:2(S:0),gpu:v100:1(S:1),nic:1|ib,rome|30:00|8/56/0/64|none
-c2|batch*|down*|7|2|1000|(null)|(null)|infinite|0/0/7/7|Not responding | call Ana
-c3|batch*|idle~|4|1|1000|gpu:4|(null)|infinite|0/4/0/4|none
-c4|batch*|draining|4|1|1000|(null)|(null)|infinite|1/0/3/4|fan
+gpu-01|batch*|mixed|64|2|512000|gpu:a100:2(S:0),gpu:v100:1(S:1),nic:1|ib,rome|2-00:00:00|8/56/0/64|7.50|1200|none
+gpu-01|debug|mixed|64|2|512000|gpu:a100:2(S:0),gpu:v100:1(S:1),nic:1|ib,rome|30:00|8/56/0/64|7.50|1200|none
+c2|batch*|down*|7|2|1000|(null)|(null)|infinite|0/0/7/7|N/A|N/A|Not responding | call Ana
+c3|batch*|idle~|4|1|1000|gpu:4|(null)|infinite|0/4/0/4|0.00|900|none
+c4|batch*|draining|4|1|1000|(null)|(null)|infinite|1/0/3/4|1.00|0|fan
 """
 FAILED, NO_AUTH = "sbatch: error: Batch job submission failed: ", "Protocol authentication error"
 
@@ -33,6 +33,8 @@ def test_sinfo():
     )
     assert [name for name, node in nodes.items() if not node.is_up] == ["c2"]
     assert [name for name, node in nodes.items() if node.is_drained] == ["c4"]
+    loads = sinfo.loads(SINFO)
+    assert (loads["gpu-01"], loads["c2"]) == ((7.5, 1200), (None, None))
 
 
 def test_squeue_takes_no_line_from_a_comment_and_any_new_state_for_waiting():
@@ -40,14 +42,15 @@ def test_squeue_takes_no_line_from_a_comment_and_any_new_state_for_waiting():
     assert "--user=alice,bob" in query.command
     start = query.command[-1].removeprefix("--format=").partition("|")[0]
     first, second, third = query.parse(
-        f"{start}|1|bob|RUNNING|1:00:00|None|packhorse:ours:1xa\n"
-        f"{start}|2|bob|PONDERING|UNLIMITED|QOSMaxCpuPerUserLimit|packhorse:other:1xa\n"
-        f"{start}|3|bob|TIMEOUT|5:00|TimeLimit|a comment\n"
-        "feed|4|alice|CANCELLED|5:00|None|packhorse:ours:2xb\n"
+        f"{start}|1|bob|RUNNING|1:00:00|None|n[1-2]|packhorse:ours:1xa\n"
+        f"{start}|2|bob|PONDERING|UNLIMITED|QOSMaxCpuPerUserLimit||packhorse:other:1xa\n"
+        f"{start}|3|bob|TIMEOUT|5:00|TimeLimit|n1|a comment\n"
+        "feed|4|alice|CANCELLED|5:00|None|n1|packhorse:ours:2xb\n"
     )
     assert (first.tag, first.course, first.limit_s) == ("1xa", Course.RUNS, 3600)
     assert (second.tag, second.course, second.limit_s) == ("", Course.WAITS, None)
     assert second.words == "A limit of its QOS holds it back (QOSMaxCpuPerUserLimit)."
+    assert (first.nodes, second.nodes) == ("n[1-2]", "")
     assert third.course is Course.EXPIRED
 
 

@@ -16,6 +16,7 @@ from packhorse.agent.hardware import Hardware
 from packhorse.agent.link import Link, told_to_stop
 from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.pool import Pool, kill_all
+from packhorse.agent.sampling.sampler import Sampler
 from packhorse.agent.setting import Setting
 from packhorse.agent.spool import Spool
 from packhorse.agent.work import Work
@@ -70,7 +71,9 @@ async def _serve(arguments: argparse.Namespace) -> None:
         __version__,
         arguments.roles,
     )
-    link = Link(Dialer(head), node, machine, Work(spool, pool, Setting(home, node, hardware, head)))
+    work = Work(spool, pool, Setting(home, node, hardware, head))
+    sampler = Sampler(pool, node, has_gpus=hardware.has_real_gpus, runs_commands=True)
+    link = Link(Dialer(head), node, machine, work, sampler)
     if await link.serve_until(told_to_stop()):
         log.error("The head has removed this node. `hpc join` with a new token brings it back.")
         home.membership.unlink(missing_ok=True)

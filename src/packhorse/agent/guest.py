@@ -23,6 +23,7 @@ from packhorse.agent.hardware import Hardware
 from packhorse.agent.link import Link, told_to_stop
 from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.pool import Pool
+from packhorse.agent.sampling.sampler import Sampler
 from packhorse.agent.setting import Setting
 from packhorse.agent.spool import Spool
 from packhorse.agent.work import Work
@@ -89,9 +90,9 @@ async def _serve(permit: ticket.Ticket, home: Home, head: Address, stop: asyncio
     setting = Setting(home, node, hardware, head)
     setting.inherited = {name: os.environ[name] for name in _FOR_TASKS if name in os.environ}
     machine = Machine(socket.gethostname(), hardware.sockets, 0, hardware.gpus, version=__version__)
-    link = Link(
-        Dialer(head, permit.patience_s), node, machine, Work(spool, pool, setting), len(sizes)
-    )
+    sampler = Sampler(pool, node, has_gpus=bool(hardware.gpus), runs_commands=False)
+    work = Work(spool, pool, setting)
+    link = Link(Dialer(head, permit.patience_s), node, machine, work, sampler, len(sizes))
     began = link.away_since
     watch = asyncio.create_task(_stop_once_forsaken(link, pool, permit.patience_s, stop))
     released = await link.serve_until(stop)

@@ -26,6 +26,7 @@ class Hardware:
             self.sockets = [len(range(socket, cores, count)) for socket in range(count)]
         self.memory_mb = psutil.virtual_memory().total // 2**20
         found = _nvidia_gpus() if owns_gpus else []
+        self.has_real_gpus = bool(found)
         self.gpus = (found + ["unknown"] * options.gpus)[: options.gpus] if options.gpus else found
         self.gpu_ids = list(map(str, range(len(self.gpus))))  # As CUDA takes them.
 

@@ -13,11 +13,13 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
 
 from packhorse.agent.dial import Dialer
+from packhorse.agent.sampling.sampler import Sampler
 from packhorse.agent.work import Work
 from packhorse.model.errors import PackhorseError
 from packhorse.model.machine import Machine
 from packhorse.protocol import messages
 from packhorse.protocol.messages import Ask, Assign, Confirm, Errand, Order, Pace, Recall, Welcome
+from packhorse.protocol.samples import Watch
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,13 @@ def told_to_stop() -> asyncio.Event:
 
 class Link:
     def __init__(
-        self, dialer: Dialer, node: str, machine: Machine, work: Work, allocation_size: int = 0
+        self,
+        dialer: Dialer,
+        node: str,
+        machine: Machine,
+        work: Work,
+        sampler: Sampler,
+        allocation_size: int = 0,
     ) -> None:
         self.away_since: float | None = time.monotonic()  # None while the head is there.
         self.problem = ""  # Why it was last not there.
@@ -47,6 +55,8 @@ class Link:
         self._allocation_size = allocation_size
         self._work = work
         self._spool = work.spool
+        self._sampler = sampler
+        self._sampling: asyncio.Task[None] | None = None
         self._heart: asyncio.Task[None] | None = None
         self._head: ClientConnection | None = None  # Set once it has welcomed us.
         self._leaving = False
@@ -94,6 +104,8 @@ class Link:
                 await self._converse()
             except* (OSError, EOFError, WebSocketException, PackhorseError) as problems:
                 cause = problems.exceptions[0]
+            finally:
+                self._sampler.stop()
             self._head, self.away_since = None, self.away_since or time.monotonic()
             if isinstance(cause, PackhorseError) and cause.code == messages.REVOKED:
                 return True
@@ -136,6 +148,10 @@ class Link:
                         self._heart.cancel()
                     self._heart = tasks.create_task(_beat(head, order.heartbeat_s))
                     self._dialer.give_up_after(head, max(order.heartbeat_s, _LEAST_PATIENCE_S))
+                case Watch():
+                    if self._sampling:
+                        self._sampling.cancel()
+                    self._sampling = tasks.create_task(self._sample(head, order))
                 case Welcome():
                     log.info(messages.CONNECTED)
                     await self._work.keep_only(order.offsets)
@@ -145,6 +161,9 @@ class Link:
     async def _answer(self, head: ClientConnection, ask: Ask | Errand) -> None:
         reply = await self._work.answer(ask)
         await head.send(messages.encode(messages.Answer(ask.number, reply)))
+
+    async def _sample(self, head: ClientConnection, watch: Watch) -> None:
+        await self._sampler.follow(watch, lambda samples: head.send(messages.encode(samples)))
 
     async def _report(self, head: ClientConnection) -> None:
         while True:

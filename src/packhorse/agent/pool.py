@@ -58,7 +58,7 @@ class Pool:
         self._spool = spool
         self._node = node
         own = {"HOME": own_account().pw_dir, control.MARK: spool.identity}
-        self._env = interpreter_variables() | own | env
+        self.env = interpreter_variables() | own | env
         self._group = group
         self._groups = [each for each in (group, memory_group) if each]
         self._limits = limits
@@ -82,7 +82,7 @@ class Pool:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-Xutf8", "-m", "packhorse.agent.forkserver", *arguments],
                 stdin=subprocess.DEVNULL,
-                env=self._env,
+                env=self.env,
                 pass_fds=[theirs.fileno()],
             )
 
@@ -105,6 +105,10 @@ class Pool:
     @property
     def is_idle(self) -> bool:
         return not self._by_lease
+
+    def load(self) -> tuple[int, int]:
+        """How many tasks run here, and on how many cores."""
+        return len(self._by_slot), len({c for r in self._by_slot.values() for c in r.cores})
 
     def start(self, assign: Assign) -> None:
         runner = self._by_slot.get(assign.slot) or self._idle_runner(assign)
@@ -221,9 +225,12 @@ class Pool:
         ours = {self._server.pid, *self.spared, *(runner.pid for runner in self._runners)}
         return set(linux.descendants(ours)) - self._unkillable
 
+    async def kill_strays(self) -> None:
+        self._unkillable |= await kill_all(self._strays)
+
     async def _bury(self, runner: _Runner) -> None:
         """The orphans of a dead runner become ours. Its leases end when the last one is gone."""
-        self._unkillable |= await kill_all(self._strays)
+        await self.kill_strays()
         for group in self._groups:
             cgroup.remove(cgroup.of_runner(group, runner.pid))
         if runner.leases:

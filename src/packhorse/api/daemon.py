@@ -28,7 +28,7 @@ def _listen_here(home: Home, options: Options) -> socket.socket:
     return listener
 
 
-def listen_on_network(url: str) -> socket.socket:
+def listen_on_network(url: str, flag: str = "--listen") -> socket.socket:
     host, port = Address(url).endpoint
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -37,13 +37,14 @@ def listen_on_network(url: str) -> socket.socket:
         )
     except OSError as error:
         cause = f"Cannot listen on {url}: {error.strerror}."
-        raise Unavailable("cannot-listen", cause, "Give --listen another address.") from None
+        raise Unavailable("cannot-listen", cause, f"Give {flag} another address.") from None
 
 
 def _run(home: Home) -> None:
     options = options_of(home)
     # Before the slow imports, so that agents and clients wait in line instead of failing.
     network = listen_on_network(options.listen) if options.listen else None
+    ganglia = listen_on_network(options.ganglia, "--ganglia") if options.ganglia else None
     local = _listen_here(home, options)
 
     import uvloop
@@ -52,7 +53,7 @@ def _run(home: Home) -> None:
 
     # uvicorn raises the signal again after its own shutdown, which would cut ours short.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    uvloop.run(serve(home, options, local, network))
+    uvloop.run(serve(home, options, local, network, ganglia))
     home.socket.unlink(missing_ok=True)
 
 

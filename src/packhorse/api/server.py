@@ -12,8 +12,19 @@ from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
-from packhorse.api import cluster, diagnostics, job_templates, jobs, machines, nodes, tasks, users
+from packhorse.api import (
+    cluster,
+    diagnostics,
+    job_templates,
+    jobs,
+    machines,
+    metrics,
+    nodes,
+    tasks,
+    users,
+)
 from packhorse.api.express import Express
+from packhorse.api.ganglia import Ganglia
 from packhorse.api.gate import Gate
 from packhorse.api.support import Problem, on_error, refuse_unknown_parameters
 from packhorse.diagnostics.service import Diagnostics
@@ -38,7 +49,7 @@ def build_app(head: Head, tests: Diagnostics) -> FastAPI:
         responses={"default": {"model": Problem, "description": "The request was refused."}},
         generate_unique_id_function=lambda route: route.name,
     )
-    for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines):
+    for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines, metrics):
         routes.add_routes(app, head)
     diagnostics.add_routes(app, tests)
     for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
@@ -95,7 +106,11 @@ class _Server(uvicorn.Server):
 
 
 async def serve(
-    home: Home, options: Options, local: socket.socket, network: socket.socket | None
+    home: Home,
+    options: Options,
+    local: socket.socket,
+    network: socket.socket | None,
+    ganglia: socket.socket | None,
 ) -> None:
     head = Head(home, options)
     tests = Diagnostics(head, home)
@@ -118,5 +133,5 @@ async def serve(
         timeout_graceful_shutdown=2,
     )
     gc.freeze()  # The libraries' objects stay for good, and would only make collections long.
-    async with head.running(), tests.running():
+    async with head.running(), tests.running(), Ganglia(head).serving(ganglia):
         await _Server(config, head, tests, network).serve([local])

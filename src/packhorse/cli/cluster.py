@@ -1,6 +1,7 @@
 """`hpc up`, `down`, `status` and `log`."""
 
 import os
+import re
 from collections.abc import Sequence
 
 import click
@@ -26,6 +27,16 @@ def _parse_listen(text: str) -> str:
     return parse_url(f"{_EVERYWHERE}:{text.removeprefix(':')}" if is_port else text)
 
 
+def _parse_ganglia(text: str) -> str:
+    if text.lower() in ("off", "false"):
+        return ""
+    # Its callers are not authenticated, so no address is the default.
+    found = re.fullmatch(r"(\[[0-9a-fA-F:]+\]|(?!\d+$)[\w.-]+)(?::(\d{1,5}))?", text, re.ASCII)
+    if not found or not 0 < int(port := found[2] or "8649") < 2**16:
+        raise ValueError("an address and a port, such as 127.0.0.1:8649, or off")
+    return f"tcp://{found[1]}:{port}"
+
+
 LISTEN = FormType(forms.Form("HOST:PORT|off", _parse_listen), bare=_EVERYWHERE)
 _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 
@@ -43,6 +54,11 @@ _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 )
 @option("--cert", _FILE, "The site's certificate and chain, in place of our own.", "certificate")
 @option("--key", _FILE, "Its private key, if that is not in the same file.")
+@option(
+    "--ganglia",
+    forms.Form("HOST:PORT|off", _parse_ganglia),
+    "Serve metrics to Ganglia's gmetad there. Anyone who can connect can read them.",
+)
 @click.option(
     "--store",
     metavar="URL|PATH",

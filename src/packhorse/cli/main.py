@@ -75,6 +75,14 @@ for group in (
             "diagnostic_runs": "listruns viewrun viewresult export cancel clear",
         },
     ),
+    Group(
+        "metric",
+        "See what nodes and the cluster are doing, and choose what is measured.",
+        {
+            "metric_showing": "list show history counters",
+            "metric_editing": "add edit remove reset export import",
+        },
+    ),
     cluscfg,
     Group("user", "List users and give them roles.", {"user": "list add remove"}),
     Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),

@@ -26,6 +26,7 @@ from packhorse.protocol.home import Home
 if TYPE_CHECKING:
     from packhorse.client.diagnostics import Diagnostics
     from packhorse.client.management import Management
+    from packhorse.client.metrics import Metrics
 
 T = TypeVar("T")
 
@@ -62,6 +63,13 @@ class Cluster:
         from packhorse.client.diagnostics import Diagnostics
 
         return Diagnostics(self._connection)
+
+    @cached_property
+    def metrics(self) -> "Metrics":
+        """The latest values, their history, and what is measured."""
+        from packhorse.client.metrics import Metrics
+
+        return Metrics(self._connection)
 
     def submit(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Job:
         """Queue a job, or a job of one task or command line. It is on disk when this returns.

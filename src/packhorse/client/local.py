@@ -208,7 +208,7 @@ def check_counts(options: Options) -> None:
 
 def _of_the_head(options: Options) -> tuple[object, ...]:
     slurm = options.engine, options.slurm_path, options.slurm_conf
-    return options.listen, options.certificate, options.key, slurm
+    return options.listen, options.certificate, options.key, options.ganglia, slurm
 
 
 def _of_agents(options: Options) -> tuple[object, ...]:

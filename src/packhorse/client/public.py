@@ -4,10 +4,12 @@ from packhorse.client.cluster import Cluster
 from packhorse.client.diagnostics import DiagnosticRun, Diagnostics
 from packhorse.client.handles import Job, Task
 from packhorse.client.management import Management
+from packhorse.client.metrics import Metrics
 from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
 from packhorse.formats.files import (
     load_job,
     load_job_template,
+    load_metrics,
     load_nodes,
     load_task,
     load_tests,
@@ -42,6 +44,15 @@ from packhorse.model.job_templates import (
     TemplateItem,
     TemplatePermission,
     TemplateRight,
+)
+from packhorse.model.metrics import (
+    Metric,
+    MetricGrid,
+    MetricInfo,
+    MetricSeries,
+    MetricSource,
+    MetricValue,
+    Period,
 )
 from packhorse.model.nodes import (
     CoreInfo,
@@ -104,6 +115,13 @@ __all__ = [
     "JobType",
     "LogEntry",
     "Management",
+    "Metric",
+    "MetricGrid",
+    "MetricInfo",
+    "MetricSeries",
+    "MetricSource",
+    "MetricValue",
+    "Metrics",
     "NewToken",
     "NodeCommand",
     "NodeHealth",
@@ -120,6 +138,7 @@ __all__ = [
     "OutputChunk",
     "PackhorseError",
     "ParameterType",
+    "Period",
     "Resources",
     "RuledOut",
     "RunRequest",
@@ -145,6 +164,7 @@ __all__ = [
     "WrongState",
     "load_job",
     "load_job_template",
+    "load_metrics",
     "load_nodes",
     "load_task",
     "load_tests",

@@ -4,7 +4,7 @@ import os
 import warnings
 from pathlib import Path
 
-from packhorse.formats import job_writer, template_xml
+from packhorse.formats import job_writer, metric_xml, template_xml
 from packhorse.formats.diagnostic_xml import DefinitionReader
 from packhorse.formats.job_reader import Reader
 from packhorse.formats.node_list import NodeList
@@ -14,6 +14,7 @@ from packhorse.model import limits
 from packhorse.model.diagnostics import DiagnosticTest
 from packhorse.model.errors import InvalidInput
 from packhorse.model.job_templates import JobTemplate
+from packhorse.model.metrics import Metric
 from packhorse.model.nodes import NodeSpec
 from packhorse.model.specs import JobSpec, TaskSpec
 
@@ -93,6 +94,18 @@ def load_tests(path: str | os.PathLike[str]) -> list[DiagnosticTest]:
     tests, every = read_tests(path)
     _pass_on(every)
     return tests
+
+
+def read_metrics(path: str | os.PathLike[str]) -> tuple[list[Metric], list[str]]:
+    """With the warnings."""
+    return metric_xml.read(read(path), os.fspath(path))
+
+
+def load_metrics(path: str | os.PathLike[str]) -> list[Metric]:
+    """Read a metric file."""
+    metrics, every = read_metrics(path)
+    _pass_on(every)
+    return metrics
 
 
 def to_xml(described: JobSpec | TaskSpec | JobTemplate) -> bytes:

@@ -18,6 +18,7 @@ from packhorse.head.history import History
 from packhorse.head.job_templates import JobTemplates
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
+from packhorse.head.metrics.service import Metrics
 from packhorse.head.notices import Notices
 from packhorse.head.operations import Operations
 from packhorse.head.orders import Orders
@@ -76,11 +77,13 @@ class Head:
         self.slurm = Slurm(loop, self.links, client)
         if options.engine is Engine.SLURM:
             loop.listeners.append(self.slurm)
+        self.metrics = Metrics(loop, self.links, client, for_ganglia=bool(options.ganglia))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         chores = [self.loop.run(), self.links.watch(), self._history.purge_forever()]
         chores.append(self._notices.run())
+        chores += (self.metrics.collector.run(), self.metrics.keep_history())
         if self.loop.state.on_slurm:
             chores.append(self.slurm.run())
         try:
@@ -91,6 +94,7 @@ class Head:
                     await self.loop.committed()
                     await self._notices.flush()
                     await self.loop.committed()  # What that has put in the cluster's log.
+                    await self.metrics.flush()
                 for task in tasks:
                     task.cancel()
         finally:

@@ -19,7 +19,7 @@ from packhorse.model.allocations import host_of
 from packhorse.model.errors import Forbidden, NotSignedIn, Unavailable
 from packhorse.model.nodes import NodeInfo, NodeRole
 from packhorse.model.records import Changes, Token
-from packhorse.protocol import messages
+from packhorse.protocol import messages, samples
 from packhorse.protocol.streams import Call, Reply
 from packhorse.scheduler import events, slurm_events
 from packhorse.scheduler.node import Node
@@ -75,6 +75,7 @@ class Links:
         self.refusals: dict[str, str] = {}  # Why a node's agent was last turned away.
         self.given_up: set[str] = set()  # Silent shares. They may have left results behind.
         self.on_news: Callable[[], None] = lambda: None  # An agent has come or gone.
+        self.on_samples: Callable[[str, samples.Samples], None] = lambda *_: None
 
     def info(self, node: Node) -> NodeInfo:
         link = self._links.get(node.name)
@@ -128,6 +129,10 @@ class Links:
                     if (future := link.asked.get(news.number)) and not future.done():
                         future.set_result(news.reply)
                     continue
+                if isinstance(news, samples.Samples):
+                    if len(message) <= samples.MOST_BYTES:
+                        self.on_samples(name, news)
+                    continue
                 if isinstance(news, messages.Leaving):
                     with self._loop.changing() as state:
                         if state.nodes[name].allocation:
@@ -148,6 +153,15 @@ class Links:
             log.exception("Could not apply a message from node %s.", name)
         finally:
             link.over.set()
+
+    def addresses(self) -> dict[str, str]:
+        return dict(self._orders.addresses)
+
+    def tell(self, name: str, order: messages.Order) -> bool:
+        """Returns whether it has an agent to tell."""
+        if link := self._links.get(name):
+            link.post([order])
+        return link is not None
 
     async def ask(self, name: str, lease: int, stream: str, call: Call) -> Reply:
         return await self._request(name, lambda number: messages.Ask(number, lease, stream, call))

@@ -21,6 +21,7 @@ from packhorse.scheduler.step import review, schedule
 from packhorse.store.backend import Batch, InDoubt
 from packhorse.store.database import Store
 from packhorse.store.reader import Reader, reading
+from packhorse.store.writer import Writer
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -150,6 +151,12 @@ class Loop:
 
     async def delete_notes(self, before: float) -> None:
         await self._delete(self._store.writer.deletion_of_notes(before))
+
+    async def write_aside(self, batch: Callable[[Writer], Batch]) -> None:
+        """Commit rows that are no part of the scheduler's state, between its commits."""
+        if self._state is None:
+            raise self._cannot_store(self._fault)
+        await self._patiently(self._on_writer(self._store.writer.commit, batch(self._store.writer)))
 
     async def _delete(self, batch: Batch) -> None:
         await asyncio.wrap_future(self._on_writer(lambda: self._store.writer.commit(batch)))

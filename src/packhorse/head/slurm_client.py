@@ -1,5 +1,6 @@
 """Runs Slurm's commands, each as the user whom it concerns, by the agent of the head's machine."""
 
+import functools
 import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,8 +9,9 @@ from packhorse.engines.slurm import sbatch, sinfo, squeue
 from packhorse.head import certificates
 from packhorse.head.access import Access
 from packhorse.head.links import Links
+from packhorse.model import forms, nodeset
 from packhorse.model.allocations import Allocation, Sighting, SlurmNode
-from packhorse.model.errors import Unavailable
+from packhorse.model.errors import InvalidInput, Unavailable
 from packhorse.protocol import commands, ticket
 from packhorse.protocol.home import Home, write_atomically
 from packhorse.protocol.messages import Errand
@@ -37,6 +39,14 @@ def _cluster_id(home: Home) -> str:
     return home.cluster_id.read_text()
 
 
+@functools.lru_cache(maxsize=4096)
+def _hosts(node_set: str) -> frozenset[str]:
+    try:
+        return frozenset(map(str.lower, nodeset.expand_all(forms.parse_list(node_set))))
+    except InvalidInput:
+        return frozenset()
+
+
 class SlurmClient:
     """What gets no answer raises Unavailable."""
 
@@ -44,6 +54,8 @@ class SlurmClient:
         self, links: Links, access: Access, face: certificates.Face, options: Options, home: Home
     ) -> None:
         self.cluster_id = _cluster_id(home)
+        self.loads: dict[str, tuple[float | None, float | None]] = {}  # As sinfo last gave them.
+        self._placed: dict[int, str] = {}
         self._links = links
         self._access = access
         self._face = face
@@ -51,11 +63,19 @@ class SlurmClient:
         self._env = options.slurm_variables
 
     async def nodes(self) -> dict[str, SlurmNode]:
-        return sinfo.parse(await self._query(sinfo.COMMAND))
+        output = await self._query(sinfo.COMMAND)
+        self.loads = sinfo.loads(output)
+        return sinfo.parse(output)
 
     async def sightings(self, owners: Iterable[str]) -> list[Sighting]:
         query = squeue.Query(self.cluster_id, owners)
-        return query.parse(await self._query(query.command))
+        found = query.parse(await self._query(query.command))
+        self._placed = {each.slurm_id: each.nodes for each in found}
+        return found
+
+    def nodes_of(self, slurm_id: int) -> frozenset[str]:
+        """In lower case, as squeue last gave them."""
+        return _hosts(self._placed.get(slurm_id, ""))
 
     async def _query(self, argv: list[str]) -> str:
         done = await self._run(self._access.setup_owner, argv)

@@ -130,3 +130,4 @@ class Sighting(Struct, frozen=True):
     course: Course
     words: str  # Why it waits, or how it ended.
     limit_s: int | None = None
+    nodes: str = ""  # A node set, once it runs.

@@ -220,9 +220,14 @@ def _parse_local_time_or_minutes(text: str) -> datetime:
     if re.fullmatch(r"\s*[0-9]{1,7}\s*", text):
         return datetime.now(UTC) + timedelta(minutes=int(text))
     try:
-        moment = _parse_moment(text)
+        _parse_moment(text)
     except ValueError as error:
         raise ValueError(f"minutes from now, or {error}") from None
+    return _parse_local_time(text)
+
+
+def _parse_local_time(text: str) -> datetime:
+    moment = _parse_moment(text)
     if not 1970 < moment.year < 9999:
         raise ValueError("a time between the years 1971 and 9998")
     return moment.astimezone(UTC)
@@ -282,5 +287,6 @@ LIFETIME = Form("TIME", _parse_lifetime)
 MEGABYTES = optional(Form("SIZE", _parse_megabytes))
 EXIT_CODES = Form("CODES", _parse_exit_codes)
 UTC_TIME = optional(Form("TIME", _parse_utc_time, datetime.isoformat))
+LOCAL_TIME = Form("TIME", _parse_local_time)
 LOCAL_TIME_OR_MINUTES = optional(Form("TIME|MINUTES", _parse_local_time_or_minutes))
 SWEEP = Form("[START-]END[:STEP]", _parse_sweep)

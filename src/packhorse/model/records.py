@@ -21,6 +21,7 @@ from packhorse.model.diagnostics import (
 from packhorse.model.job_templates import JobTemplate
 from packhorse.model.journal import Ended
 from packhorse.model.machine import Machine
+from packhorse.model.metrics import Metric
 from packhorse.model.nodes import NodeRole, NodeSpec, NodeTemplate
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -289,6 +290,12 @@ class TestRun(Struct, omit_defaults=True):
     is_cleared: bool = False
 
 
+class MetricChange(Struct):
+    """How the set of metrics differs from the built-in one."""
+
+    metric: Metric | None  # None for one that was removed.
+
+
 class Counters(Struct):
     """The last id of each kind that was given out."""
 
@@ -350,6 +357,7 @@ class Catalogs(Struct):
     allocations: dict[str, Allocation] = {}
     tests: dict[str, DiagnosticTest] = {}
     test_schedules: dict[str, DiagnosticSchedule] = {}
+    metrics: dict[str, MetricChange] = {}  # By case-folded name.
 
 
 class Snapshot(Struct):

@@ -105,6 +105,15 @@ class Settings:
     keep_runs_days: float = prop(
         5, "TtlCompletedRuns", NUMBER, "Days after which an ended test run is purged.",
         valid=(0, 100_000))
+    collects_counters: bool = prop(True, "CollectCounters", BOOLEAN, "Whether metrics are sampled.")
+    sample_interval_s: float = prop(
+        2, "CounterSampleInterval", NUMBER, "Seconds between samples.", valid=(0.2, 60))
+    keep_minutes_days: float = prop(
+        3, "MinuteCounterRetention", NUMBER, "Days of metrics by the minute.", valid=(0, 100_000))
+    keep_hours_days: float = prop(
+        30, "HourCounterRetention", NUMBER, "Days of metrics by the hour.", valid=(0, 100_000))
+    keep_days_days: float = prop(
+        180, "DayCounterRetention", NUMBER, "Days of metrics by the day.", valid=(0, 100_000))
     output_limit_mb: float = prop(
         64, "TaskOutputLimit", NUMBER, "MiB of a task's output that the cluster keeps.",
         valid=(0, 100_000))

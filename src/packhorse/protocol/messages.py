@@ -11,9 +11,10 @@ from msgspec import Struct, msgpack
 from packhorse.model.errors import WrongState
 from packhorse.model.journal import Report
 from packhorse.model.machine import Machine
+from packhorse.protocol.samples import Samples, Watch
 from packhorse.protocol.streams import Call, Reply
 
-VERSION = 3
+VERSION = 4
 VERSION_HEADER = "packhorse-protocol"
 PATH = "/v1/agent"
 JOIN_PATH = "/v1/join"
@@ -125,8 +126,8 @@ class Answer(Struct, tag=True):
     reply: Reply
 
 
-Order = Welcome | Pace | Assign | Recall | Confirm | Ask | Errand
-News = list[Report] | Leaving | Answer
+Order = Welcome | Pace | Assign | Recall | Confirm | Ask | Errand | Watch
+News = list[Report] | Leaving | Answer | Samples
 
 encode = msgpack.Encoder().encode
 decode_hello = msgpack.Decoder(Hello).decode

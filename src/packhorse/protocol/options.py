@@ -23,6 +23,7 @@ class Options(Struct, frozen=True, omit_defaults=True):
     listen: str = ""  # A URL.
     certificate: str = ""  # The paths of the site's own; else the head makes one.
     key: str = ""
+    ganglia: str = ""  # tcp://HOST:PORT.
     slurm_path: str = ""  # The PATH and SLURM_CONF under which `hpc up` found Slurm.
     slurm_conf: str = ""
     account: str = ""  # The service account that the head runs under, if root started it.

@@ -57,6 +57,7 @@ class State:
         self.allocations = Catalog(catalogs.allocations)
         self.tests = Catalog(catalogs.tests)  # But for the built-in ones.
         self.test_schedules = Catalog(catalogs.test_schedules)
+        self.metrics = Catalog(catalogs.metrics)
         self.test_runs: dict[int, TestRun] = {}  # Those that have not ended.
         self.shares: dict[int, list[Node]] = {}  # By allocation.
         self.slurm_groups: dict[str, Group] = {}  # Its partitions and features, case-folded.

@@ -39,6 +39,7 @@ from packhorse.model.settings import Settings
 from packhorse.model.specs import DEFAULT_TEMPLATE
 from packhorse.model.states import ENDED_JOB_STATES, JobState, TaskState
 from packhorse.model.views import JobFilter
+from packhorse.store.metric_reader import MetricReader
 from packhorse.store.run_reader import RunReader
 from packhorse.store.tables import (
     catalogs,
@@ -86,6 +87,7 @@ class Reader:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
         self.test_runs = RunReader(connection)
+        self.metrics = MetricReader(connection)
 
     def snapshot(self) -> Snapshot:
         documents = {row.name: row.record for row in self._db.execute(select(cluster))}

@@ -15,7 +15,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -33,7 +33,7 @@ cluster = _by_name("cluster")  # The settings, the id counters and the stamp.
 nodes = _by_name("nodes")
 # By the fields of model.records.Catalogs.
 _CATALOGS = "groups", "node_templates", "job_templates", "users", "usage", "tokens", "allocations"
-catalogs = {name: _by_name(name) for name in (*_CATALOGS, "tests", "test_schedules")}
+catalogs = {name: _by_name(name) for name in (*_CATALOGS, "tests", "test_schedules", "metrics")}
 
 # In the order of the fields of model.records.Note.
 notes = Table(
@@ -128,4 +128,15 @@ test_files = Table(
     Column("run_id", _INTEGER, primary_key=True),
     Column("name", _NAME, primary_key=True),
     Column("data", LargeBinary, nullable=False),
+)
+
+# Time comes before the node, so that a minute's rows are written and purged side by side.
+metric_history = Table(
+    "metric_history",
+    metadata,
+    Column("period_s", _INTEGER, primary_key=True),
+    Column("start", _INTEGER, primary_key=True),
+    Column("node", _NAME, primary_key=True),  # Empty for the cluster.
+    Column("means", LargeBinary, nullable=False),  # See head.metrics.packing.
+    sqlite_with_rowid=False,
 )

@@ -52,6 +52,9 @@ class Writer:
         self._requeue = script.for_each_row(_requeue())
         old_notes = tables.notes.c.time < bindparam("time")
         self._forget = script.for_each_row(tables.notes.delete().where(old_notes))
+        history = tables.metric_history
+        old = history.c.period_s == bindparam("period"), history.c.start <= bindparam("last")
+        self._forget_metrics = script.for_each_row(history.delete().where(*old))
 
     def prepare(self, changes: Changes) -> Batch:
         """Freeze the changes as rows, so that the scheduler can go on while they are written."""
@@ -98,6 +101,12 @@ class Writer:
 
     def deletion_of_notes(self, before: float) -> Batch:
         return [(self._forget, [(before,)])]
+
+    def metric_rows(self, rows: list[Row]) -> Batch:
+        return [(self._upsert[tables.metric_history], rows)]
+
+    def deletion_of_metrics(self, period_s: int, last_start: int) -> Batch:
+        return [(self._forget_metrics, [(period_s, last_start)])]
 
     def commit(self, batch: Batch) -> None:
         """All of it is on disk when this returns. If this raises, none is, unless it is InDoubt."""

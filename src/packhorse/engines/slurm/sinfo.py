@@ -7,9 +7,11 @@ from packhorse.model.allocations import Partition, SlurmNode
 from packhorse.model.machine import Machine
 
 # A line for each node in each partition. The reason comes last, since it is free text.
-COMMAND = ["sinfo", "--noheader", "--all", "--Node", "--format=%N|%P|%T|%c|%X|%m|%G|%f|%l|%C|%E"]
+_FORMAT = "%N|%P|%T|%c|%X|%m|%G|%f|%l|%C|%O|%e|%E"
+COMMAND = ["sinfo", "--noheader", "--all", "--Node", f"--format={_FORMAT}"]
 _LINE = re.compile(
-    r"^([\w.-]+)\|([^|]*)\|([^|]+)\|(\d+)\|(\d+)\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|(\d+)[\d/]*\|(.*)$",
+    r"^([\w.-]+)\|([^|]*)\|([^|]+)\|(\d+)\|(\d+)\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|(\d+)[\d/]*"
+    r"\|(?P<load>[^|]*)\|(?P<free>[^|]*)\|(?P<reason>.*)$",
     re.MULTILINE,
 )
 _GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d+)")
@@ -19,9 +21,10 @@ _DOWN = ("down", "fail", "future", "inval", "unknown")
 def parse(output: str) -> dict[str, SlurmNode]:
     nodes: dict[str, SlurmNode] = {}
     for line in _LINE.finditer(output):
-        name, partition, state, cores, sockets, memory, gres, features, limit, busy, reason = (
-            line.groups()
-        )
+        name, partition, state, cores, sockets, memory, gres, features, limit, busy = line.groups()[
+            :10
+        ]
+        reason = line["reason"]
         if name not in nodes:
             count = max(1, min(int(sockets), int(cores), 64))
             sizes = [len(range(first, int(cores), count)) for first in range(count)]
@@ -40,3 +43,13 @@ def parse(output: str) -> dict[str, SlurmNode]:
             entry = Partition(partition.rstrip("*"), partition.endswith("*"), times.parse(limit))
             nodes[name].partitions.append(entry)
     return nodes
+
+
+def loads(output: str) -> dict[str, tuple[float | None, float | None]]:
+    """Each node's load average and free MiB. They change too often to be part of a SlurmNode."""
+
+    def number(text: str) -> float | None:
+        return float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else None  # Or N/A.
+
+    lines = _LINE.finditer(output)
+    return {line[1]: (number(line["load"]), number(line["free"])) for line in lines}

@@ -42,17 +42,17 @@ class Query:
         self.command = [
             *("squeue", "--noheader", "--all", "--states=all"),
             f"--user={','.join(sorted(set(owners)))}",
-            f"--format={self._start}|%A|%u|%T|%l|%r|%k",
+            f"--format={self._start}|%A|%u|%T|%l|%r|%N|%k",
         ]
 
     def parse(self, output: str) -> list[Sighting]:
-        line = rf"^{self._start}\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)$"
+        line = rf"^{self._start}\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)$"
         return [self._sighting(*fields) for fields in re.findall(line, output, re.MULTILINE)]
 
     def _sighting(
-        self, slurm_id: str, owner: str, state: str, limit: str, reason: str, text: str
+        self, slurm_id: str, owner: str, state: str, limit: str, reason: str, nodes: str, text: str
     ) -> Sighting:
         # All other states are kinds of waiting, and so is any that a later Slurm brings.
         course, words = _STATES.get(state) or (Course.WAITS, reasons.in_plain_words(reason))
         tag = text.removeprefix(self._ours) if text.startswith(self._ours) else ""
-        return Sighting(int(slurm_id), owner, tag, course, words, times.parse(limit))
+        return Sighting(int(slurm_id), owner, tag, course, words, times.parse(limit), nodes)

@@ -1,0 +1,90 @@
+"""Runs a metric's command again and again, one run at a time, each under a minder."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from packhorse.agent.pool import Pool
+from packhorse.agent.sampling.gauges import in_thread
+from packhorse.model.metrics import parse_value
+from packhorse.protocol.samples import CommandProbe
+
+_MINDER = [sys.executable, "-P", "-Xutf8", "-m", "packhorse.agent.sampling.minder"]
+# In the C locale, programs write numbers with a point and without commas.
+_VARIABLES = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LC_ALL": "C.UTF-8",
+}
+_MINDER_GRACE_S = 10.0
+_MOST_SAID_BYTES = 2**13
+
+
+class Command:
+    def __init__(self, probe: CommandProbe, pool: Pool, env: dict[str, str]) -> None:
+        self.probe = probe
+        self.outcome: float | str = ""  # Its latest number, or why it has none.
+        self._pool = pool
+        self._env = pool.env | _VARIABLES | env
+        self._task = asyncio.create_task(self._repeat())
+
+    def stop(self) -> None:
+        self._task.cancel()
+
+    async def _repeat(self) -> NoReturn:
+        while True:
+            due = time.monotonic() + self.probe.interval_s
+            try:
+                await self._run_once()
+            except (OSError, RuntimeError) as error:  # Out of processes, threads or descriptors.
+                self.outcome = f"The command could not start: {error}."
+            await asyncio.sleep(max(0, due - time.monotonic()))
+
+    async def _run_once(self) -> None:
+        minders: list[subprocess.Popen[bytes]] = []
+        lifeline, theirs = socket.socketpair()  # The minder gives up when we close ours.
+        with lifeline:
+            run = in_thread(lambda: self._mind(theirs, minders))
+            await asyncio.wait([run], timeout=self.probe.timeout_s + _MINDER_GRACE_S)
+            if not run.done():
+                self.outcome = f"The command has hung for over {self.probe.timeout_s:g} s."
+                for minder in minders:
+                    minder.kill()
+            code, said = await run
+        if code not in (0, 1) or (code and not said):
+            self.outcome = "The command was cut short, or what runs it could not start."
+            await self._pool.kill_strays()
+        else:
+            self.outcome = said if code else _number_in(said)
+
+    def _mind(
+        self, stdin: socket.socket, minders: list[subprocess.Popen[bytes]]
+    ) -> tuple[int, str]:
+        probe = self.probe
+        with stdin:
+            minder = subprocess.Popen(
+                [*_MINDER, probe.user, str(probe.timeout_s), probe.line],
+                stdin=stdin.fileno(),
+                stdout=subprocess.PIPE,
+                cwd="/",
+                env=self._env,
+                start_new_session=True,
+            )
+        self._pool.spared.add(minder.pid)
+        minders.append(minder)
+        with minder:
+            assert minder.stdout
+            said = minder.stdout.read(_MOST_SAID_BYTES)
+        self._pool.spared.discard(minder.pid)
+        return minder.returncode, said.decode(errors="replace").strip()
+
+
+def _number_in(said: str) -> float | str:
+    with suppress(ValueError):
+        return parse_value(said)
+    return (
+        f"The command printed no number: {said[:100]!r}" if said else "The command printed nothing."
+    )

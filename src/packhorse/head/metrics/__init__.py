@@ -1,0 +1,1 @@
+"""Metrics in the head: their set, what agents are to sample, the latest values, and history."""

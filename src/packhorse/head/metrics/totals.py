@@ -1,0 +1,89 @@
+"""The values of the cluster as a whole: the scheduler's counts, and sums and averages of nodes."""
+
+from collections.abc import Iterable, Mapping
+
+from packhorse.head.metrics.plans import applies
+from packhorse.head.metrics.readings import Reading, total_of
+from packhorse.model.counters import EVERY_INSTANCE, Counter
+from packhorse.model.metric_checks import is_of_cluster
+from packhorse.model.metrics import Metric, MetricSource
+from packhorse.model.nodes import NodeState
+from packhorse.model.states import JobState
+from packhorse.scheduler.node import Node, is_compute
+from packhorse.scheduler.state import State
+
+_CORES = ("busy", "idle", "offline", "online", "unreachable")
+_NODES = ("draining", "offline", "online", "unreachable")
+_JOBS = ("canceled", "configuring", "failed", "finished", "queued", "running")
+
+
+def _named(things: str, total: int, counts: Mapping[str, int]) -> dict[str, float]:
+    each = {f"Number of {kind} {things}": float(count) for kind, count in counts.items()}
+    return {f"Total number of {things}": float(total), **each}
+
+
+def _use(node: Node) -> tuple[bool, int]:
+    """Whether it can be reached, and its cores that jobs hold."""
+    held = (node.cores & ~node.free).bit_count()
+    if slurm := node.record.slurm:
+        held += sum(share.cores.bit_count() for share in node.shares)
+        return slurm.is_up, min(max(held, slurm.busy_cores), node.cores.bit_count())
+    return node.connected, held
+
+
+def _counts(state: State, jobs: Mapping[JobState, int]) -> dict[Counter, dict[str, float]]:
+    cores, nodes = dict.fromkeys(_CORES, 0), dict.fromkeys(_NODES, 0)
+    for node in state.hosts():
+        is_reachable, busy = _use(node)
+        size, node_state = node.cores.bit_count() if is_compute(node) else 0, node.state
+        if not is_reachable:
+            kind = "unreachable"
+        elif node_state is NodeState.ONLINE:
+            kind = "online"
+            cores["idle"] += max(0, size - busy)
+        else:
+            kind = "draining" if node_state is NodeState.DRAINING else "offline"
+        nodes[kind] += 1
+        cores["offline" if kind == "draining" else kind] += size
+        cores["busy"] += busy
+    all_cores = cores["online"] + cores["offline"] + cores["unreachable"]
+    by_state = {each.lower(): count for each, count in jobs.items()}
+    return {
+        Counter.SCHEDULER_CORES: _named("cores", all_cores, cores),
+        Counter.SCHEDULER_NODES: _named("nodes", sum(nodes.values()), nodes),
+        Counter.SCHEDULER_JOBS: _named(
+            "jobs", sum(jobs.values()), {kind: by_state.get(kind, 0) for kind in _JOBS}
+        ),
+    }
+
+
+def of_cluster(
+    state: State,
+    metrics: Mapping[str, Metric],
+    readings: Mapping[str, Reading],
+    jobs: Mapping[JobState, int],
+) -> Reading:
+    reading, counts = Reading(state.now, MetricSource.HEAD, {}, {}, {}), _counts(state, jobs)
+    for metric in filter(is_of_cluster, metrics.values()):
+        if metric.counter:
+            every = counts[Counter(metric.counter)]
+            wanted = metric.instance.casefold()
+            found = {k: v for k, v in every.items() if wanted in (EVERY_INSTANCE, k.casefold())}
+            if not found:
+                reading.problems[metric.name] = f"Its instances are: {', '.join(every)}."
+        else:
+            base = metrics[(metric.sum_of or metric.average_of).casefold()].name
+            nodes = (node for node in state.hosts() if applies(metric, node.groups))
+            found = _over(metric, base, (readings.get(node.name) for node in nodes))
+        if found:
+            reading.values[metric.name] = found
+    return reading
+
+
+def _over(metric: Metric, base: str, readings: Iterable[Reading | None]) -> dict[str, float]:
+    totals = (total_of(reading.values.get(base)) for reading in readings if reading)
+    if not (values := [total for total in totals if total is not None]):
+        return {}
+    if metric.sum_of:
+        return {"SumAllNodes": sum(values)}
+    return {"AverageAllNodes": sum(values) / len(values)}
