@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,17 @@ def _await_connected(bench: Bench, count: int) -> None:
         if time.monotonic() > give_up_at:
             sys.exit(f"Not all of the {count:,} nodes connected.")
         time.sleep(0.25)
+
+
+@contextmanager
+def light_agents(bench: Bench, count: int, first: int = 0) -> Iterator[None]:
+    script, home = Path(__file__).with_name("light_agents.py"), bench.env["PACKHORSE_HOME"]
+    with subprocess.Popen([sys.executable, script, home, str(first), str(count)]) as many:
+        try:
+            _await_connected(bench, first + count + 1)
+            yield
+        finally:
+            many.kill()
 
 
 def thousand_nodes(bench: Bench) -> Iterator[Result]:
@@ -36,18 +48,11 @@ def thousand_nodes(bench: Bench) -> Iterator[Result]:
 
     alone_mb, alone_percent = head().memory_info().rss / 1e6, cpu_percent([head()], 30)
     alone_s = restart(1)
-    script = Path(__file__).with_name("light_agents.py")
-    with subprocess.Popen(
-        [sys.executable, script, bench.env["PACKHORSE_HOME"], str(count)]
-    ) as many:
-        try:
-            _await_connected(bench, count + 1)
-            percent = cpu_percent([head()], 60)
-            size_mb = head().memory_info().rss / 1e6
-            back_s = restart(count + 1)
-            size_mb = max(size_mb, head().memory_info().rss / 1e6)
-        finally:
-            many.kill()
+    with light_agents(bench, count):
+        percent = cpu_percent([head()], 60)
+        size_mb = head().memory_info().rss / 1e6
+        back_s = restart(count + 1)
+        size_mb = max(size_mb, head().memory_info().rss / 1e6)
     for what, ours, alone, unit, most in (
         ("the head's memory", size_mb, alone_mb, " MB", 400),
         ("the idle head", percent, alone_percent, "% CPU", 15),

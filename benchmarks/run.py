@@ -26,6 +26,7 @@ from harness import (
 )
 from linpack import linpack
 from many_nodes import clusrun, thousand_nodes
+from metric_costs import sampling, thousand_sampled
 from on_slurm import slurm
 from stores import postgres
 
@@ -168,6 +169,8 @@ BENCHMARKS = {
         start_up,
         idle,
         thousand_nodes,
+        sampling,
+        thousand_sampled,
         clusrun,
         deep_queue,
         trace,

@@ -41,9 +41,11 @@ def children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return []
-    return [
-        int(n) for thread in threads for n in _read_proc(f"{pid}/task/{thread}/children").split()
-    ]
+    return [child for thread in threads for child in children_of_thread(pid, int(thread))]
+
+
+def children_of_thread(pid: int, thread: int) -> list[int]:
+    return list(map(int, _read_proc(f"{pid}/task/{thread}/children").split()))
 
 
 def descendants(sparing: Collection[int] = ()) -> list[int]:

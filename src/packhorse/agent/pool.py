@@ -55,6 +55,7 @@ class Pool:
     ) -> None:
         self.on_exit: Callable[[control.Exited], None] = lambda _: None
         self.spared: set[int] = set()  # Children of the agent that belong to no task.
+        self.spared_threads: set[int] = set()  # Threads whose children are all such.
         self._spool = spool
         self._node = node
         own = {"HOME": own_account().pw_dir, control.MARK: spool.identity}
@@ -221,9 +222,14 @@ class Pool:
         self._burials.add(burial)
         burial.add_done_callback(self._burials.discard)
 
-    def _strays(self) -> set[int]:
+    def _ours(self) -> set[int]:
         ours = {self._server.pid, *self.spared, *(runner.pid for runner in self._runners)}
-        return set(linux.descendants(ours)) - self._unkillable
+        threads = list(self.spared_threads)
+        return ours.union(*(linux.children_of_thread(os.getpid(), each) for each in threads))
+
+    def _strays(self) -> set[int]:
+        found = set(linux.descendants(self._ours()))
+        return found - self._ours() - self._unkillable  # A thread may have forked meanwhile.
 
     async def kill_strays(self) -> None:
         self._unkillable |= await kill_all(self._strays)

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from typing import NoReturn
@@ -63,23 +64,26 @@ class Command:
     def _mind(
         self, stdin: socket.socket, minders: list[subprocess.Popen[bytes]]
     ) -> tuple[int, str]:
-        probe = self.probe
-        with stdin:
-            minder = subprocess.Popen(
-                [*_MINDER, probe.user, str(probe.timeout_s), probe.line],
-                stdin=stdin.fileno(),
-                stdout=subprocess.PIPE,
-                cwd="/",
-                env=self._env,
-                start_new_session=True,
-            )
-        self._pool.spared.add(minder.pid)
-        minders.append(minder)
-        with minder:
-            assert minder.stdout
-            said = minder.stdout.read(_MOST_SAID_BYTES)
-        self._pool.spared.discard(minder.pid)
+        self._pool.spared_threads.add(thread := threading.get_native_id())
+        try:
+            with stdin:
+                minders.append(minder := self._start(stdin))
+            with minder:
+                assert minder.stdout
+                said = minder.stdout.read(_MOST_SAID_BYTES)
+        finally:
+            self._pool.spared_threads.remove(thread)
         return minder.returncode, said.decode(errors="replace").strip()
+
+    def _start(self, stdin: socket.socket) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [*_MINDER, self.probe.user, str(self.probe.timeout_s), self.probe.line],
+            stdin=stdin.fileno(),
+            stdout=subprocess.PIPE,
+            cwd="/",
+            env=self._env,
+            start_new_session=True,
+        )
 
 
 def _number_in(said: str) -> float | str:
