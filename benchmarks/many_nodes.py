@@ -61,7 +61,7 @@ def thousand_nodes(bench: Bench) -> Iterator[Result]:
         yield Result(
             f"1,000 agents over TLS: {what}",
             f"{ours:.3g}{unit}",
-            f"{ours / alone:.1f} times that with one node ({alone:.2g}{unit})",
+            f"{ours / alone:.1f} times that with one node ({alone:.3g}{unit})",
             f"under {most}{unit}",
             ours < most,
         )

@@ -29,11 +29,12 @@ class MetricReader:
         """Each node's in the order of time. Every key is named, so no other node's row is read."""
         names = list(nodes)
         for n in range(0, len(names), _KEYS_AT_ONCE):
-            query = select(_c.start, _c.node, _c.means).order_by(_c.start)
+            query = select(_c.start, _c.node, _c.means)
             query = query.where(_c.period_s == period_s, _c.node.in_(names[n : n + _KEYS_AT_ONCE]))
             for s in range(0, len(starts), _KEYS_AT_ONCE):
                 found = self._db.execute(query.where(_c.start.in_(starts[s : s + _KEYS_AT_ONCE])))
-                yield from ((start, node, means) for start, node, means in found.all())
+                # With ORDER BY, PostgreSQL may walk the index instead of looking up each key.
+                yield from sorted((start, node, means) for start, node, means in found)
 
     def oldest(self, period_s: int, last: int, rows: int) -> int | None:
         """The start up to which there are about so many `rows`, if any is as old as `last`."""
