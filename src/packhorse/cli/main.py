@@ -76,6 +76,14 @@ for group in (
         },
     ),
     Group(
+        "metric",
+        "See what nodes and the cluster are doing, and choose what is measured.",
+        {
+            "metric_showing": "list show history counters",
+            "metric_editing": "add edit remove reset export import",
+        },
+    ),
+    Group(
         "report",
         "Report on what the cluster has done: `hpc report NAME`. For administrators.",
         {"report": "list run query view add remove"},

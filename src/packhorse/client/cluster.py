@@ -26,6 +26,7 @@ from packhorse.protocol.home import Home
 if TYPE_CHECKING:
     from packhorse.client.diagnostics import Diagnostics
     from packhorse.client.management import Management
+    from packhorse.client.metrics import Metrics
     from packhorse.client.reports import Reports
 
 T = TypeVar("T")
@@ -63,6 +64,13 @@ class Cluster:
         from packhorse.client.diagnostics import Diagnostics
 
         return Diagnostics(self._connection)
+
+    @cached_property
+    def metrics(self) -> "Metrics":
+        """The latest values, their history, and what is measured."""
+        from packhorse.client.metrics import Metrics
+
+        return Metrics(self._connection)
 
     @cached_property
     def reports(self) -> "Reports":

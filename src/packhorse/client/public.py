@@ -4,11 +4,13 @@ from packhorse.client.cluster import Cluster
 from packhorse.client.diagnostics import DiagnosticRun, Diagnostics
 from packhorse.client.handles import Job, Task
 from packhorse.client.management import Management
+from packhorse.client.metrics import Metrics
 from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
 from packhorse.client.reports import Reports
 from packhorse.formats.files import (
     load_job,
     load_job_template,
+    load_metrics,
     load_nodes,
     load_report,
     load_task,
@@ -44,6 +46,15 @@ from packhorse.model.job_templates import (
     TemplateItem,
     TemplatePermission,
     TemplateRight,
+)
+from packhorse.model.metrics import (
+    Metric,
+    MetricGrid,
+    MetricInfo,
+    MetricSeries,
+    MetricSource,
+    MetricValue,
+    Period,
 )
 from packhorse.model.nodes import (
     CoreInfo,
@@ -109,6 +120,13 @@ __all__ = [
     "JobType",
     "LogEntry",
     "Management",
+    "Metric",
+    "MetricGrid",
+    "MetricInfo",
+    "MetricSeries",
+    "MetricSource",
+    "MetricValue",
+    "Metrics",
     "NewToken",
     "NodeCommand",
     "NodeHealth",
@@ -125,6 +143,7 @@ __all__ = [
     "OutputChunk",
     "PackhorseError",
     "ParameterType",
+    "Period",
     "Report",
     "ReportResult",
     "Reports",
@@ -153,6 +172,7 @@ __all__ = [
     "WrongState",
     "load_job",
     "load_job_template",
+    "load_metrics",
     "load_nodes",
     "load_report",
     "load_task",

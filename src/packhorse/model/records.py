@@ -22,6 +22,7 @@ from packhorse.model.history import HistoryRow, NodePeriod, Spending, Tenure
 from packhorse.model.job_templates import JobTemplate
 from packhorse.model.journal import Ended
 from packhorse.model.machine import Machine
+from packhorse.model.metrics import Metric
 from packhorse.model.nodes import NodeRole, NodeSpec, NodeTemplate
 from packhorse.model.reports import Report
 from packhorse.model.settings import Settings
@@ -294,6 +295,12 @@ class TestRun(Struct, omit_defaults=True):
     is_cleared: bool = False
 
 
+class MetricChange(Struct):
+    """How the set of metrics differs from the built-in one."""
+
+    metric: Metric | None  # None for one that was removed.
+
+
 class Counters(Struct):
     """The last id of each kind that was given out."""
 
@@ -361,6 +368,7 @@ class Catalogs(Struct):
     spending: dict[str, Spending] = {}  # By job.
     tests: dict[str, DiagnosticTest] = {}
     test_schedules: dict[str, DiagnosticSchedule] = {}
+    metrics: dict[str, MetricChange] = {}  # By case-folded name.
 
 
 class Snapshot(Struct):
