@@ -35,7 +35,7 @@ def _attempts() -> Iterator[JobAttempt]:
         named = f"job {number}", state, "Batch", *who, "Normal", "", ""
         ids = 10**9 + number, number, 0
         yield JobAttempt(
-            *ids, *named, date.fromtimestamp(end), *times, *used, 1, 1, 0, 0, 1, 0, 0, 0
+            *ids, *named, date.fromtimestamp(end), *times, *used, 1, 1, 1, 0, 0, 1, 0, 0, 0
         )
 
 

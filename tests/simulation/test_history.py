@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from simulation.timed import Timed, task
 from support import home_with
 
-from packhorse import InvalidInput, Resources
+from packhorse import InvalidInput, Resources, Sweep
 from packhorse.model.journal import Closed, Closure, Ended, Outcome
 from packhorse.model.reports import values_for
 from packhorse.reports import summing
@@ -153,10 +153,10 @@ def test_a_known_workload_across_midnight_a_requeue_and_a_crash(cluster):
         [FIRST, 75, 87.5, 12, 16],
         [SECOND, 62.5, 87.5, 10, 16],
     ]
-    assert cluster.report("usage") == [["ann", 2, 2, 12, sixth, 0], ["bob", 2, 2, 10, third, 0]]
-    assert cluster.report("usage", last=FIRST, by="template") == [["Default", 2, 2, 2, sixth, 0]]
+    assert cluster.report("usage") == [["ann", 2, 1, 12, sixth, 0], ["bob", 2, 2, 10, third, 0]]
+    assert cluster.report("usage", last=FIRST, by="template") == [["Default", 2, 1, 2, sixth, 0]]
     assert cluster.report("chargeback", rate="0.25") == [["p", 1, 12, 0, 3], ["q", 3, 10, 0, 2.5]]
-    assert cluster.report("throughput") == [[FIRST, 0, 0, 2, 2], [SECOND, 2, 0, 0, 2]]
+    assert cluster.report("throughput") == [[FIRST, 0, 0, 2, 1], [SECOND, 2, 0, 0, 2]]
     assert cluster.report("turnaround") == [[FIRST, 2, 5, 15, 10], [SECOND, 2, 10, 150, 20]]
     assert [(row[0], row[-1]) for row in cluster.report("waste")] == [(1, 12.5), (2, None)]
     assert [row[0] for row in cluster.report("waste", percent="2")] == [1]
@@ -200,6 +200,33 @@ def test_nothing_is_recorded_while_that_is_off(cluster):
     cluster.go_to(60)
     assert cluster.ask("SELECT JobID, RunTime / 3600000 FROM JobHistoryView") == [[1, 2]]
     assert cluster.report("utilization") == [[FIRST, 50, 100, 2, 4]]
+    assert cluster.ask("SELECT count(*) FROM NodeEventHistoryView") == [[6]]
+
+
+def test_nor_does_a_job_that_has_more_to_run_pay_for_an_outage(cluster):
+    job = cluster.add(task(HOUR, sweep=Sweep(1, 2), required_nodes=["n1"]))
+    cluster.go_to(30)
+    cluster.crash(for_s=5 * HOUR)
+    cluster.connect("n1", "n2")
+    (lease,) = cluster.state.jobs[job.id].leases.values()
+    cluster._report(lease, Ended(cluster.start + HOUR, Outcome.EXITED, 0), Closed(Closure.DONE))
+    cluster.go_to(600)
+    assert cluster.ask("SELECT RunTime / 3600000 FROM JobHistoryView") == [[8]]
+
+
+def test_the_figures_go_on_after_a_clock_that_was_ahead_is_put_back(cluster):
+    cluster.go_to(30)
+    cluster.crash(for_s=400 * 24 * HOUR)
+    cluster.connect("n1", "n2")
+    cluster.sum_up()
+    cluster.crash(for_s=-400 * 24 * HOUR)
+    cluster.connect("n1", "n2")
+    cluster.settle()
+    now = cluster.state.now
+    summing.rewind(cluster.state, cluster.read(lambda reader: summing.future(reader, now)), now)
+    cluster.add(on("n1", HOUR))
+    cluster.go_to(120)
+    assert cluster.report("utilization", last="2003-01-01") == [[FIRST, 25, 100, 4, 16]]
 
 
 def test_days_follow_the_clock_when_it_is_put_back(monkeypatch):

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import psutil
 import psycopg
 import pytest
 from browser import opened
@@ -124,6 +125,7 @@ def test_a_slip_gets_a_clear_answer(site, line, words):
         ("title = 't'", "missing required field `query`"),
         ("query = 'SELECT nothing FROM NodeView'", "nothing"),
         ("query = 'SELECT :n'\n[parameters]\nn = '1'", "without quotes"),
+        ("query = 'SELECT :to'\n[parameters]\nto = 1", "has taken"),
         ("query = 'SELECT :rate'", "rate"),
         ("query = 'SELECT 1 AS one'\n[chart]\nx = 'one'\ny = 'two'", "column 'two'"),
         ("query = 'SELECT 1'\nname = 'usage'", "another --name"),
@@ -133,6 +135,18 @@ def test_a_bad_report_is_not_added(site, text, words):
     Path("bad.toml").write_text(text)
     assert words in site.run("hpc report add bad.toml", check=False).stderr
     assert all(report.built_in for report in site.api.reports.every())
+
+
+def test_a_query_stops_when_its_caller_goes_away(site):
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
+    site.run("cluscfg setparams ReportTimeout=3600")
+    head = psutil.Process(site.head_pid())
+    for _ in range(2):  # As many as run at once.
+        before = head.cpu_times().user
+        with site.start(f"hpc report query '{endless}'") as asking:
+            until(lambda before=before: head.cpu_times().user > before + 0.3)
+            asking.kill()
+    assert site.api.reports.query("SELECT 1").rows == [[1]]
 
 
 def test_a_report_comes_back_from_its_file_as_windows_saves_it():

@@ -1,6 +1,8 @@
 """Routes for reports. All are for administrators."""
 
-from fastapi import FastAPI, Response
+import asyncio
+
+from fastapi import FastAPI, Request, Response
 
 from packhorse.api.gate import Who
 from packhorse.api.support import answer
@@ -26,6 +28,13 @@ def add_routes(app: FastAPI, reports: Reports) -> None:
         await reports.remove(caller, name)
 
     @app.post("/v1/report-results", response_model=ReportResult)
-    async def run_report(body: ReportRequest, caller: Who) -> Response:
-        """Run a report, or a query on the reporting views. Nothing is stored."""
-        return answer(await reports.run(caller, body))
+    async def run_report(body: ReportRequest, caller: Who, request: Request) -> Response:
+        """Run a report, or a query on the reporting views. It stops if the caller goes away."""
+        running = asyncio.create_task(reports.run(caller, body))
+        gone = asyncio.ensure_future(request.receive())  # The body has been read.
+        try:
+            await asyncio.wait([running, gone], return_when=asyncio.FIRST_COMPLETED)
+            return answer(running.result()) if running.done() else Response(status_code=499)
+        finally:
+            running.cancel()
+            gone.cancel()

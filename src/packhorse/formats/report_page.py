@@ -29,7 +29,7 @@ def page(result: ReportResult) -> Page:
     facts: dict[str, Cell] = {"Days": f"{result.first_day} to {result.last_day}"}
     facts |= {"About": result.description} if result.description else {}
     facts |= {
-        name: f"{v:g}" if isinstance(v, float) else v for name, v in result.parameters.items()
+        name: f"{v:g}" if isinstance(v, float) else str(v) for name, v in result.parameters.items()
     }
     return Page(result.title, None, facts, [Section("Result", blocks)])
 

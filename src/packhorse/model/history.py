@@ -37,6 +37,7 @@ class JobAttempt(Struct, gc=False):
     memory_asked_kb: int | None
     limit_ms: int | None
     tasks: int
+    tasks_run: int
     finished_tasks: int
     failed_tasks: int
     canceled_tasks: int
@@ -129,5 +130,6 @@ class Spending(Struct, omit_defaults=True):
     user_cpu_s: float = 0
     kernel_cpu_s: float = 0
     most_cores: int = 0
+    tasks_run: int = 0
     memory_used_bytes: int = 0  # Of the task that used most,
     memory_asked_mb: int = 0  # and of the one that asked for most.

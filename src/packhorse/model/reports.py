@@ -1,6 +1,5 @@
 """Reports: a query on the reporting views, and how to chart what it gives."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -13,6 +12,7 @@ from packhorse.model.values import Strict
 
 Cell = str | int | float | None
 DAYS = "first_day", "last_day"  # Every query gets these.
+_FLAGS = ("from", "to", "lastdays", "format", "output", "json", "parameter", "scheduler", "help")
 _VERBS = ("list", "view", "run", "query", "add", "remove", "help")  # Of `hpc report`.
 
 
@@ -37,7 +37,7 @@ class Report(Strict):
     title: str = ""
     description: str = ""
     # Each is a default, or the choices, of which the first is the default.
-    parameters: dict[str, float | str | list[str]] = field(default_factory=dict)
+    parameters: dict[str, int | float | str | list[str]] = field(default_factory=dict)
     chart: Chart | None = None
     built_in: bool = False
 
@@ -67,7 +67,7 @@ class ReportResult:
     description: str
     first_day: date
     last_day: date
-    parameters: dict[str, float | str]
+    parameters: dict[str, int | float | str]
     chart: Chart | None
     columns: list[str]
     rows: list[list[Cell]]
@@ -92,14 +92,16 @@ def check_report(report: Report) -> None:
     checks.check_text(report.description, "The description")
     checks.check_count(len(report.parameters), limits.TEST_PARAMETERS, "The report", "parameters")
     for name, usual in report.parameters.items():
-        if not re.fullmatch("[a-z][a-z0-9_]{0,63}", name) or name in DAYS:
-            fix = "Use small letters, digits and _, and neither first_day nor last_day."
+        if not re.fullmatch("[a-z][a-z0-9_]{0,63}", name) or name in (*DAYS, *_FLAGS):
+            fix = "Use small letters, digits and _, and no name that `hpc report` has taken."
             raise invalid(f"'{name[:80]}' cannot name a parameter.", fix)
         if isinstance(usual, str) and re.fullmatch(r"[0-9.]+", usual):
             cause = f"The parameter {name} is text, and SQL would not compare it as a number."
-            raise invalid(cause, f"Write {name} = {usual} without quotes.")
-        if usual == [] or (isinstance(usual, float) and not math.isfinite(usual)):
-            raise invalid(f"The parameter {name} has no default.")
+            raise invalid(
+                cause, f'Write {name} = {usual} without quotes, or as a choice: ["{usual}"].'
+            )
+        if usual == [] or (isinstance(usual, int | float) and not abs(usual) < 2**63):
+            raise invalid(f"The parameter {name} has no default that a query could take.")
 
 
 def check_chart(chart: Chart, columns: list[str]) -> None:
@@ -123,5 +125,6 @@ def values_for(report: Report, given: Mapping[str, str]) -> dict[str, float | st
                 raise InvalidInput("bad-value", f"{name} cannot be '{text[:200]}'.", fix)
             values[name] = chosen[0]
         else:
-            values[name] = text if isinstance(usual, str) else forms.NUMBER.read(text, name)
+            form = {str: forms.TEXT, int: forms.INTEGER}.get(type(usual), forms.NUMBER)
+            values[name] = form.read(text, name)
     return values

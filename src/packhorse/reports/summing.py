@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import json
 
-from packhorse.model.history import GroupFacts, NodeDay, NodeFacts
+from packhorse.model.history import GroupFacts, NodeDay, NodeEvent, NodeFacts, NodePeriod, Tenure
+from packhorse.model.records import Changes
 from packhorse.scheduler import selection
 from packhorse.scheduler.state import State
 from packhorse.store.reader import Reader
@@ -62,6 +63,31 @@ def apply(state: State, sums: Sums) -> None:
         nodes[node.name] = NodeFacts(node.name, 0, machine.processor, *size, groups)
     _replace(state, sums.nodes, nodes)
     _replace(state, sums.groups, {n: GroupFacts(n, 0) for n in selection.group_names(state)})
+
+
+def future(reader: Reader, now: float) -> Changes:
+    """What takes back all that a clock which was ahead has recorded beyond today's start."""
+    stored, changes = reader.history, Changes()
+    for kind in (Tenure, NodePeriod):
+        for row in stored.beyond(kind, "end_time", now):
+            assert isinstance(row, Tenure | NodePeriod)
+            row.start_time, row.end_time = min(row.start_time, now), now
+            changes.history.append(row)
+    days = {
+        row.day for row in stored.beyond(NodeDay, "day", date.fromtimestamp(now) - timedelta(1))
+    }
+    changes.forgotten += [(NodeDay, day) for day in days]
+    changes.forgotten += [(NodeEvent, row.id) for row in stored.beyond(NodeEvent, "time", now)]
+    return changes
+
+
+def rewind(state: State, taken_back: Changes, now: float) -> None:
+    state.changes.history += taken_back.history
+    state.changes.forgotten += taken_back.forgotten
+    state.books.rewind()
+    state.counters.summed_until = datetime.combine(date.fromtimestamp(now), time()).timestamp()
+    state.changes.counters = state.counters
+    state.note("", "The clock was put back, so today's figures for reports are summed anew.")
 
 
 def _replace(state: State, stored: list[F], present: Mapping[str, F]) -> None:

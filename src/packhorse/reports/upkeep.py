@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from datetime import date
 from functools import partial
 from typing import NoReturn
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _DAY_S = 86_400
 _FIRST_AFTER_S = 2.0  # So that a new cluster's nodes are soon in the views.
+_LEAP_S = 600.0  # A smaller step back is waited out.
 _PURGE_ROWS = 5_000  # Of a table, in one transaction.
 
 Keys = list[tuple[type[HistoryRow], object]]
@@ -26,6 +28,8 @@ class Upkeep:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._lock = asyncio.Lock()
+        # Age counts from when a head was last there, so a clock that has leapt purges nothing.
+        self._zero = (loop.state.counters.summed_until or time.time()) - time.monotonic()
 
     async def run(self) -> NoReturn:
         await asyncio.sleep(_FIRST_AFTER_S)
@@ -42,6 +46,11 @@ class Upkeep:
 
     async def catch_up(self) -> None:
         async with self._lock:
+            if (now := self._loop.state.now) + _LEAP_S < self._loop.state.counters.summed_until:
+                await self._loop.committed()
+                taken_back = await self._loop.read(partial(summing.future, now=now))
+                with self._loop.changing() as state:
+                    summing.rewind(state, taken_back, now)
             with self._loop.changing() as state:  # So that the books have a look.
                 since, until = state.counters.summed_until, state.now
             await self._loop.committed()
@@ -54,8 +63,9 @@ class Upkeep:
     async def _purge_some(self) -> bool:
         state = self._loop.state
         settings, summed = state.settings, state.counters.summed_until
-        long_ago = max(_DAY_S, state.now - settings.history_days * _DAY_S)
-        lately = min(summed, state.now - settings.allocation_days * _DAY_S)
+        now = min(state.now, self._zero + time.monotonic())
+        long_ago = max(_DAY_S, now - settings.history_days * _DAY_S)
+        lately = min(summed, now - settings.allocation_days * _DAY_S)
         keys = await self._loop.read(partial(_old, long_ago=long_ago, lately=lately))
         with self._loop.changing() as state:
             state.changes.forgotten += keys

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from packhorse.model.records import Catalogs
+from packhorse.model.history import NodePeriod, Tenure
+from packhorse.model.records import Catalogs, JobRecord
 from packhorse.scheduler.job_books import JobBooks
 from packhorse.scheduler.node_books import NodeBooks, Standing
 
@@ -22,6 +23,8 @@ class Books:
         self.nodes = NodeBooks(self._new_id)
         self.changed_nodes: set[str] = set()
         self._began = 0.0
+        self._last_old_lease = state.counters.lease
+        self._was_on = state.settings.keeps_history
         self._absent: set[str] = set()  # They keep their standing until the roll call is over.
 
     def _new_id(self) -> int:
@@ -41,8 +44,8 @@ class Books:
             holders = state.ledger.holders() & state.jobs.keys()
             jobs = {job_id: state.jobs[job_id].record for job_id in holders} | jobs
             self.changed_nodes |= {*self.nodes.periods, *(node.name for node in state.hosts())}
-        if state.now > self._began + state.settings.node_timeout_s + _STRAGGLERS_S:
-            self.jobs.last_signs.clear()
+        if self.jobs.last_signs:
+            jobs = self._settle_outage() | jobs
         for job in jobs.values():
             self.jobs.look_at(job, state.now, is_recording=is_on)
         self._look_at_nodes(is_on)
@@ -63,6 +66,33 @@ class Books:
                 self.jobs.last_signs |= {(job_id, share): last_seen for share in shares}
         return now
 
+    def _settle_outage(self) -> dict[int, JobRecord]:
+        """Once a share's leases from before are gone, we know when its work ended."""
+        state, records = self._state, {}
+        for job_id, share in list(self.jobs.last_signs):
+            node = state.nodes.get(share)
+            leases = (
+                (each for each in node.leases.values() if each.job_id == job_id) if node else ()
+            )
+            if not any(lease.id <= self._last_old_lease for lease in leases):
+                job = records[job_id] = state.changes.jobs.get(job_id) or state.jobs[job_id].record
+                self.jobs.end_at_last_sign(job, share, state.now)
+        if state.now > self._began + state.settings.node_timeout_s + _STRAGGLERS_S:
+            self.jobs.last_signs.clear()  # Those have run throughout.
+        return records
+
+    def rewind(self) -> None:
+        """The clock was put back, so what is open may have begun in the future."""
+        now, shares = (
+            self._state.now,
+            (s for job in self.jobs.tenures.values() for s in job.values()),
+        )
+        tenures = [tenure for share in shares for tenure in share]
+        rows: list[Tenure | NodePeriod] = [*tenures, *self.nodes.periods.values()]
+        for row in rows:
+            row.start_time = min(row.start_time, now)
+            self._state.changes.history.append(row)
+
     def _look_at_nodes(self, is_on: bool) -> None:
         state, names = self._state, self.changed_nodes
         is_roll_called = 0 < state.roll_call_until <= state.now
@@ -73,10 +103,11 @@ class Books:
             if not is_on:
                 self.nodes.close(name, state.now)
             elif not node or not node.is_expected:
-                self.nodes.note(name, Standing.of(node) if node else None, state.now)
+                standing = Standing.of(node) if node else None
+                self.nodes.note(name, standing, state.now, is_news=self._was_on)
             elif not is_roll_called:
                 self._absent.add(name)
             else:
                 since = max(self._began, state.counters.summed_until)
                 self.nodes.note(name, Standing.of(node), since)
-        self.changed_nodes = set()
+        self.changed_nodes, self._was_on = set(), is_on

@@ -37,6 +37,7 @@ class JobBooks:
     def spend(self, lease: Lease, run: Run, memory_mb: int | None) -> None:
         """For each attempt at a sub-task that has ended."""
         spent = self._spending_of(run.job_id)
+        spent.tasks_run += 1
         spent.user_cpu_s += run.user_cpu_s or 0
         spent.kernel_cpu_s += run.kernel_cpu_s or 0
         if (run.peak_memory_bytes or 0) > spent.memory_used_bytes:
@@ -69,16 +70,21 @@ class JobBooks:
                 spent = self._spending_of(job.id)
                 spent.most_cores, spent.start_time = cores, spent.start_time or job.start_time
 
+    def end_at_last_sign(self, job: JobRecord, share: str, now: float) -> None:
+        """What the job still holds there begins anew at the next look."""
+        sign = self.last_signs.pop((job.id, share))
+        if job.id in self.tenures:
+            self._follow(job, share, 0, min(now, sign))
+
     def _follow(self, job: JobRecord, share: str, cores: int, now: float) -> None:
         """A tenure that loses a core ends, and the rest of its cores begin another."""
         tenures, kept = self.tenures[job.id], []
-        until = now if cores else min(now, self.last_signs.pop((job.id, share), now))
         for tenure in tenures.pop(share, ()):
             if tenure.mask & cores == tenure.mask:
                 cores ^= tenure.mask
                 kept.append(tenure)
                 continue
-            tenure.end_time = max(until, tenure.start_time)
+            tenure.end_time = max(now, tenure.start_time)
             self._spending_of(job.id).core_s += tenure.cores * (tenure.end_time - tenure.start_time)
             self.rows.append(tenure)
         for first, count in _ranges(cores):
@@ -133,6 +139,7 @@ def _attempt(row_id: int, job: JobRecord, spent: Spending) -> JobAttempt:
         memory_asked_kb=spent.memory_asked_mb * 1024 or None,
         limit_ms=spec.runtime_s and spec.runtime_s * 1000,
         tasks=counts.total,
+        tasks_run=spent.tasks_run,
         finished_tasks=counts.finished,
         failed_tasks=counts.failed,
         canceled_tasks=counts.canceled,

@@ -34,7 +34,7 @@ class NodeBooks:
         period = self.periods.get(name)
         return Standing(period.cores, period.is_online, period.is_reachable) if period else None
 
-    def note(self, name: str, now: Standing | None, time: float) -> None:
+    def note(self, name: str, now: Standing | None, time: float, *, is_news: bool = True) -> None:
         """None for a node that is gone."""
         if now == (before := self.standing(name)):
             return
@@ -42,7 +42,8 @@ class NodeBooks:
         if now:
             self.periods[name] = NodePeriod(self._new_id(), name, *now, time)
             self.rows.append(self.periods[name])
-        self.rows += (NodeEvent(self._new_id(), name, time, e) for e in _changes(before, now))
+        for change in _changes(before, now) if is_news else ():
+            self.rows.append(NodeEvent(self._new_id(), name, time, change))
 
     def close(self, name: str, time: float) -> float:
         """Returns when it ended, which is never before it began."""

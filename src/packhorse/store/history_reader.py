@@ -23,6 +23,9 @@ class HistoryReader:
     def still_open(self, kind: type[R]) -> list[R]:
         return self.every(kind, history[kind].c.end_time.is_(None))
 
+    def beyond(self, kind: type[R], column: str, limit: object) -> list[R]:
+        return self.every(kind, history[kind].c[column] > limit)
+
     def of_day(self, day: date) -> dict[str, NodeDay]:
         found = self.every(NodeDay, history[NodeDay].c.day == day)
         return {

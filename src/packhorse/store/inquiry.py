@@ -21,7 +21,7 @@ _OPEN = {table.name for table in tables.history.values()}
 _CLOSED = tables.metadata.tables.keys() - _OPEN
 _HARMLESS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _ONLY_VIEWS = "A report is one SELECT on the reporting views."
-_ROWS_AT_ONCE = 2000
+_ROWS_AT_ONCE = 50  # They may be large.
 _DECIMALS = 9  # The two databases differ in their arithmetic beyond these.
 
 
@@ -117,6 +117,9 @@ class Inquiry:
                     raise
             said = self._database.reason(error) or str(getattr(error, "orig", error))
             said = said.partition(" (Background")[0]
+            if "bind parameter" in said:
+                fix = r"Declare it under [parameters]. For a colon that starts no name, write \:."
+                raise InvalidInput("bad-query", f"{said}.", fix) from None
             is_denied = "authoriz" in said or "prohibited" in said
             raise InvalidInput(
                 "bad-query", f"The query failed: {said}.", _ONLY_VIEWS * is_denied

@@ -35,8 +35,8 @@ def _by_name(table: str) -> Table:
 cluster = _by_name("cluster")  # The settings, the id counters and the stamp.
 nodes = _by_name("nodes")
 # By the fields of model.records.Catalogs.
-_CATALOGS = """groups node_templates job_templates users usage tokens allocations tests test_schedules
-    metrics reports spending"""
+_CATALOGS = """groups node_templates job_templates users usage tokens allocations tests
+    test_schedules metrics reports spending"""
 catalogs = {name: _by_name(name) for name in _CATALOGS.split()}
 
 # In the order of the fields of model.records.Note.

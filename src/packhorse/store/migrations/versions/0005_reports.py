@@ -20,8 +20,8 @@ _TABLES = {
         project:text template:text priority:text licenses:text canceled_by:text day:date+
         submit_time:float start_time:float end_time:float core_ms:int gpu_ms:int user_cpu_ms:int
         kernel_cpu_ms:int most_cores:int memory_used_kb:int? memory_asked_kb:int? limit_ms:int?
-        tasks:int finished_tasks:int failed_tasks:int canceled_tasks:int preemptable:int
-        run_until_canceled:int exclusive:int fail_on_task_failure:int""",
+        tasks:int tasks_run:int finished_tasks:int failed_tasks:int canceled_tasks:int
+        preemptable:int run_until_canceled:int exclusive:int fail_on_task_failure:int""",
     "tenures": """id:int* job_id:int requeue_id:int node:text share:text first_core:int cores:int
         start_time:float end_time:float?+""",
     "node_periods": """id:int* node:text cores:int is_online:int is_reachable:int start_time:float
@@ -66,7 +66,7 @@ def _views(is_sqlite: bool) -> dict[str, str]:
                 fail_on_task_failure AS FailOnTaskFailure, canceled_by AS CanceledBy,
                 day AS EventDate, {ms("end_time - start_time")} AS WallTime,
                 limit_ms AS RunTimeLimit, gpu_ms AS GpuTime, most_cores AS MostCores,
-                memory_asked_kb AS MemoryAsked
+                memory_asked_kb AS MemoryAsked, tasks_run AS TasksRun
             FROM job_attempts""",
         "AllocationHistoryView": f"""
             WITH RECURSIVE held(id, job_id, requeue_id, node, core, beyond, start_time, end_time)
