@@ -84,8 +84,30 @@ def test_a_nodes_new_group_brings_it_that_groups_metrics(pair, metrics):
     metrics.add(Metric("Name", command="echo ${PACKHORSE_NODE#node}", node_groups=["warm"]))
     pair.run("hpc group add Warm node2")
     until(lambda: metrics.grid("Name").values["Name"] == [None, 2])
-    pair.api.manage.delete_group("Warm")
+    pair.run("hpc group edit Warm --name Hot")
+    assert metrics.definitions("Name")[0].definition.node_groups == ["Hot"]
+    until(lambda: metrics.grid("Name").values["Name"] == [None, 2])
+    pair.api.manage.delete_group("Hot")
     until(lambda: metrics.grid("Name").values["Name"] == [None, None])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("reset ''", "name is empty"),
+        ("remove HPCCpuUsage", "remove HPCClusterCpu too"),
+        ("add S --sumof Nothing", "Name one that is"),
+        (r"add C --counter '\Processor(*)\% Idle Time' --instance 0", "Give one of them"),
+    ],
+)
+def test_a_slip_changes_nothing(pair, line, words):
+    before = pair.out("hpc metric export --name '*'")
+    assert words in refusal(pair, f"hpc metric {line}")
+    assert pair.out("hpc metric export") == before
+
+
+def test_there_is_no_history_of_the_future(pair):
+    assert pair.json("hpc metric history HPCLoad --start 2999-01-01 --end 2999-01-02") == []
 
 
 def test_commands_that_go_wrong_are_shown_as_failing_and_harm_nothing(pair, metrics):

@@ -27,7 +27,10 @@ def _fields(flags: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
 
 
 def _names(words: tuple[str, ...]) -> list[str]:
-    return forms.parse_list(",".join(words))
+    """An empty word, as of a variable that is not set, must not pass for all."""
+    if not (names := forms.parse_list(",".join(words))) and words:
+        raise InvalidInput("bad-value", "The metric's name is empty.")
+    return names
 
 
 @command("add")
@@ -64,7 +67,7 @@ def remove(cluster: Cluster, names: tuple[str, ...]) -> None:
 @on_cluster
 def reset(cluster: Cluster, names: tuple[str, ...]) -> None:
     """Put built-in metrics back as they were; all of them if none is named."""
-    cluster.metrics.reset(_names(names))
+    cluster.metrics.reset(() if names == ("*",) else _names(names))
 
 
 @command("export")
@@ -75,6 +78,7 @@ def export(cluster: Cluster, file: str | None, names: list[str]) -> None:
     """Write the definitions to an XML FILE, or to standard output."""
     from packhorse.formats.metric_xml import to_xml
 
+    names = [] if names == ["*"] else names
     show.to_file(file, to_xml(info.definition for info in cluster.metrics.definitions(names)))
 
 
@@ -88,5 +92,9 @@ def import_file(cluster: Cluster, file: str, reset: bool) -> None:
 
     metrics, warnings = read_metrics(file)
     show.warnings(warnings)
+    before = [info.definition.name for info in cluster.metrics.definitions()] if reset else []
     cluster.metrics.add(metrics, replace=True, reset=reset)
     click.echo(f"Imported {plural(len(metrics), 'metric')}.")
+    kept = {metric.name.casefold() for metric in metrics}
+    if gone := [name for name in before if name.casefold() not in kept]:
+        click.echo(f"Removed {', '.join(gone)}.")

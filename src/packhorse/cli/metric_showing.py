@@ -118,7 +118,8 @@ def show_values(
         as_json,
     )
     if not (values or as_json):
-        show.warnings(["No value has come. The first takes a few seconds, from a node that is up."])
+        causes = "the first takes a few seconds, and a node must be up and have such a device"
+        show.warnings([f"There is no value: {causes} or counter."])
 
 
 @command("history")

@@ -45,6 +45,9 @@ def checked(metric: Metric) -> Metric:
 def _with_counter(metric: Metric, who: str) -> Metric:
     counter, in_path = counters.find(metric.counter)
     instance = in_path or metric.instance
+    if metric.instance.casefold() not in ("", instance.casefold(), TOTAL.casefold()):
+        cause = f"{who} has the instance {in_path} in its counter, and {metric.instance} besides."
+        raise invalid(cause, "Give one of them.")
     check_count(len(instance), limits.INSTANCE_CHARACTERS, who, "characters in its instance")
     if instance.casefold() == TOTAL.casefold():
         instance = ""
@@ -62,7 +65,7 @@ def is_of_cluster(metric: Metric) -> bool:
     return Counter(metric.counter).is_of_cluster if metric.counter else not metric.command
 
 
-def check_set(metrics: Mapping[str, Metric]) -> None:
+def check_set(metrics: Mapping[str, Metric], before: Mapping[str, Metric]) -> None:
     """They go by their case-folded names."""
     if len(metrics) > limits.METRICS:
         cause = f"The cluster would have {len(metrics):,} metrics; the limit is {limits.METRICS}."
@@ -71,5 +74,6 @@ def check_set(metrics: Mapping[str, Metric]) -> None:
     for metric in metrics.values():
         if (base := metric.sum_of or metric.average_of) and base.casefold() not in of_nodes:
             cause = f"{metric.name} is worked out from {base}, which would be no metric of nodes."
-            fix = f"Change or remove {metric.name} too."
-            raise invalid(cause, did_you_mean(base, of_nodes.values(), fix))
+            if before.get(metric.name.casefold()) == metric:
+                raise invalid(cause, f"Change or remove {metric.name} too.")
+            raise invalid(cause, did_you_mean(base, of_nodes.values(), "Name one that is."))

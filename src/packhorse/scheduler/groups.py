@@ -1,10 +1,11 @@
 """Node groups that administrators make. The built-in ones follow the nodes' roles."""
 
+import dataclasses
 from collections.abc import Iterable
 
 from packhorse.model import checks, node_checks
 from packhorse.model.errors import InvalidInput, WrongState
-from packhorse.model.records import Group
+from packhorse.model.records import Group, MetricChange
 from packhorse.model.requests import GroupChanges, NewGroup
 from packhorse.scheduler import job_templates, leases, selection
 from packhorse.scheduler.node import Node
@@ -66,10 +67,19 @@ def _rename(state: State, user: str, group: Group, wanted: str) -> None:
         state.save_node(node)
     _replace_in_templates(state, old, [new])
     job_templates.rename_group(state, user, old, new)
+    _rename_in_metrics(state, old, new)
     state.groups.remove(old.casefold())
     group.name = new
     state.groups.put(new.casefold(), group)
     state.note(user, f"Renamed the group {old} to {new}.")
+
+
+def _rename_in_metrics(state: State, old: str, new: str) -> None:
+    for change in list(state.metrics.values()):
+        if (metric := change.metric) and old in metric.node_groups:
+            names = [new if name == old else name for name in metric.node_groups]
+            renamed = dataclasses.replace(metric, node_groups=names)
+            state.metrics.put(metric.name.casefold(), MetricChange(renamed))
 
 
 def delete(state: State, user: str, name: str) -> None:

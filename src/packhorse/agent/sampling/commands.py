@@ -21,6 +21,7 @@ _VARIABLES = {
     "LC_ALL": "C.UTF-8",
 }
 _MINDER_GRACE_S = 10.0
+_RETRY_WITHIN_S = 300.0
 _MOST_SAID_BYTES = 2**13
 
 
@@ -37,12 +38,14 @@ class Command:
 
     async def _repeat(self) -> NoReturn:
         while True:
-            due = time.monotonic() + self.probe.interval_s
+            began, interval_s = time.monotonic(), self.probe.interval_s
             try:
                 await self._run_once()
             except (OSError, RuntimeError) as error:  # Out of processes, threads or descriptors.
                 self.outcome = f"The command could not start: {error}."
-            await asyncio.sleep(max(0, due - time.monotonic()))
+            if isinstance(self.outcome, str):
+                interval_s = min(interval_s, _RETRY_WITHIN_S)
+            await asyncio.sleep(max(0, began + interval_s - time.monotonic()))
 
     async def _run_once(self) -> None:
         minders: list[subprocess.Popen[bytes]] = []

@@ -56,7 +56,7 @@ class Definitions:
                     cause = f"There is a metric {metrics[key].name} already."
                     raise WrongState("exists", cause, "`hpc metric edit` changes it.")
                 if before := metrics.get(key) or BUILT_IN.get(key):
-                    metric.name = before.name  # Its history goes by that spelling.
+                    metric.name = before.name  # Exporters go by that spelling.
                 if not before or before.node_groups != metric.node_groups:
                     groups = (name.removeprefix("@") for name in metric.node_groups)
                     metric.node_groups = [selection.group_name(state, name) for name in groups]
@@ -89,7 +89,7 @@ class Definitions:
         caller.require_administrator("change metrics")
         with self._loop.changing() as state:
             before = current(state)
-            check_set(after := change(state, before))
+            check_set(after := change(state, before), before)
             for key in sorted(before.keys() | after.keys()):
                 old, new = before.get(key), after.get(key)
                 if old == new:

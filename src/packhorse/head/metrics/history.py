@@ -16,9 +16,10 @@ _DAY_S = 86_400
 
 def period_for(start: float, end: float, now: float, settings: Settings) -> Period:
     """The finest that is kept from `start` on, and gives a chart no more points than it can use."""
-    if now - start <= settings.keep_minutes_days * _DAY_S and end - start <= 1.01 * _DAY_S:
+    age_s = now - start - 60  # The client took the time a moment ago.
+    if age_s <= settings.keep_minutes_days * _DAY_S and end - start <= 1.01 * _DAY_S:
         return Period.MINUTE
-    if now - start <= settings.keep_hours_days * _DAY_S and end - start <= 62 * _DAY_S:
+    if age_s <= settings.keep_hours_days * _DAY_S and end - start <= 62 * _DAY_S:
         return Period.HOUR
     return Period.DAY
 
@@ -34,6 +35,7 @@ class HistoryQuery:
 
     def run(self, reader: Reader) -> list[MetricSeries]:
         period, order = self.period, {name: n for n, name in enumerate(self.metrics)}
+        spelled = {name.casefold(): name for name in self.metrics}
         starts = reader.metrics.starts(period.seconds, period.start_of(self.start), int(self.end))
         if len(starts) * len(self.nodes) > limits.HISTORY_ROWS:
             raise _too_much(f"{limits.HISTORY_ROWS:,} periods, summed over the nodes")
@@ -41,9 +43,10 @@ class HistoryQuery:
         @functools.cache
         def wanted(names: str) -> list[tuple[int, str, str]]:
             return [
-                (position, metric, instance)
+                (position, spelled[metric.casefold()], instance)
                 for position, (metric, instance) in enumerate(packing.keys_in(names))
-                if metric in order and self.counter.casefold() in ("", instance.casefold())
+                if metric.casefold() in spelled
+                and self.counter.casefold() in ("", instance.casefold())
             ]
 
         found: dict[tuple[str, str, str], MetricSeries] = {}

@@ -110,6 +110,8 @@ class Views:
         places = self._nodes(nodes) if nodes or not all(map(is_of_cluster, metrics)) else []
         places += [CLUSTER] if any(map(is_of_cluster, metrics)) and (names or not nodes) else []
         wanted = [metric.name for metric in metrics]
+        if start > state.now:
+            return []
         start, end = (min(max(each, 0), state.now) for each in (start, end))
         query = history.HistoryQuery(wanted, places, counter, period, start, end)
         return await self._loop.read(query.run)
