@@ -25,6 +25,7 @@ FOR_EVERY_USER = {
     "GET /v1/events",
     "GET /v1/groups",
     "GET /v1/groups/{name:path}",
+    "GET /v1/job-page",
     "GET /v1/job-templates",
     "GET /v1/job-templates/{template:path}",
     "GET /v1/jobs",

@@ -127,7 +127,7 @@ def test_a_nul_in_text_stops_no_commit_and_no_query(store):
     commit(store, jobs=job(1, "x"), runs=[run], notes=[Note(1, 1.0, "u", "", "\0")])
     (found,) = read(store, lambda r: r.runs(1, *EVERYTHING, 9))
     assert found.message in ("a\\\0b", "a\\\ufffdb")
-    assert read(store, lambda r: r.jobs(JobFilter(name="x\0"), 0, 9)) == []
+    assert read(store, lambda r: r.job_lists.oldest(JobFilter(name="x\0"), 0, 9)) == []
 
 
 def test_changes_to_one_run_in_one_batch_apply_in_order(store):

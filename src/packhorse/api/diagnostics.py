@@ -43,10 +43,15 @@ def add_routes(app: FastAPI, diagnostics: Diagnostics) -> None:
 
     @app.get("/v1/test-runs", response_model=list[DiagnosticRunInfo])
     async def list_test_runs(
-        caller: Who, after: Annotated[int, Query(ge=0, le=limits.INTEGER)] = 0
+        caller: Who,
+        after: Annotated[int, Query(ge=0, le=limits.INTEGER)] = 0,
+        latest: Annotated[int, Query(ge=0, le=1000)] = 0,
     ) -> Response:
-        """Oldest first. For the next page, pass the last id as `after`."""
-        return answer(await runs.page(caller, after))
+        """Oldest first. For the next page, pass the last id as `after`.
+
+        With `latest`, so many of the newest instead, newest first.
+        """
+        return answer(await (runs.latest(caller, latest) if latest else runs.page(caller, after)))
 
     @app.post("/v1/test-runs/clear", status_code=204)
     async def clear_test_runs(body: Clearance, caller: Who) -> None:

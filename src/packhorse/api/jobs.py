@@ -13,7 +13,7 @@ from packhorse.model.explanation import Explanation
 from packhorse.model.requests import NewJob, NewJobs, Submission
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
-from packhorse.model.views import JobEvent, JobFilter, JobInfo, Receipt
+from packhorse.model.views import JobEvent, JobFilter, JobInfo, JobPage, Receipt
 
 
 def add_routes(app: FastAPI, head: Head) -> None:
@@ -59,6 +59,21 @@ def add_routes(app: FastAPI, head: Head) -> None:
         """By id. For the next page, pass the last id as `after`. `name` may end in `*`."""
         wanted = JobFilter(state, owner, name, project, submitted_since, template)
         return answer(await queries.jobs(caller, wanted, after, limit))
+
+    @app.get("/v1/job-page", response_model=JobPage)
+    async def get_job_page(
+        caller: Who,
+        state: Annotated[list[JobState], Query(default_factory=list)],
+        owner: str = "",
+        project: str = "",
+        template: str = "",
+        search: str = "",
+        offset: Annotated[int, Query(ge=0, le=limits.INTEGER)] = 0,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    ) -> Response:
+        """Newest first, with their number. `search` is an id, or in a name, project or owner."""
+        wanted = JobFilter(state, owner, project=project, template=template, search=search)
+        return answer(await queries.job_page(caller, wanted, offset, limit))
 
     @app.patch("/v1/jobs/{job_id}", status_code=204)
     async def modify_job(caller: Who, job_id: Id, changes: dict[str, Any]) -> None:

@@ -81,9 +81,13 @@ def _add_node_routes(app: FastAPI, head: Head) -> None:
         since: datetime | None = None,
         after: Annotated[int, Query(ge=0, le=limits.INTEGER)] = 0,
         limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
+        latest: Annotated[int, Query(ge=0, le=1000)] = 0,
     ) -> Response:
-        """Who changed what, oldest first. For the next page, pass the last id as `after`."""
-        return answer(await fleet.log(caller, nodes, since, after, limit))
+        """Who changed what, oldest first. For the next page, pass the last id as `after`.
+
+        With `latest`, so many of the newest instead, newest first.
+        """
+        return answer(await fleet.log(caller, nodes, since, after, latest or limit, latest > 0))
 
     @app.post("/v1/commands", status_code=201, response_model=CommandReceipt)
     async def start_command(body: NewCommand, caller: Who) -> Response:

@@ -63,11 +63,14 @@ def add_routes(app: FastAPI, head: Head) -> None:
         task: str | None = None,
         after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
         wait_s: Wait = 0,
+        tail_bytes: Annotated[int, Query(ge=0, le=2**19)] = 0,
     ) -> Response:
-        """Output in the order that it arrived, in Base64, for following it."""
-        return answer(
-            await queries.new_output(caller, job_id, _task_of(job_id, task), after, wait_s)
-        )
+        """Output in the order that it arrived, in Base64, for following it.
+
+        With `tail_bytes`, all but about that much of the newest is skipped.
+        """
+        which = _task_of(job_id, task)
+        return answer(await queries.new_output(caller, job_id, which, after, wait_s, tail_bytes))
 
     @app.get("/v1/tasks/{task_id}", response_model=TaskInfo)
     async def get_task(caller: Who, task_id: str) -> Response:

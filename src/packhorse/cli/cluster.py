@@ -20,11 +20,14 @@ from packhorse.protocol.address import DEFAULT_PORT, parse_url
 _EVERYWHERE = "0.0.0.0"
 
 
-def _parse_listen(text: str) -> str:
-    if text.lower() in ("off", "false"):
-        return ""
-    is_port = text.removeprefix(":").isdecimal()
-    return parse_url(f"{_EVERYWHERE}:{text.removeprefix(':')}" if is_port else text)
+def listen_type(usual_port: int) -> FormType:
+    def parse(text: str) -> str:
+        if text.lower() in ("off", "false"):
+            return ""
+        is_port = text.removeprefix(":").isdecimal()
+        return parse_url(f"{_EVERYWHERE}:{text.removeprefix(':')}" if is_port else text, usual_port)
+
+    return FormType(forms.Form("HOST:PORT|off", parse), bare=_EVERYWHERE)
 
 
 def _parse_ganglia(text: str) -> str:
@@ -37,8 +40,8 @@ def _parse_ganglia(text: str) -> str:
     return f"tcp://{found[1]}:{port}"
 
 
-LISTEN = FormType(forms.Form("HOST:PORT|off", _parse_listen), bare=_EVERYWHERE)
-_FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
+LISTEN = listen_type(DEFAULT_PORT)
+FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 
 
 @command("up")
@@ -52,8 +55,8 @@ _FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
     type=LISTEN,
     help=f"Serve the network too, over TLS; on every address and port {DEFAULT_PORT} by default.",
 )
-@option("--cert", _FILE, "The site's certificate and chain, in place of our own.", "certificate")
-@option("--key", _FILE, "Its private key, if that is not in the same file.")
+@option("--cert", FILE, "The site's certificate and chain, in place of our own.", "certificate")
+@option("--key", FILE, "Its private key, if that is not in the same file.")
 @option(
     "--ganglia",
     forms.Form("HOST:PORT|off", _parse_ganglia),

@@ -43,6 +43,7 @@ hpc = Group(
     {
         "clusrun": "clusrun",
         "cluster": "up down status log",
+        "console": "console",
         "joining": "join leave",
         "lizard": "lizard",
         "login": "login logout clusters",

@@ -1,7 +1,6 @@
 """`hpc node token`, `import`, `export` and `cloudinit`: the head's side of adding machines."""
 
 import math
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 
@@ -16,7 +15,8 @@ from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import NodeRole
 from packhorse.model.users import NewToken
 from packhorse.model.values import plural
-from packhorse.protocol.address import JOIN_TOKEN_VARIABLE, parse_url
+from packhorse.protocol import join_line
+from packhorse.protocol.address import parse_url
 
 _INSTALLED_PYTHON = "/opt/packhorse/bin/python"
 
@@ -38,12 +38,6 @@ def _join_token(cluster: Cluster, lifetime_s: float, imported_only: bool) -> New
     return cluster.manage.create_join_token(lifetime_s=lifetime_s, imported_only=imported_only)
 
 
-def _how_to_join(new: NewToken, address: str | None) -> tuple[str, list[str]]:
-    """The token goes in a variable, since every user can read a process's arguments."""
-    pin = ["--fingerprint", new.fingerprint] if new.fingerprint else []
-    return f"{JOIN_TOKEN_VARIABLE}={new.token}", [address or new.url, *pin]
-
-
 @command("token")
 @_lifetime_option("24h")
 @click.option("--imported-only", is_flag=True, help="Admit only nodes that were imported.")
@@ -58,8 +52,7 @@ def token(
     if as_json:
         show.json(new)
         return
-    variable, arguments = _how_to_join(new, address)
-    click.echo(f"{variable} hpc join {shlex.join(arguments)}")
+    click.echo(join_line.whole(new, address))
 
 
 @command("cloudinit")
@@ -83,7 +76,9 @@ def cloudinit(
     address: str | None,
 ) -> None:
     """Write the cloud-init file that makes a freshly imaged machine join, as a service."""
-    variable, arguments = _how_to_join(_join_token(cluster, lifetime_s, not any_machine), address)
+    variable, arguments = join_line.parts(
+        _join_token(cluster, lifetime_s, not any_machine), address
+    )
     python = _INSTALLED_PYTHON if install else sys.executable
     show.to_file(path, cloud_init.user_data(python, variable, arguments, install), 0o600)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from packhorse.client.connection import Connection, path_to
-from packhorse.client.handles import Job, Task, as_list, current_origin, read_events
+from packhorse.client.handles import Job, Task, as_list, read_events
 from packhorse.client.line import NotRunning
 from packhorse.client.logins import chosen_head, local_head
 from packhorse.model.errors import InvalidInput
@@ -18,9 +18,9 @@ from packhorse.model.requests import NewJob, NewJobs
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.users import UserInfo
-from packhorse.model.values import TaskId
-from packhorse.model.views import ClusterInfo, Event, JobInfo, Receipt
-from packhorse.protocol.address import Address
+from packhorse.model.values import Origin, TaskId
+from packhorse.model.views import ClusterInfo, Event, JobInfo, JobPage, Receipt
+from packhorse.protocol.address import Address, parse_token
 from packhorse.protocol.home import Home
 
 if TYPE_CHECKING:
@@ -40,16 +40,28 @@ class Cluster:
     The cluster is `scheduler`, else the one in CCP_SCHEDULER, else the one signed in to with
     `hpc login`, else the local one. With `home` it is the local one whose state is there. If none
     was named and the user's own is not running, making a job starts it.
+
+    With a `token` it acts as that token's user, whose tasks inherit nothing of this process.
+    A call that has no answer in `timeout_s` raises Unavailable.
     """
 
     def __init__(
-        self, scheduler: str | None = None, *, home: str | os.PathLike[str] | None = None
+        self,
+        scheduler: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        timeout_s: float | None = None,
     ) -> None:
         self._home = Home(home)
         chosen = None if home and not scheduler else chosen_head(scheduler, self._home)
         head = chosen or (Address(self._home.url) if home else local_head(self._home))
-        self._may_start = not chosen and head.url == self._home.url
-        self._connection = Connection(head)
+        self._may_start = not chosen and head.url == self._home.url and token is None
+        if token is None:
+            self._connection = Connection(head, timeout_s)
+        else:
+            head = Address(head.url, parse_token(token), head.authority)
+            self._connection = Connection(head, timeout_s, origin=Origin)
 
     @cached_property
     def manage(self) -> "Management":
@@ -84,11 +96,11 @@ class Cluster:
 
         An administrator may name another `owner`, whom it then runs as.
         """
-        return self._post(NewJob(_as_job(job), True, current_origin(), owner))
+        return self._post(NewJob(_as_job(job), True, self._connection.origin(), owner))
 
     def dry_run(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Explanation:
         """What would become of the job if it were submitted now. It raises as `submit` would."""
-        request = NewJob(_as_job(job), True, current_origin(), owner)
+        request = NewJob(_as_job(job), True, self._connection.origin(), owner)
         return self._started(
             lambda: self._connection.call("POST", "/v1/dry-runs", Explanation, request)
         )
@@ -97,7 +109,7 @@ class Cluster:
         """Queue all of the jobs or none, up to 10,000. Far quicker than one call for each."""
         if isinstance(jobs, str):
             raise InvalidInput("bad-value", "submit_all takes a list.", "Use submit for one job.")
-        request = NewJobs(list(map(_as_job, jobs)), current_origin())
+        request = NewJobs(list(map(_as_job, jobs)), self._connection.origin())
         receipts = self._started(
             lambda: self._connection.call("POST", "/v1/job-batches", list[Receipt], request)
         )
@@ -157,6 +169,23 @@ class Cluster:
                 return
             after = page[-1].id
 
+    def job_page(
+        self,
+        *,
+        states: Iterable[JobState] = (),
+        owner: str = "",
+        project: str = "",
+        template: str = "",
+        search: str = "",
+        offset: int = 0,
+        limit: int = 50,
+    ) -> JobPage:
+        """Newest first, with their number. `search` is an id, or in a name, project or owner."""
+        wanted = {"state": as_list(states), "owner": owner, "project": project, "search": search}
+        return self._connection.get(
+            "/v1/job-page", JobPage, **wanted, template=template, offset=offset, limit=limit
+        )
+
     def status(self) -> ClusterInfo:
         return self._connection.get("/v1/cluster", ClusterInfo)
 
@@ -175,7 +204,15 @@ class Cluster:
 
     def whoami(self) -> str:
         """The user that the cluster takes the caller for."""
-        return self._connection.get("/v1/whoami", UserInfo).user
+        return self.identity().user
+
+    def identity(self) -> UserInfo:
+        """The same, with the role."""
+        return self._connection.get("/v1/whoami", UserInfo)
+
+    def start(self) -> None:
+        """Start the cluster if making a job would, and see that it answers."""
+        self._started(self.identity)
 
     def parameters(self) -> dict[str, str]:
         return self._connection.get("/v1/cluster/parameters", dict[str, str])

@@ -15,6 +15,7 @@ import msgspec
 
 from packhorse.client.line import Line, NotRunning
 from packhorse.model.errors import InvalidInput, Unavailable, from_http
+from packhorse.model.values import Origin
 from packhorse.protocol.address import Address
 
 T = TypeVar("T")
@@ -29,6 +30,14 @@ def decoder(kind: Any) -> Callable[[bytes], Any]:
     return msgspec.json.Decoder(kind).decode
 
 
+def current_origin() -> Origin:
+    try:
+        directory = os.getcwd()
+    except FileNotFoundError:
+        directory = ""
+    return Origin(directory, os.environ.get("PATH", ""), os.environ.get("LANG", ""))
+
+
 class Connection:
     def __init__(
         self,
@@ -37,7 +46,9 @@ class Connection:
         *,
         pinned: str = "",
         headers: Mapping[str, str] = {},
+        origin: Callable[[], Origin] = current_origin,
     ) -> None:
+        self.origin = origin
         self._new_line = functools.partial(Line, head, pinned)
         self._headers = {"Content-Type": "application/json", **head.headers, **headers}
         self._timeout_s = timeout_s

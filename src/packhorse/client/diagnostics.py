@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 from urllib.parse import quote
 
 from packhorse.client.connection import Connection
-from packhorse.client.handles import as_list, current_origin
+from packhorse.client.handles import as_list
 from packhorse.model.diagnostics import (
     REPORT_PAGE,
     REPORT_TEXT,
@@ -136,6 +136,10 @@ class Diagnostics:
             yield from page
             after = page[-1].id
 
+    def latest_runs(self, count: int = 100) -> list[DiagnosticRunInfo]:
+        """Newest first."""
+        return self._head.get("/v1/test-runs", list[DiagnosticRunInfo], latest=count)
+
     def clear(
         self, runs: Iterable[int] | int = (), nodes: Iterable[str] = (), *, everything: bool = False
     ) -> None:
@@ -187,5 +191,5 @@ class Diagnostics:
             deadline_s=deadline_s,
             drain=drain,
             owner=owner,
-            origin=current_origin(),
+            origin=self._head.origin(),
         )

@@ -2,10 +2,9 @@
 
 import http.client
 import math
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from packhorse.client.connection import Connection, decoder
 from packhorse.model.errors import Unavailable
@@ -13,7 +12,7 @@ from packhorse.model.explanation import Explanation
 from packhorse.model.requests import NewTasks, Submission
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskState
-from packhorse.model.values import Origin, TaskId
+from packhorse.model.values import TaskId
 from packhorse.model.views import (
     Event,
     JobEvent,
@@ -25,22 +24,16 @@ from packhorse.model.views import (
     TaskPage,
 )
 
+Name = TypeVar("Name", bound=str)
+
 _LONG_POLL_S = 60.0
 # The head wakes a follower for output and for the job's end, but not for one task's end.
 _TASK_POLL_S = 0.5
 
 
-def current_origin() -> Origin:
-    try:
-        directory = os.getcwd()
-    except FileNotFoundError:
-        directory = ""
-    return Origin(directory, os.environ.get("PATH", ""), os.environ.get("LANG", ""))
-
-
-def as_list(names: Iterable[str]) -> list[str]:
+def as_list(names: Iterable[Name]) -> list[Name]:
     """A lone string would pass for a list of letters."""
-    return [names] if isinstance(names, str) else list(names)
+    return [cast(Name, names)] if isinstance(names, str) else list(names)
 
 
 def read_events(response: http.client.HTTPResponse) -> Iterator[Event]:
@@ -65,6 +58,13 @@ class _Printer:
         """The same as bytes, in pieces, for output of any size."""
         with self._connection.stream(self._output_path, task=self._task_id) as response:
             yield from iter(lambda: response.read(2**16), b"")
+
+    def tail(self, size: int = 2**16, *, after: int = 0) -> OutputPage:
+        """About `size` bytes of the newest output. Pass its `next` as `after` for newer only."""
+        path = f"{self._output_path}/chunks"
+        return self._connection.get(
+            path, OutputPage, task=self._task_id, after=after, tail_bytes=size
+        )
 
     def follow(self) -> Iterator[OutputChunk]:
         """All output in the order that it arrives, from the start until the end."""
@@ -165,12 +165,24 @@ class Job(_Printer):
         self, *, expand: bool = False, states: Iterable[TaskState] = ()
     ) -> Iterator[TaskInfo]:
         """With `expand`, each sub-task instead of their sum."""
-        path, wanted, after = f"{self._path}/tasks", as_list(states), None
+        wanted, after = as_list(states), None
         while True:
-            page = self._connection.get(path, TaskPage, expand=expand, state=wanted, after=after)
+            page = self.task_page(expand=expand, states=wanted, after=after)
             yield from page.tasks
             if not (after := page.next):
                 return
+
+    def task_page(
+        self,
+        *,
+        expand: bool = False,
+        states: Iterable[TaskState] = (),
+        after: str | None = None,
+        limit: int = 1000,
+    ) -> TaskPage:
+        """Some of the same. Pass its `next` as `after` for those that follow."""
+        wanted = {"expand": expand, "state": as_list(states), "after": after, "limit": limit}
+        return self._connection.get(f"{self._path}/tasks", TaskPage, **wanted)
 
     def add(self, task: TaskSpec | str) -> Task:
         """Add a task, or a command line, to a job that has not ended."""
@@ -179,21 +191,21 @@ class Job(_Printer):
     def add_all(self, tasks: Iterable[TaskSpec | str]) -> list[Task]:
         """All or none, in one commit. Each has the warnings of all."""
         specs = [TaskSpec(task) if isinstance(task, str) else task for task in tasks]
-        body = NewTasks(specs, current_origin())
+        body = NewTasks(specs, self._connection.origin())
         receipt = self._connection.call("POST", f"{self._path}/tasks", Receipt, body)
         addresses = (TaskId(self.id, number) for number in receipt.task_ids)
         return [Task(self._connection, address, receipt.warnings) for address in addresses]
 
     def submit(self, **changes: Any) -> None:
         """Queue a job that is Configuring, with any last changes to the fields of its JobSpec."""
-        body = Submission(changes, current_origin())
+        body = Submission(changes, self._connection.origin())
         self.warnings = self._connection.call(
             "POST", f"{self._path}/submit", Receipt, body
         ).warnings
 
     def dry_run(self, **changes: Any) -> Explanation:
         """What `submit` would lead to. It raises as that would."""
-        body = Submission(changes, current_origin())
+        body = Submission(changes, self._connection.origin())
         return self._connection.call("POST", f"{self._path}/dry-run", Explanation, body)
 
     def modify(self, **changes: Any) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from packhorse.client.connection import Connection, path_to
-from packhorse.client.handles import as_list, current_origin
+from packhorse.client.handles import as_list
 from packhorse.client.node_command import NodeCommand
 from packhorse.model import requests
 from packhorse.model.job_templates import (
@@ -55,7 +55,7 @@ class Management:
         On Slurm it waits its turn on each, for up to `deadline_s`.
         """
         spec = TaskSpec(task) if isinstance(task, str) else task
-        request = requests.NewCommand(spec, as_list(nodes), current_origin(), owner, deadline_s)
+        request = requests.NewCommand(spec, as_list(nodes), self._head.origin(), owner, deadline_s)
         receipt = self._head.call("POST", "/v1/commands", CommandReceipt, request)
         return NodeCommand(self._head, receipt.id, receipt.nodes)
 
@@ -93,6 +93,10 @@ class Management:
         while page := self._head.get("/v1/log", list[LogEntry], after=after, **wanted):
             yield from page
             after = page[-1].id
+
+    def latest_log(self, nodes: Iterable[str] = (), count: int = 1000) -> list[LogEntry]:
+        """The end of the same, newest first."""
+        return self._head.get("/v1/log", list[LogEntry], nodes=as_list(nodes), latest=count)
 
     def create_group(self, name: str, description: str = "", nodes: Iterable[str] = ()) -> None:
         self._head.send("POST", "/v1/groups", requests.NewGroup(name, description, as_list(nodes)))

@@ -80,10 +80,13 @@ from packhorse.model.views import (
     HeadInfo,
     JobEvent,
     JobInfo,
+    JobPage,
     OutputChunk,
+    OutputPage,
     TaskChange,
     TaskCounts,
     TaskInfo,
+    TaskPage,
 )
 
 __all__ = [
@@ -114,6 +117,7 @@ __all__ = [
     "JobAhead",
     "JobEvent",
     "JobInfo",
+    "JobPage",
     "JobSpec",
     "JobState",
     "JobTemplate",
@@ -141,6 +145,7 @@ __all__ = [
     "NotFound",
     "NotSignedIn",
     "OutputChunk",
+    "OutputPage",
     "PackhorseError",
     "ParameterType",
     "Period",
@@ -157,6 +162,7 @@ __all__ = [
     "TaskChange",
     "TaskCounts",
     "TaskInfo",
+    "TaskPage",
     "TaskSpec",
     "TaskState",
     "TaskType",

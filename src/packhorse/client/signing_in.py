@@ -11,7 +11,9 @@ from packhorse.protocol.home import Home
 _ANSWER_WITHIN_S = 30.0
 
 
-def sign_in(home: Home, head: Address, pinned: str = "", name: str = "") -> tuple[str, UserInfo]:
+def sign_in(
+    home: Home, head: Address, pinned: str = "", name: str = "", *, for_commands: bool = True
+) -> tuple[str, UserInfo]:
     """Returns the name that the cluster is saved under, and whom it takes the caller for."""
     if name.lower() == LOCAL:
         raise InvalidInput("bad-value", f"{LOCAL} stands for this machine's own cluster.")
@@ -26,10 +28,11 @@ def sign_in(home: Home, head: Address, pinned: str = "", name: str = "") -> tupl
         name = logins.name_for(head.url) or connection.get("/v1/cluster", ClusterInfo).head.name
         if logins.clusters.get(name.lower(), head).url != head.url or name.lower() == LOCAL:
             name = head.url.partition("//")[2]
-    logins.current = name.lower()
-    logins.clusters[logins.current] = head
+    logins.clusters[name.lower()] = head
+    if for_commands:
+        logins.current = name.lower()
     logins.save_in(home)
-    return logins.current, user
+    return name.lower(), user
 
 
 def switch(home: Home, name: str) -> None:

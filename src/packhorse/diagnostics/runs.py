@@ -168,6 +168,10 @@ class Runs:
         caller.require_administrator(ACTION)
         return await self._loop.read(lambda r: list(map(_info, r.test_runs.page(after, _PAGE))))
 
+    async def latest(self, caller: Caller, count: int) -> list[DiagnosticRunInfo]:
+        caller.require_administrator(ACTION)
+        return await self._loop.read(lambda r: list(map(_info, r.test_runs.latest(count))))
+
     async def file_names(self, caller: Caller, run_id: int) -> list[str]:
         if (await self.one(caller, run_id)).end_time is None:
             fix = f"`hpc test viewrun {run_id}` shows how far it is."

@@ -38,10 +38,15 @@ def open_reader(path: str | os.PathLike[str]) -> Reader:
 
 
 def list_nodes(path: str | os.PathLike[str]) -> NodeList:
-    source = os.fspath(path)
+    return parse_nodes(read(path), os.fspath(path))[0]
+
+
+def parse_nodes(data: bytes, source: str) -> tuple[NodeList, NodeFile]:
+    """With the XML that they are in, which for a spreadsheet is empty."""
     if source.lower().endswith(_TABLE_ENDINGS):
-        return read_table(read(path), source)
-    return NodeFile(read(path), source).nodes()
+        return read_table(data, source), NodeFile()
+    file = NodeFile(data, source)
+    return file.nodes(), file
 
 
 def load_nodes(path: str | os.PathLike[str]) -> list[NodeSpec]:

@@ -83,6 +83,10 @@ class Reader:
     def warnings(self) -> list[str]:
         return list(self._warnings.values())
 
+    @property
+    def is_task_file(self) -> bool:
+        return xml.name_of(self._root).casefold() == "task"
+
     def job(self) -> JobSpec:
         root = self._root
         if xml.name_of(root).casefold() != "job":
@@ -112,7 +116,7 @@ class Reader:
     def task(self, job_unit: Unit | None = None) -> TaskSpec:
         """The file's task, or the first of a job file."""
         found = [self._root]
-        if xml.name_of(self._root).casefold() != "task":
+        if not self.is_task_file:
             found = self._items(self._root, "Tasks", "Task")
         if not found:
             raise self._error(self._root, "the file holds no <Task>.")

@@ -49,16 +49,25 @@ class NodeFile:
             if name.casefold() not in folded and not name.startswith("{"):
                 listed.ignore(self._source, kind, name, known)
 
+    def __len__(self) -> int:
+        return sum(1 for _ in xml.children(self._root, "Node"))
+
     def add(self, spec: NodeSpec) -> None:
-        given = {name: getattr(spec, field) for name, field in _FIELDS.items()}
-        node = _add(self._root, "Node", {name: value for name, value in given.items() if value})
-        if spec.location:
-            _add(node, "Location", dict(zip(_LEVELS, spec.location.split("/"), strict=False)))
-        if spec.template:
-            _add(node, "Template", {"Name": spec.template})
-        for tag, texts in (("MacAddress", spec.mac_addresses), ("Tag", spec.groups)):
-            for text in texts:
-                _add(node, tag, {}).text = text
+        _write(_add(self._root, "Node", {}), spec, NodeSpec(""))
+
+    def edited(self, nodes: Iterable[tuple[int | None, NodeSpec]]) -> "NodeFile":
+        """A copy with just these nodes. Each comes with its position here, if it has one."""
+        copy = NodeFile(self.to_bytes(), self._source)
+        unclaimed = dict(enumerate(xml.children(copy._root, "Node")))
+        for position, spec in nodes:
+            if position is None:
+                copy.add(spec)
+            else:
+                node = unclaimed.pop(position)
+                _write(node, spec, _read(node))
+        for node in unclaimed.values():
+            copy._root.remove(node)
+        return copy
 
     def remove(self, names: Iterable[str]) -> None:
         by_name: dict[str, list[Element]] = {}
@@ -78,6 +87,31 @@ class NodeFile:
 
 def _add(parent: Element, tag: str, attributes: dict[str, str]) -> Element:
     return etree.SubElement(parent, parent.tag.removesuffix(xml.name_of(parent)) + tag, attributes)
+
+
+def _write(node: Element, spec: NodeSpec, old: NodeSpec) -> None:
+    """Only what differs from `old`."""
+    for name, field in _FIELDS.items():
+        if (value := getattr(spec, field)) != getattr(old, field):
+            for key in [key for key in node.attrib if str(key).casefold() == name.casefold()]:
+                del node.attrib[key]
+            if value:
+                node.set(name, value)
+
+    def renews(tag: str, field: str) -> bool:
+        if differs := getattr(spec, field) != getattr(old, field):
+            for child in list(xml.children(node, tag)):
+                node.remove(child)
+        return bool(differs and getattr(spec, field))
+
+    if renews("Location", "location"):
+        _add(node, "Location", dict(zip(_LEVELS, spec.location.split("/"), strict=False)))
+    if renews("Template", "template"):
+        _add(node, "Template", {"Name": spec.template})
+    for tag, field in (("MacAddress", "mac_addresses"), ("Tag", "groups")):
+        if renews(tag, field):
+            for text in getattr(spec, field):
+                _add(node, tag, {}).text = text
 
 
 def _names(parent: Element) -> Iterable[str]:

@@ -35,6 +35,7 @@ class Face(NamedTuple):
     tls: ssl.SSLContext | None = None
     fingerprint: str = ""
     authority: str = ""
+    names: tuple[str, ...] = ()  # Those that the certificate covers.
 
 
 def task_key(home: Home) -> bytes:
@@ -73,7 +74,8 @@ def face_of(home: Home, options: Options) -> Face:
     authority = chain[-1].public_bytes(_PEM)
     write_atomically(home.authority, authority, 0o644)
     fingerprint = address.fingerprint(chain[0].public_bytes(serialization.Encoding.DER))
-    return Face(address.url_of("https", host, port), tls, fingerprint, authority.decode())
+    url = address.url_of("https", host, port)
+    return Face(url, tls, fingerprint, authority.decode(), tuple(_names_in(chain[0])))
 
 
 def urls_of(face: Face, options: Options) -> list[str]:

@@ -122,7 +122,13 @@ class Fleet:
         await self._change(caller, "node templates", lambda s, u: templates.delete(s, u, name))
 
     async def log(
-        self, caller: Caller, wanted: list[str], since: datetime | None, after: int, limit: int
+        self,
+        caller: Caller,
+        wanted: list[str],
+        since: datetime | None,
+        after: int,
+        limit: int,
+        latest: bool,
     ) -> list[LogEntry]:
         """Nodes that were removed can be named too."""
         caller.require_administrator("read the log")
@@ -130,5 +136,7 @@ class Fleet:
         if wanted and not names:
             return []
         start = since.timestamp() if since else 0
-        notes = await self._loop.read(lambda reader: reader.notes(names, start, after, limit))
+        notes = await self._loop.read(
+            lambda reader: reader.notes(names, start, after, limit, latest)
+        )
         return [LogEntry(n.id, moment(n.time), n.user, n.node, n.text) for n in notes]

@@ -25,6 +25,7 @@ from packhorse.model.views import (
     JobEvent,
     JobFilter,
     JobInfo,
+    JobPage,
     OutputChunk,
     OutputPage,
     TaskCounts,
@@ -88,11 +89,19 @@ class Queries:
     async def jobs(
         self, caller: Caller, wanted: JobFilter, after: int, limit: int
     ) -> list[JobInfo]:
-        records = await self._loop.read(lambda reader: reader.jobs(wanted, after, limit))
+        records = await self._loop.read(
+            lambda reader: reader.job_lists.oldest(wanted, after, limit)
+        )
         state = self._loop.state
         found = [job_info(state, caller, record) for record in records]
         await self._loop.committed()
         return found
+
+    async def job_page(self, caller: Caller, wanted: JobFilter, offset: int, limit: int) -> JobPage:
+        records, total = await self._loop.read(lambda r: r.job_lists.newest(wanted, offset, limit))
+        page = JobPage([job_info(self._loop.state, caller, record) for record in records], total)
+        await self._loop.committed()
+        return page
 
     async def history(self, job_id: int) -> list[JobEvent]:
         record = await self._loop.read(lambda reader: reader.job(job_id))
@@ -144,13 +153,20 @@ class Queries:
         return pages()
 
     async def new_output(
-        self, caller: Caller, job_id: int, task: TaskId | None, after: int, wait_s: float
+        self,
+        caller: Caller,
+        job_id: int,
+        task: TaskId | None,
+        after: int,
+        wait_s: float,
+        tail_bytes: int,
     ) -> OutputPage:
         """Output in the order that it arrived. Waits up to `wait_s` for some."""
 
         def read(reader: Reader) -> OutputPage:
             first, last = _stretch(reader, caller, job_id, task)
-            chunks = reader.output_as_it_came(job_id, first, last, after, _OUTPUT_PAGE_BYTES)
+            some = reader.last_output if tail_bytes else reader.output_as_it_came
+            chunks = some(job_id, first, last, after, tail_bytes or _OUTPUT_PAGE_BYTES)
             ended = not chunks and (
                 reader.job(job_id).state.ended
                 or (task is not None and TaskViews(reader, caller, job_id).has_ended(task))

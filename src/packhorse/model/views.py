@@ -70,6 +70,13 @@ class JobFilter:
     project: str = ""
     submitted_since: datetime | None = None
     template: str = ""
+    search: str = ""  # A job's id, or part of its name, project or owner.
+
+
+@dataclass(slots=True)
+class JobPage:
+    jobs: list[JobInfo]  # Newest first.
+    total: int  # All that match.
 
 
 @dataclass(slots=True)

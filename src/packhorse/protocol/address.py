@@ -61,7 +61,7 @@ class Address(Struct, frozen=True, omit_defaults=True):
         return context
 
 
-def parse_url(text: str) -> str:
+def parse_url(text: str, usual_port: int = DEFAULT_PORT) -> str:
     """Takes HOST, HOST:PORT or a URL, and gives SCHEME://HOST:PORT."""
     malformed = InvalidInput(
         "bad-url", f"'{text}' is not the address of a head.", "Write https://HOST:PORT."
@@ -78,7 +78,7 @@ def parse_url(text: str) -> str:
     if parts.scheme == "http" and not is_loopback(host):
         cause = f"{text} would send tokens over the network without TLS."
         raise InvalidInput("needs-tls", cause, "Use https://, or a loopback address.")
-    return url_of(parts.scheme, host, port or DEFAULT_PORT)
+    return url_of(parts.scheme, host, port or usual_port)
 
 
 def url_of(scheme: str, host: str, port: int) -> str:

@@ -28,6 +28,7 @@ class Home:
         self.options = self.root / "options.json"
         self.membership = self.root / "membership.json"
         self.logins = self.root / "logins.json"
+        self.console = self.root / "console"  # Its choice of cluster, and its certificate.
         self.commands = self.root / "bin"
         self.rsh = self.commands / "packhorse-rsh"
         self.filters = self.root / "filters"  # The job files that they are looking at.

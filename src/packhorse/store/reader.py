@@ -37,10 +37,9 @@ from packhorse.model.records import (
     TaskRecord,
 )
 from packhorse.model.settings import Settings
-from packhorse.model.specs import DEFAULT_TEMPLATE
 from packhorse.model.states import ENDED_JOB_STATES, JobState, TaskState
-from packhorse.model.views import JobFilter
 from packhorse.store.history_reader import HistoryReader
+from packhorse.store.job_lists import JobLists
 from packhorse.store.metric_reader import MetricReader
 from packhorse.store.run_reader import RunReader
 from packhorse.store.tables import (
@@ -56,8 +55,6 @@ from packhorse.store.tables import (
 )
 
 Position = tuple[int, int]  # A task and a sub-task number.
-
-_SCANNED_JOBS = 1000  # At a time, for a filter that has no column.
 
 _decode_job = json.Decoder(JobRecord).decode
 _decode_task = json.Decoder(TaskRecord).decode
@@ -88,6 +85,7 @@ def reading(engine: Engine) -> Iterator["Reader"]:
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
+        self.job_lists = JobLists(connection)
         self.history = HistoryReader(connection)
         self.test_runs = RunReader(connection)
         self.metrics = MetricReader(connection)
@@ -117,12 +115,15 @@ class Reader:
         }
         return json.decode(json.encode(documents), type=Catalogs)
 
-    def notes(self, of_nodes: Collection[str], since: float, after: int, limit: int) -> list[Note]:
+    def notes(
+        self, of_nodes: Collection[str], since: float, after: int, limit: int, latest: bool = False
+    ) -> list[Note]:
         """Those on any node, or on none, if `of_nodes` is empty."""
         query = select(notes).where(notes.c.id > after, notes.c.time >= since)
         if of_nodes:
             query = query.where(func.lower(notes.c.node).in_([name.lower() for name in of_nodes]))
-        return [Note(*row) for row in self._db.execute(query.order_by(notes.c.id).limit(limit))]
+        query = query.order_by(notes.c.id.desc() if latest else notes.c.id)
+        return [Note(*row) for row in self._db.execute(query.limit(limit))]
 
     def stored_job(self, job_id: int) -> StoredJob:
         found = self._stored_jobs(jobs.c.id == job_id)
@@ -164,34 +165,6 @@ class Reader:
     def job_counts(self) -> dict[JobState, int]:
         rows = self._db.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
         return {JobState(state): count for state, count in rows}
-
-    def jobs(self, wanted: JobFilter, after: int, limit: int) -> list[JobRecord]:
-        if not (template := wanted.template.casefold()):
-            return self._jobs_by_columns(wanted, after, limit)
-        found: list[JobRecord] = []
-        while len(found) < limit and (page := self._jobs_by_columns(wanted, after, _SCANNED_JOBS)):
-            found += (
-                j for j in page if (j.spec.template or DEFAULT_TEMPLATE).casefold() == template
-            )
-            after = page[-1].id
-        return found[:limit]
-
-    def _jobs_by_columns(self, wanted: JobFilter, after: int, limit: int) -> list[JobRecord]:
-        query = select(jobs.c.record).where(jobs.c.id > after).order_by(jobs.c.id).limit(limit)
-        if wanted.states:
-            # Ended jobs are many: by the index on state, each page would sort them all.
-            by_id = not ENDED_JOB_STATES.isdisjoint(wanted.states)
-            query = query.where((jobs.c.state + "" if by_id else jobs.c.state).in_(wanted.states))
-        if wanted.owner:
-            query = query.where(jobs.c.owner == wanted.owner)
-        if wanted.project:
-            query = query.where(jobs.c.project == wanted.project.casefold())
-        if wanted.submitted_since:
-            query = query.where(jobs.c.submit_time >= wanted.submitted_since.timestamp())
-        if name := wanted.name.casefold():
-            prefix = jobs.c.name.startswith(name[:-1], autoescape=True)
-            query = query.where(prefix if name.endswith("*") else jobs.c.name == name)
-        return list(map(_decode_job, self._db.scalars(query)))
 
     def ended_before(self, time: float, limit: int) -> list[JobRecord]:
         old = jobs.c.state.in_(ENDED_JOB_STATES) & (jobs.c.end_time < time)
@@ -264,11 +237,15 @@ class Reader:
         self, job_id: int, first: Position, last: Position, after: int, most_bytes: int
     ) -> list[Chunk]:
         """The output of all attempts, from the serial number that follows `after`."""
-        # The sums keep the planner off the other index, with which it would sort all the output.
-        place = tuple_(chunks.c.task_id + 0, chunks.c.instance + 0)
-        query = select(chunks).where(chunks.c.job_id == job_id, chunks.c.serial > after)
-        query = query.where(place >= first, place <= last)
+        query = _output_after(job_id, first, last, after)
         return self._chunks(query.order_by(chunks.c.serial), most_bytes)
+
+    def last_output(
+        self, job_id: int, first: Position, last: Position, after: int, most_bytes: int
+    ) -> list[Chunk]:
+        """The end of the same."""
+        query = _output_after(job_id, first, last, after)
+        return self._chunks(query.order_by(chunks.c.serial.desc()), most_bytes)[::-1]
 
     def last_serial(self, job_id: int) -> int:
         query = select(func.max(chunks.c.serial)).where(chunks.c.job_id == job_id)
@@ -289,6 +266,13 @@ class Reader:
 def _between(table: Any, job_id: int, first: Position, last: Position) -> list[ColumnElement[bool]]:
     place = tuple_(table.c.task_id, table.c.instance)
     return [table.c.job_id == job_id, place >= first, place <= last]
+
+
+def _output_after(job_id: int, first: Position, last: Position, serial: int) -> Any:
+    # The sums keep the planner off the other index, with which it would sort all the output.
+    place = tuple_(chunks.c.task_id + 0, chunks.c.instance + 0)
+    query = select(chunks).where(chunks.c.job_id == job_id, chunks.c.serial > serial)
+    return query.where(place >= first, place <= last)
 
 
 def _latest_output(job_id: int, first: Position, last: Position, *columns: Any) -> Any:

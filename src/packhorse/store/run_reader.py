@@ -22,6 +22,10 @@ class RunReader:
     def page(self, after: int, limit: int) -> list[TestRun]:
         return self._where(test_runs.c.id > after, limit)
 
+    def latest(self, limit: int) -> list[TestRun]:
+        ids = select(test_runs.c.id).order_by(test_runs.c.id.desc()).limit(limit)
+        return self._where(test_runs.c.id.in_(ids))[::-1]
+
     def one(self, run_id: int) -> TestRun:
         if found := self._where(test_runs.c.id == run_id):
             return found[0]

@@ -62,6 +62,7 @@ jobs = Table(
     Column("submit_time", Double),
     Column("end_time", Double),
     Column("record", Text, nullable=False),
+    Column("template", Text, nullable=False, server_default="default"),  # Case-folded too.
     Index("jobs_by_state", "state", "end_time"),
 )
 

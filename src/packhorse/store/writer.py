@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from sqlalchemy import ClauseElement, Connection, Table, bindparam, literal_column, null
 
 from packhorse.model.records import Changes, JobRecord, Requeue, Run
+from packhorse.model.specs import DEFAULT_TEMPLATE
 from packhorse.model.states import TaskState
 from packhorse.store import tables
 from packhorse.store.backend import Batch, Row
@@ -127,7 +128,8 @@ class Writer:
 def _job_row(job: JobRecord) -> Row:
     name, project = job.spec.name.casefold(), job.spec.project.casefold()
     times = job.submit_time, job.end_time
-    return job.id, job.owner, name, project, job.state.value, *times, _document(job)
+    template = (job.spec.template or DEFAULT_TEMPLATE).casefold()
+    return job.id, job.owner, name, project, job.state.value, *times, _document(job), template
 
 
 def _row(change: Run | Requeue) -> Row:

@@ -10,6 +10,8 @@ _NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
+    # Until now, there was no other.
+    op.add_column("jobs", sa.Column("template", sa.Text, nullable=False, server_default="default"))
     for table in ("job_templates", "usage"):
         op.create_table(
             table,

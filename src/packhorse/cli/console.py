@@ -1,0 +1,75 @@
+"""`hpc console`."""
+
+import sys
+
+import click
+
+from packhorse.cli.cluster import FILE, listen_type
+from packhorse.cli.parsing import command, option
+from packhorse.model import forms
+from packhorse.model.errors import InvalidInput
+from packhorse.protocol.home import Home
+
+_USUAL_PORT = 7480
+
+
+@command("console")
+@click.option(
+    "--listen",
+    type=listen_type(_USUAL_PORT),
+    help=f"Serve a team over TLS; on every address and port {_USUAL_PORT} by default.",
+)
+@option("--cert", FILE, "The site's certificate and chain, in place of our own.", "certificate")
+@option("--key", FILE, "Its private key, if that is not in the same file.")
+@option("--port", forms.INTEGER, f"Without --listen: {_USUAL_PORT} by default, or a free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the link.")
+@option("--scheduler", forms.TEXT, "The cluster; the one last selected by default.")
+def console(
+    listen: str | None,
+    certificate: str | None,
+    key: str | None,
+    port: int | None,
+    no_browser: bool,
+    scheduler: str | None,
+) -> None:
+    """Open the web console, and serve it until Ctrl-C.
+
+    By default it is yours alone, on this machine, behind a link that works once. With --listen,
+    each person signs in with a token of their own.
+    """
+    if listen and port is not None:
+        raise InvalidInput("bad-flag", "--port cannot go with --listen.", "Write --listen :PORT.")
+    if (certificate or key) and not listen:
+        raise InvalidInput("bad-flag", "--cert and --key go with --listen.")
+    if port is not None and not 0 <= port < 2**16:
+        raise InvalidInput("bad-value", f"--port is {port}, but must be from 0 to 65535.")
+    if listen:
+        _serve_team(listen, certificate or "", key or "", scheduler)
+        return
+    from packhorse.console import server
+
+    listener = server.listen_on_loopback(_USUAL_PORT if port is None else port, fixed=bool(port))
+    server.serve_user(listener, scheduler, click.echo, opens_browser=not no_browser)
+
+
+def _serve_team(listen: str, certificate: str, key: str, scheduler: str | None) -> None:
+    if sys.platform != "linux":
+        raise InvalidInput(
+            "not-supported", "--listen is for Linux alone.", "Run it on the head's machine."
+        )
+    from packhorse.console import server
+    from packhorse.head.certificates import face_of
+    from packhorse.protocol.options import Options
+
+    home = Home(Home().console)
+    home.root.mkdir(0o700, parents=True, exist_ok=True)
+    face = face_of(home, Options(listen=listen, certificate=certificate, key=key))
+    if not face.tls:
+        raise InvalidInput("needs-tls", "--listen serves over TLS alone.", "Leave out http://.")
+    greeting = f"The console is at {face.url}. `hpc token create` makes a token to sign in with."
+    if not certificate:
+        greeting += (
+            f"\nBrowsers warn of its certificate, {face.fingerprint},"
+            f"\nuntil they trust {home.authority}."
+        )
+    server.serve_team(listen, face.tls, face.names, scheduler, lambda: click.echo(greeting))

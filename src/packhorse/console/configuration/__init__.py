@@ -1,0 +1,1 @@
+"""The pages for what an administrator sets."""

@@ -1,0 +1,1 @@
+"""The pages for diagnostic tests and their runs."""

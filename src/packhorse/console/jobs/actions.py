@@ -1,0 +1,109 @@
+"""What can be done to jobs. The head judges who may; a refusal for one does not stop the rest."""
+
+from collections.abc import Callable, Sequence
+
+from nicegui import ui
+
+from packhorse.client.handles import Job
+from packhorse.console.jobs.spec_forms import JobForm, Site
+from packhorse.console.tab import Tab
+from packhorse.console.widgets import parts
+from packhorse.console.widgets.dialogs import Dialog
+from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.model.states import JobState
+from packhorse.model.values import plural
+from packhorse.model.views import JobInfo
+
+_MOST_TOLD = 3
+
+
+def can_cancel(job: JobInfo) -> bool:
+    return not job.state.ended
+
+
+def can_requeue(job: JobInfo) -> bool:
+    counts = job.task_counts
+    return job.state.ended and (
+        job.state is not JobState.FINISHED or counts.finished < counts.total
+    )
+
+
+def _named(jobs: Sequence[JobInfo]) -> str:
+    return f"job {jobs[0].id}" if len(jobs) == 1 else plural(len(jobs), "job")
+
+
+async def _for_each(
+    tab: Tab, jobs: Sequence[JobInfo], done: str, call: Callable[[Job], object]
+) -> None:
+    def attempt_all() -> tuple[list[JobInfo], list[str]]:
+        changed, refusals = [], []
+        for job in jobs:
+            try:
+                call(tab.cluster.job(job.id))
+                changed.append(job)
+            except PackhorseError as error:
+                refusals.append(str(error))
+                if isinstance(error, Unavailable):
+                    break
+        return changed, refusals
+
+    changed, refusals = await tab.change(attempt_all)
+    if changed:
+        tab.tell(f"{done} {_named(changed)}.")
+    if refusals:
+        more = len(refusals) - _MOST_TOLD
+        tab.complain(" ".join(refusals[:_MOST_TOLD]) + f" And {more:,} more." * (more > 0))
+
+
+def cancel(tab: Tab, jobs: Sequence[JobInfo]) -> None:
+    async def act() -> None:
+        options = {"graceful": how.value == "graceful", "force": how.value == "force"}
+        await _for_each(tab, jobs, "Canceled", lambda job: job.cancel(message.value, **options))
+
+    with Dialog(tab, f"Cancel {_named(jobs)}", "Cancel now", act, kind="danger"):
+        ways = {
+            "usual": "Interrupt running tasks, and kill them after the grace period",
+            "graceful": "Let running tasks end, and start no more",
+            "force": "Kill running tasks at once, and skip NodeRelease",
+        }
+        how = ui.radio(ways, value="usual").props("dense").classes("stack tight")
+        message = ui.input("Message", placeholder="Optional").props("autofocus")
+
+
+async def requeue(tab: Tab, jobs: Sequence[JobInfo]) -> None:
+    await _for_each(tab, jobs, "Requeued", Job.requeue)
+
+
+async def submit(tab: Tab, jobs: Sequence[JobInfo]) -> None:
+    await _for_each(tab, jobs, "Submitted", Job.submit)
+
+
+async def clone(tab: Tab, job: JobInfo) -> None:
+    copy = await tab.change(tab.cluster.job(job.id).clone)
+    tab.tell(f"Job {copy.id} is a copy. It runs once you submit it.")
+    tab.go(f"/jobs/{copy.id}")
+
+
+async def modify(tab: Tab, job: JobInfo) -> None:
+    async def save() -> None:
+        changes = form.changes()
+        for name in changes.keys() & {"env", "custom_properties"}:  # The head merges these.
+            changes[name] = dict.fromkeys(getattr(job.spec, name), "") | changes[name]
+        await tab.change(lambda: tab.cluster.job(job.id).modify(**changes))
+        tab.tell(f"Modified job {job.id}.")
+
+    site = await tab.ask(lambda: Site.of(tab.cluster))
+    with Dialog(
+        tab,
+        f"Modify job {job.id}",
+        "Save",
+        save,
+        wide=True,
+        on_refusal=lambda error: form.mark_refusal(error),
+    ):
+        if job.state is JobState.RUNNING:
+            parts.note("The job is running, so some of its settings are fixed.")
+        form = JobForm(job.spec, tab, site)
+        form.add_main()
+        form.add("resources", "hold_until")
+        form.add_rest("More job settings")

@@ -1,0 +1,238 @@
+"""The page for a new job: of one task, of one sweep, or of any number, perhaps from a file."""
+
+import dataclasses
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from nicegui import ui
+
+from packhorse.console.jobs import spec_forms, why
+from packhorse.console.jobs.spec_forms import JobForm, Site, TaskForm
+from packhorse.console.tab import Asked, Tab, url
+from packhorse.console.widgets import files, parts, text
+from packhorse.console.widgets.dialogs import Attempts, Dialog
+from packhorse.console.widgets.table import Cell, Column, Table
+from packhorse.formats.files import to_xml
+from packhorse.formats.job_reader import Reader
+from packhorse.model import forms, template_sizes
+from packhorse.model.errors import InvalidInput, PackhorseError
+from packhorse.model.job_templates import JobTemplate
+from packhorse.model.specs import JobSpec, TaskSpec, job_unit
+
+_SINGLE, _SWEEP, _FULL = "single", "sweep", "job"
+_KINDS = {_SINGLE: "Single task", _SWEEP: "Sweep", _FULL: "Several tasks"}
+
+_Numbered = tuple[int, TaskSpec]
+
+
+def new_job_buttons() -> None:
+    parts.link_button("Single task", url("/jobs/new", kind=_SINGLE), icon="o_add")
+    parts.link_button("Sweep", url("/jobs/new", kind=_SWEEP), icon="o_add")
+    parts.link_button("New job", "/jobs/new", icon="o_add", kind="primary")
+
+
+def save_to_file(tab: Tab, described: JobSpec | TaskSpec) -> None:
+    name = re.sub(r"[^\w.-]+", "-", described.name).strip("-.")[:100]
+    usual = "job" if isinstance(described, JobSpec) else "task"
+    files.save(tab, to_xml(described), f"{name or usual}.xml")
+
+
+async def page(tab: Tab, asked: Asked) -> None:
+    site = await tab.load(partial(Site.of, tab.cluster))
+    job = JobSpec()
+    if source := asked.get("from"):
+        job = await tab.load(tab.cluster.job(forms.JOB_ID.read(source, "The job")).spec)
+        job = dataclasses.replace(job, progress=None, progress_message="", hold_until=None)
+    kind = asked.get("kind", _FULL)
+    _Editor(tab, site).draw(job, kind if kind in _KINDS else _FULL)
+
+
+class _Editor:
+    def __init__(self, tab: Tab, site: Site) -> None:
+        self._tab, self._site = tab, site
+        with parts.Heading("New job", parts.Link("Jobs", "/jobs")):
+            ui.space()
+            files.open_button(tab, "Open file", self._open)
+            parts.button("Save to file", lambda: self._try(self._save), icon="o_download")
+        self._body = parts.stack()
+
+    def draw(self, job: JobSpec, kind: str, warnings: list[str] | None = None) -> None:
+        if len(job.tasks) > 1 or (kind == _SINGLE and any(task.sweep for task in job.tasks)):
+            kind = _FULL
+        self._kind, self._tasks = kind, list(job.tasks)
+        self._task_form: TaskForm | None = None
+        with self._body.clear():
+            for warning in warnings or ():
+                parts.note(warning, "warn")
+            self._kinds = parts.choice(_KINDS, kind, self._change_kind)
+            with parts.columns("with-aside"):
+                with parts.stack():
+                    self._draw_tasks() if kind == _FULL else self._draw_task()
+                    with parts.card("Job"):
+                        self._form = JobForm(job, self._tab, self._site)
+                        self._form.add_main()
+                        if kind == _FULL:
+                            self._form.add("resources")
+                        self._form.add_rest("More job settings")
+                with parts.stack().classes("sticky"), parts.card():
+                    self._draw_aside()
+        self._form.on_edit = self._follow
+        self._follow()
+
+    def _draw_task(self) -> None:
+        is_sweep = self._kind == _SWEEP
+        with parts.card("Sweep" if is_sweep else "Task"):
+            form = self._task_form = TaskForm(next(iter(self._tasks), TaskSpec("")), self._tab)
+            form.add("command", *["sweep"] * is_sweep, "work_dir", "stdout", "resources")
+            form.add_rest("More task settings", leaving=["sweep"])
+        command = form.fields["command"]
+        if is_sweep:
+            command.set_hint("In bash's syntax. Each * becomes the index; *** pads it to 3 digits.")
+        command.focus()
+        form.on_edit = self._follow
+
+    def _draw_tasks(self) -> None:
+        columns: list[Column[_Numbered]] = [
+            Column("#", lambda each: str(each[0] + 1), "number"),
+            Column("Name", lambda each: each[1].name),
+            Column("Command line", lambda each: each[1].command, "code wide"),
+            Column("Runs", lambda each: _runs(each[1])),
+            Column("After", lambda each: ", ".join(each[1].depends_on)),
+            Column("", lambda _: Cell(buttons=list(actions))),
+        ]
+        actions: dict[str, Callable[[_Numbered], object]] = {
+            "Edit": lambda each: self._edit_task(*each),
+            "Copy": lambda each: self._splice(each[0] + 1, 0, each[1]),
+            "Save": lambda each: save_to_file(self._tab, each[1]),
+            "Remove": lambda each: self._splice(each[0], 1),
+        }
+        advice = "Add one, or open a job or task file."
+        with parts.card("Tasks") as line:
+            with line:
+                files.open_button(self._tab, "Add from file", self._add_from_file)
+                parts.button("Add task", lambda: self._edit_task(len(self._tasks)), icon="o_add")
+            self._table = Table(
+                "Tasks",
+                columns,
+                lambda each: each[0],
+                empty=lambda: parts.empty("o_checklist", "No tasks yet", advice),
+                actions=actions,
+                page_size=20,
+            )
+        self._table.show(list(enumerate(self._tasks)))
+
+    def _draw_aside(self) -> None:
+        self._preview = parts.Section(spec_forms.draw_preview)
+        self._limits = parts.Section(_draw_limits)
+        self._attempts = Attempts(self._mark_refusal)
+        with parts.row():
+            parts.button("Submit", lambda: self._try(self._submit), kind="primary")
+            parts.button("When would it start?", lambda: self._try(self._dry_run))
+
+    def _edit_task(self, position: int, task: TaskSpec | None = None) -> None:
+        async def keep(edited: TaskSpec) -> None:
+            self._splice(position, int(task is not None), edited)
+
+        spec_forms.edit_task(self._tab, task or TaskSpec(""), "Keep" if task else "Add", keep)
+
+    def _splice(self, position: int, removed: int, *added: TaskSpec) -> None:
+        self._tasks[position : position + removed] = added
+        self._table.show(list(enumerate(self._tasks)))
+        self._follow()
+
+    def _draft(self) -> JobSpec:
+        """With whatever is valid so far."""
+        form = self._task_form
+        tasks = [form.spec(form.valid_changes())] if form else self._tasks
+        return dataclasses.replace(self._form.spec(self._form.valid_changes()), tasks=tasks)
+
+    def _follow(self) -> None:
+        job, template = self._draft(), self._form.template
+        self._form.follow_template(job.tasks)
+        self._limits.show(template)
+        if not self._task_form:
+            return
+        self._preview.show(job.tasks[0])
+        unit = job_unit(job.resources, job.tasks)
+        for broken in template_sizes.task_violations(template.items, unit, [(1, job.tasks[0])]):
+            problem = f"Under {template.name}, {broken.name} must {broken.must}."
+            self._task_form.fields["resources"].set_problem(problem)
+
+    def _change_kind(self, kind: str) -> None:
+        if kind == self._kind:
+            return
+        job = self._draft()
+        job.tasks = [task for task in job.tasks if task != TaskSpec("")]
+        if len(job.tasks) > 1 or (kind == _SINGLE and any(task.sweep for task in job.tasks)):
+            self._kinds.value = self._kind
+            self._tab.complain("That form cannot hold this job. Remove tasks, or the indexes.")
+            return
+        self._tab.remember(url("/jobs/new", kind=kind))
+        self.draw(job, kind)
+
+    def _checked(self) -> JobSpec:
+        form = self._task_form
+        tasks = [form.checked(needs_sweep=self._kind == _SWEEP)] if form else self._tasks
+        return dataclasses.replace(self._form.spec(self._form.changes()), tasks=tasks)
+
+    async def _try(self, action: Callable[[JobSpec], Awaitable[None]]) -> None:
+        await self._attempts.run(lambda: action(self._checked()))
+
+    def _mark_refusal(self, error: PackhorseError) -> None:
+        if self._task_form and error.code == "impossible-resources":
+            self._task_form.fields["resources"].set_problem(str(error))
+        else:
+            self._form.mark_refusal(error)
+
+    async def _submit(self, job: JobSpec) -> None:
+        if not (job.tasks or job.run_until_canceled):
+            raise InvalidInput("invalid-job", "The job has no task.", "Add one.")
+        made = await self._tab.ask(lambda: self._tab.cluster.submit(job))
+        for warning in made.warnings:
+            self._tab.complain(warning)
+        self._tab.go(f"/jobs/{made.id}")
+
+    async def _dry_run(self, job: JobSpec) -> None:
+        found = await self._tab.ask(lambda: self._tab.cluster.dry_run(job))
+        with Dialog(self._tab, "If it were submitted now"):
+            why.draw(self._tab, found)
+
+    async def _save(self, job: JobSpec) -> None:
+        save_to_file(self._tab, job)
+
+    async def _open(self, data: bytes, name: str) -> None:
+        def read() -> tuple[JobSpec, list[str]]:
+            reader = Reader(data, name)
+            job = JobSpec(tasks=[reader.task()]) if reader.is_task_file else reader.job()
+            return job, reader.warnings
+
+        job, warnings = await self._tab.ask(read)
+        self.draw(job, _FULL, warnings)
+        self._tab.tell(f"Opened {name}.")
+
+    async def _add_from_file(self, data: bytes, name: str) -> None:
+        def read() -> tuple[list[TaskSpec], list[str]]:
+            reader = Reader(data, name)
+            return [reader.task()] if reader.is_task_file else reader.job().tasks, reader.warnings
+
+        tasks, warnings = await self._tab.ask(read)
+        self._splice(len(self._tasks), 0, *tasks)
+        for warning in warnings:
+            self._tab.complain(warning)
+
+
+def _runs(task: TaskSpec) -> str:
+    size = text.resources(task.resources) if task.resources else ""
+    times = f"{task.sweep.size:,} times" if task.sweep else task.type.removeprefix("Basic")
+    return ", ".join(filter(None, (times or "Once", size)))
+
+
+def _draw_limits(template: JobTemplate) -> None:
+    ui.label(f"Template {template.name}").classes("strong")
+    if template.description:
+        ui.label(template.description).classes("muted")
+    if not template.items:
+        ui.label("It sets no limits.").classes("muted")
+        return
+    parts.facts((name, spec_forms.limits_of(name, item)) for name, item in template.items.items())

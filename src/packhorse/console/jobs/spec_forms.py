@@ -1,0 +1,211 @@
+"""The forms for a job and for a task."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+from nicegui import ui
+
+from packhorse.client.cluster import Cluster
+from packhorse.console.tab import Tab
+from packhorse.console.widgets import fields, parts
+from packhorse.console.widgets.dialogs import Dialog
+from packhorse.console.widgets.property_form import PropertyForm
+from packhorse.model import checks, forms, template_rules, template_sizes
+from packhorse.model.errors import InvalidInput, PackhorseError
+from packhorse.model.job_templates import JobTemplate, TemplateItem
+from packhorse.model.properties import Property
+from packhorse.model.specs import DEFAULT_TEMPLATE, TEMPLATED, JobSpec, TaskSpec, job_unit
+from packhorse.model.states import TaskType
+from packhorse.model.template_items import SUBJECTS, show
+from packhorse.model.values import Resources, index_template
+
+_FIELD_AT_FAULT = {
+    "bad-parent": "parent_job_ids",
+    "no-such-group": "node_groups",
+    "no-such-node": "requested_nodes",
+    "no-such-template": "template",
+    "template-forbidden": "template",
+    "impossible-resources": "resources",
+}
+_LEVELS = [forms.PRIORITY.show(level) for level in range(4000, -1, -1000)]
+
+
+class Site(NamedTuple):
+    """What a job can choose from."""
+
+    templates: list[JobTemplate]
+    groups: list[str]
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Self:
+        templates = cluster.manage.job_templates()
+        inherited = next(each.items for each in templates if each.name == DEFAULT_TEMPLATE)
+        return cls(
+            [dataclasses.replace(each, items=inherited | each.items) for each in templates],
+            [group.name for group in cluster.groups()],
+        )
+
+
+def _shown(name: str, value: object) -> str:
+    if isinstance(value, int) and name in ("ExpandedPriority", "RuntimeSeconds"):
+        return (forms.PRIORITY.show if name == "ExpandedPriority" else forms.show_duration)(value)
+    return show(value)
+
+
+def limits_of(name: str, item: TemplateItem) -> str:
+    """What a template's item says, in words."""
+    said = {
+        "at least {}": _shown(name, item.min),
+        "at most {}": _shown(name, item.max),
+        "only {}": ", ".join(_shown(name, value) for value in item.allowed),
+        "always {}": ", ".join(item.required),
+        "{} by default": _shown(name, item.default),
+    }
+    return "; ".join(words.format(value) for words, value in said.items() if value)
+
+
+class JobForm(PropertyForm):
+    def __init__(self, job: JobSpec, tab: Tab, site: Site) -> None:
+        def is_unset(declared: Property) -> bool:
+            is_default = getattr(job, declared.field) == declared.default
+            return is_default and declared.field not in job.explicit
+
+        super().__init__(job, tab.zone, is_unset=is_unset)
+        self._site = site
+        self._followed: JobTemplate | None = None
+        self.on_edit = self.follow_template
+
+    def add_main(self) -> None:
+        names = [template.name for template in self._site.templates]
+        wanted = self.original.template or DEFAULT_TEMPLATE
+        current = next((name for name in names if name.casefold() == wanted.casefold()), wanted)
+        with ui.element().classes("form"):
+            self.add_field("name")
+            hint = self.declared["template"].help
+            self.place("template", fields.Choice("Template", hint, names, current))
+            for name in ("project", "priority", "runtime_s", "node_groups"):
+                self.add_field(name)
+
+    def add_rest(self, title: str, leaving: Sequence[str] = ()) -> None:
+        super().add_rest(title, leaving)
+        self.follow_template()
+
+    @property
+    def template(self) -> JobTemplate:
+        name = self.fields["template"].read()
+        return next((each for each in self._site.templates if each.name == name), JobTemplate(name))
+
+    def follow_template(self, tasks: Sequence[TaskSpec] = ()) -> None:
+        """Show its defaults and limits, and mark what breaks them. The head has the last word."""
+        template = self.template
+        # Only the head knows which nodes a name stands for.
+        items = {
+            n: i for n, i in template.items.items() if SUBJECTS[n].declared.form != forms.NODES
+        }
+        if template != self._followed:
+            self._followed = template
+            self._show_limits(template)
+        job = template_rules.filled(items, self.spec(self.valid_changes()))
+        size = template_sizes.filled(items, job.resources, tasks)
+        size = size or Resources(job_unit(None, list(tasks)))
+        for broken in (
+            *template_rules.violations(items, job),
+            *template_sizes.violations(items, size),
+        ):
+            field = self.fields.get(broken.fields[-1])
+            if field and not field.problem:
+                field.set_problem(f"Under {template.name}, {broken.name} must {broken.must}.")
+
+    def _show_limits(self, template: JobTemplate) -> None:
+        defaults = template_rules.filled(template.items, JobSpec())
+        by_field = {SUBJECTS[n].declared.field: (n, item) for n, item in template.items.items()}
+        for name, field in self.fields.items():
+            if name not in TEMPLATED:
+                continue
+            subject, item = by_field.get(name, ("", TemplateItem()))
+            limits = limits_of(subject, dataclasses.replace(item, default=None))
+            field.set_hint(f"{template.name}: {limits}." if limits else self.declared[name].help)
+            if isinstance(field, fields.Text):
+                usual = {"priority": _LEVELS, "node_groups": self._site.groups}.get(name, [])
+                field.suggest([_shown(subject, value) for value in item.allowed] or usual)
+            if isinstance(field, fields.Text) or self.original.leaves_unset(name):
+                field.show_default(getattr(defaults, name))
+
+    def mark_refusal(self, error: PackhorseError) -> None:
+        if (name := _FIELD_AT_FAULT.get(error.code)) in self.fields:
+            self.fields[name].set_problem(str(error))
+            self.reveal(name)
+        elif error.code == "template-violation":
+            self.on_edit()
+
+    def spec(self, changes: dict[str, Any]) -> JobSpec:
+        """A field left blank is left to the template."""
+        named = dict.fromkeys((*self.original.explicit, *changes))
+        blanked = {name for name in changes if self.fields[name].is_blank}
+        explicit = tuple(name for name in named if name in TEMPLATED and name not in blanked)
+        job: JobSpec = dataclasses.replace(self.original, **changes, explicit=explicit)
+        return job
+
+
+def _check_in_task(name: str, value: Any) -> None:
+    if name in ("sweep", "work_dir", "stdin", "stdout", "stderr"):
+        try:
+            checks.check_task(TaskSpec("true", **{name: value}), 1)
+        except InvalidInput as error:
+            cause = error.cause.removeprefix("Task 1: ").removeprefix("Task 1")
+            cause = f"The task{cause}" if cause.startswith(" ") else cause[0].upper() + cause[1:]
+            raise InvalidInput(error.code, cause, error.fix) from None
+
+
+class TaskForm(PropertyForm):
+    def __init__(self, task: TaskSpec, tab: Tab) -> None:
+        super().__init__(task, tab.zone, check=_check_in_task)
+
+    def spec(self, changes: dict[str, Any]) -> TaskSpec:
+        task: TaskSpec = dataclasses.replace(self.original, **changes)
+        if task.type is TaskType.SWEEP and not task.sweep and "type" not in changes:
+            task.type = TaskType.BASIC
+        return task
+
+    def checked(self, *, needs_sweep: bool = False) -> TaskSpec:
+        task = self.spec(self.changes())
+        if not task.command.strip():
+            self.refuse("command", "Give the command to run.")
+        if needs_sweep and not task.sweep:
+            self.refuse("sweep", "Give the last index.")
+        return task
+
+
+def draw_preview(task: TaskSpec) -> None:
+    """The commands that a sweep comes to."""
+    if not (task.sweep and task.command.strip()):
+        return
+    size = task.sweep.size
+    command, output = index_template(task.command), index_template(task.stdout)
+    lines = []
+    for instance in sorted({*range(1, min(size, 3) + 1), size}):
+        index = task.sweep.index(instance)
+        lines += ["…"] * (instance == size > 4)
+        lines.append(command.format(index)[:300] + f"  → {output.format(index)}" * bool(output))
+    ui.label(f"{size:,} sub-task{'s' * (size > 1)}").classes("strong")
+    parts.tagged("pre", "\n".join(lines)).classes("preview").props("aria-label=Preview")
+    for warning in checks.warnings_for([(1, task)]):
+        doubt = warning.partition(": ")[2]
+        parts.note(doubt[0].upper() + doubt[1:], "warn")
+
+
+def edit_task(tab: Tab, task: TaskSpec, verb: str, keep: Callable[[TaskSpec], Any]) -> None:
+    async def save() -> None:
+        await keep(form.checked())
+
+    def show_preview() -> None:
+        preview.show(form.spec(form.valid_changes()))
+
+    with Dialog(tab, "Task", verb, save, wide=True):
+        form = TaskForm(task, tab)
+        form.add("command", "name", "depends_on", "work_dir", "stdout", "resources", "sweep")
+        preview = parts.Section(draw_preview)
+        form.add_rest("More task settings")
+        form.on_edit = show_preview
+        show_preview()

@@ -1,0 +1,55 @@
+"""Queries for the jobs that match a filter."""
+
+from collections.abc import Iterator
+
+from msgspec import json
+from sqlalchemy import ColumnElement, Connection, func, or_, select
+
+from packhorse.model.records import JobRecord
+from packhorse.model.states import ENDED_JOB_STATES
+from packhorse.model.views import JobFilter
+from packhorse.store.tables import jobs
+
+_decode = json.Decoder(JobRecord).decode
+
+
+class JobLists:
+    def __init__(self, connection: Connection) -> None:
+        self._db = connection
+
+    def oldest(self, wanted: JobFilter, after: int, limit: int) -> list[JobRecord]:
+        query = select(jobs.c.record).where(jobs.c.id > after, *_conditions(wanted, paging=True))
+        return list(map(_decode, self._db.scalars(query.order_by(jobs.c.id).limit(limit))))
+
+    def newest(self, wanted: JobFilter, offset: int, limit: int) -> tuple[list[JobRecord], int]:
+        """With the number of all that match."""
+        total = self._db.scalar(select(func.count()).select_from(jobs).where(*_conditions(wanted)))
+        if not total or total <= offset:
+            return [], total or 0
+        ids = select(jobs.c.id).where(*_conditions(wanted, paging=True)).order_by(jobs.c.id.desc())
+        # The exact limit lets a scan stop at the last match.
+        page = ids.offset(offset).limit(min(limit, total - offset))
+        query = select(jobs.c.record).where(jobs.c.id.in_(page)).order_by(jobs.c.id.desc())
+        return list(map(_decode, self._db.scalars(query))), total
+
+
+def _conditions(wanted: JobFilter, *, paging: bool = False) -> Iterator[ColumnElement[bool]]:
+    if wanted.states:
+        # Ended jobs are many: by the index on state, each page would sort them all.
+        by_id = paging and not ENDED_JOB_STATES.isdisjoint(wanted.states)
+        yield (jobs.c.state + "" if by_id else jobs.c.state).in_(wanted.states)
+    if wanted.owner:
+        yield jobs.c.owner == wanted.owner
+    if wanted.project:
+        yield jobs.c.project == wanted.project.casefold()
+    if wanted.template:
+        yield jobs.c.template == wanted.template.casefold()
+    if wanted.submitted_since:
+        yield jobs.c.submit_time >= wanted.submitted_since.timestamp()
+    if name := wanted.name.casefold():
+        prefix = jobs.c.name.startswith(name[:-1], autoescape=True)
+        yield prefix if name.endswith("*") else jobs.c.name == name
+    if text := wanted.search.strip().casefold():
+        places = jobs.c.name, jobs.c.project, jobs.c.owner
+        is_id = [jobs.c.id == int(text)] if text.isdecimal() and len(text) < 10 else []
+        yield or_(*is_id, *(place.contains(text, autoescape=True) for place in places))
