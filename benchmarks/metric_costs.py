@@ -46,7 +46,7 @@ def sampling(bench: Bench) -> Iterator[Result]:
         _collect(bench, is_on)
         finish(bench.cluster.submit(task), 10_000)
 
-    ours, without = medians(5, lambda: sweep(True), lambda: sweep(False))
+    ours, without = medians(15, lambda: sweep(True), lambda: sweep(False))
     yield Result(
         "Sweep of 10,000 `/bin/true x *` while metrics are collected",
         f"{10_000 / ours:,.0f} a second",

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 
 import psutil
+from console_speed import console, sweep_in_console
 from deep_queue import deep_queue, trace
 from harness import (
     CORES,
@@ -177,6 +178,8 @@ BENCHMARKS = {
         trace,
         linpack,
         reports,
+        console,
+        sweep_in_console,
     )
 }
 

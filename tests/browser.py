@@ -1,4 +1,4 @@
-"""Opens reports in Chromium."""
+"""Opens pages in Chromium."""
 
 import shutil
 from contextlib import contextmanager
@@ -17,14 +17,21 @@ _NO_NETWORK = [
 
 
 @contextmanager
-def opened(path):
-    """The page, which must need no other file, draw every picture and fit the window."""
+def chromium():
     require_program("chromium")
-    address = Path(path).resolve().as_uri()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=_NO_NETWORK
         )
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def opened(path):
+    """The page, which must need no other file, draw every picture and fit the window."""
+    address = Path(path).resolve().as_uri()
+    with chromium() as browser:
         page = browser.new_page()
         asked, complaints = [], []
         page.on("request", lambda request: asked.append(request.url))
@@ -34,4 +41,3 @@ def opened(path):
         assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         yield page
-        browser.close()

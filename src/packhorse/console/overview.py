@@ -50,7 +50,8 @@ async def page(tab: Tab, asked: Asked) -> None:
             with line:
                 link = ui.link("", f"/jobs?state={state}")
             shown = columns.named(tab, "ID", "Name", "Owner", *labels)
-            table = Table(title, shown, lambda job: job.id, empty=_nothing_runs)
+            empty = _nothing_runs if state == "Running" else lambda: None
+            table = Table(title, shown, lambda job: job.id, empty=empty)
         card.set_visibility(False)
         return table, card, link
 

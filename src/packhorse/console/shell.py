@@ -77,9 +77,11 @@ def set_defaults() -> None:
     for field in (ui.input, ui.textarea, ui.select):
         field.default_props("outlined dense stack-label no-error-icon hide-bottom-space")
     ui.select.default_props("options-dense")
+    ui.menu_item.default_props("role=menuitem")
     ui.checkbox.default_props("dense")
-    for popup in (ui.menu, ui.context_menu, ui.dialog):
-        popup.default_props("transition-duration=80")
+    ui.dialog.default_props("transition-duration=80")
+    for menu in (ui.menu, ui.context_menu):
+        menu.default_props("role=menu transition-duration=80")
     # A refusal that no form has caught is the user's to see, and no fault to be logged.
     logging.getLogger("nicegui").addFilter(
         lambda record: not (record.exc_info and isinstance(record.exc_info[1], PackhorseError))
@@ -111,7 +113,7 @@ class _Shell:
             self._top_bar(heads)
             self._banner = ui.label().classes("banner").props("role=alert")
             self._banner.set_visibility(False)
-            with ui.element("main") as main:
+            with ui.element().classes("page") as main:
                 routes = {path: self._builder(page) for path, page in _PAGES.items()}
                 self._pages = ui.sub_pages(routes, show_404=False)
         ui.skip_link("Skip to the page", target=main)

@@ -57,6 +57,11 @@ class Tab:
     def is_administrator(self) -> bool:
         return self.me.role is UserRole.ADMINISTRATOR
 
+    @property
+    def is_watched(self) -> bool:
+        """A tab that was closed lingers a while, in case it is the network that failed."""
+        return self.client.has_socket_connection and not self.is_hidden
+
     async def ask(self, call: Callable[[], T]) -> T:
         if not self.session.is_open:
             raise NotSignedIn("signed-out", "You have signed out.")
@@ -140,12 +145,13 @@ class Live(ui.label, Generic[T]):
 
     async def _follow(self) -> None:
         self._tab.watchers.add(self._wanted)
-        self._wanted.set()
         try:
             while not self.is_deleted:
                 started = time.monotonic()
-                if self._wanted.is_set() or not self._tab.is_hidden:
+                if self._tab.is_watched:
                     await self._once()
+                else:
+                    self._wanted.clear()
                 rest_s = min(_REST_PER_WORK * (time.monotonic() - started), _LONGEST_REST_S)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._wanted.wait(), max(self._every_s, rest_s))

@@ -69,7 +69,9 @@ async def page(tab: Tab, asked: Asked) -> None:
             files.open_button(tab, "Import", import_file)
             parts.button("Restore built-in ones", restore)
             parts.button("New metric", lambda: _edit(tab, None), icon="o_add", kind="primary")
-    buttons: list[Column[MetricInfo]] = [Column("", lambda _: Cell(buttons=["Edit", "Remove"]))]
+    buttons: list[Column[MetricInfo]] = [
+        Column("", lambda _: Cell(buttons=["Edit", "Remove"]), "actions")
+    ]
     with parts.card():
         table = Table(
             "Metrics",

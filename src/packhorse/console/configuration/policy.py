@@ -3,6 +3,7 @@
 from typing import Any
 
 from nicegui import ui
+from nicegui.elements.mixins.disableable_element import DisableableElement
 
 from packhorse.console.tab import Asked, Tab
 from packhorse.console.widgets import fields, parts
@@ -68,7 +69,7 @@ async def page(tab: Tab, asked: Asked) -> None:
         else:
             ui.label("Only administrators can change it.").classes("muted")
     attempts = Attempts(lambda _: ui.run_javascript("scrollTo(0, 0)"))
-    with ui.element("fieldset").classes("stack") as whole:
+    with parts.stack() as whole:
         for title, names in _sections().items():
             with parts.card(title):
                 form.add(*names)
@@ -77,7 +78,9 @@ async def page(tab: Tab, asked: Asked) -> None:
                         secrets = {name: _secret_box(name, texts.get(name, "")) for name in Secret}
         with parts.card():
             pairs = fields.Pairs("Variables", "For every task.", variables)
-    whole.props["inert"] = not tab.is_administrator
+    for element in whole.descendants():
+        if isinstance(element, DisableableElement):
+            element.enabled = tab.is_administrator
 
 
 def _secret_box(name: str, shown: str) -> ui.input:

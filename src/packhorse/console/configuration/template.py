@@ -38,13 +38,13 @@ _ITEM_COLUMNS: list[Column[_Item]] = [
     Column("Maximum", lambda each: show(each.item.max), "number"),
     Column("Allowed", lambda each: show(each.item.allowed), "wide"),
     Column("Required", lambda each: show(each.item.required)),
-    Column("", lambda each: Cell(buttons=["Edit", *["Remove"] * each.is_own])),
+    Column("", lambda each: Cell(buttons=["Edit", *["Remove"] * each.is_own]), "actions"),
 ]
 _PERMISSION_COLUMNS: list[Column[_Permission]] = [
     Column("Account", lambda each: each[0]),
     Column("Granted", lambda each: ", ".join(each[1].granted)),
     Column("Denied", lambda each: ", ".join(each[1].denied), "wide"),
-    Column("", lambda _: Cell(buttons=["Edit", "Remove"])),
+    Column("", lambda _: Cell(buttons=["Edit", "Remove"]), "actions"),
 ]
 
 

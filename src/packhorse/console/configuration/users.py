@@ -33,7 +33,7 @@ def _draw_users(tab: Tab) -> None:
     columns: list[Column[UserInfo]] = [
         Column("User", lambda user: user.user, sort=lambda user: user.user),
         Column("Role", lambda user: user.role.title(), "wide", lambda user: user.role),
-        Column("", lambda _: Cell(buttons=["Change role", "Remove"])),
+        Column("", lambda _: Cell(buttons=["Change role", "Remove"]), "actions"),
     ]
     with parts.card("Accounts") as line:
         with line:
@@ -73,7 +73,7 @@ def _draw_tokens(tab: Tab) -> None:
         Column("Name", lambda token: token.name, "wide"),
         Column("Made", lambda token: tab.when(token.create_time)),
         Column("Expires", lambda token: tab.when(token.expiry_time) or "Never"),
-        Column("", lambda _: Cell(buttons=["Revoke"])),
+        Column("", lambda _: Cell(buttons=["Revoke"]), "actions"),
     ]
     advice = "A token signs you in from another machine, or to a team's console."
     with parts.card("Tokens") as line:

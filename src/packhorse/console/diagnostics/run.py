@@ -77,7 +77,7 @@ async def page(tab: Tab, asked: Asked) -> None:
     with parts.card():
         with ui.element().classes("figures"):
             facts = parts.Section(parts.facts)
-        message = ui.label()
+        message = ui.label().classes("strong")
         table = Table("Verdicts", _COLUMNS, lambda each: each.node, page_size=20)
         Live(tab, run.info, show)
     report = parts.Section(draw_report)

@@ -99,7 +99,7 @@ class _Editor:
             Column("Command line", lambda each: each[1].command, "code wide"),
             Column("Runs", lambda each: _runs(each[1])),
             Column("After", lambda each: ", ".join(each[1].depends_on)),
-            Column("", lambda _: Cell(buttons=list(actions))),
+            Column("", lambda _: Cell(buttons=list(actions)), "actions"),
         ]
         actions: dict[str, Callable[[_Numbered], object]] = {
             "Edit": lambda each: self._edit_task(*each),

@@ -5,7 +5,7 @@ from itertools import islice
 from nicegui import ui
 
 from packhorse.client.handles import Job
-from packhorse.console.jobs import columns, graph_layout, tasks
+from packhorse.console.jobs import graph_layout, tasks
 from packhorse.console.jobs.graph_layout import Box
 from packhorse.console.tab import Live, Tab
 from packhorse.console.widgets import parts
@@ -54,6 +54,9 @@ def draw(tab: Tab, job: Job) -> None:
 
 
 def _drawn(box: Box, spec: JobSpec, infos: dict[int, TaskInfo]) -> dict[str, object]:
+    place: dict[str, object] = {"column": box.column, "row": box.row}
+    if not box.tasks:
+        return place
     known = [infos[number] for number in box.tasks if number in infos]
     counts = TaskCounts()
     for info in known:
@@ -61,10 +64,8 @@ def _drawn(box: Box, spec: JobSpec, infos: dict[int, TaskInfo]) -> dict[str, obj
     first = spec.tasks[box.tasks[0] - 1]
     more = f" and {len(box.tasks) - 1:,} more" * (len(box.tasks) > 1)
     state = next((state for state in _TELLING if any(i.state == state for i in known)), "")
-    return {
-        "title": (first.name or first.command)[:200] + more,
-        "state": columns.summary(counts) if counts.total > 1 else state,
+    return place | {
+        "title": (first.name or first.command or "Task")[:200] + more,
+        "state": state + f", {counts.ended:,} of {counts.total:,} ended" * (counts.total > 1),
         "tone": parts.tone_of(state),
-        "column": box.column,
-        "row": box.row,
     }

@@ -14,10 +14,16 @@ _MOST_BOXES, _MOST_ARROWS = 300, 3000
 
 @dataclass
 class Box:
+    """One with no tasks is a gap, through which an arrow passes a column."""
+
     tasks: list[int]  # Their numbers, from 1.
-    after: set[int] = field(default_factory=set)  # Positions of other boxes.
+    after: set[int] = field(default_factory=set)  # Positions of boxes in the column before.
     column: int = 0
-    row: float = 0
+    row: float = 0  # Of its middle.
+
+    @property
+    def height(self) -> float:
+        return 1 if self.tasks else 0.3
 
 
 def lay_out(job: JobSpec) -> list[Box]:
@@ -26,19 +32,34 @@ def lay_out(job: JobSpec) -> list[Box]:
         order = list(TopologicalSorter(dict(enumerate(b.after for b in boxes))).static_order())
     except CycleError:
         raise InvalidInput("dependency-cycle", "Its tasks wait for each other in a ring.") from None
-    columns: dict[int, list[Box]] = defaultdict(list)
     for box in (boxes[position] for position in order):
         box.column = max((boxes[before].column + 1 for before in box.after), default=0)
+    _add_gaps(boxes)
+    columns: dict[int, list[Box]] = defaultdict(list)
+    for box in boxes:
         columns[box.column].append(box)
-    tallest = max(map(len, columns.values()), default=0)
-    for _, column in sorted(columns.items()):
+    heights = {number: sum(box.height for box in column) for number, column in columns.items()}
+    for number, column in sorted(columns.items()):
         # Near what they wait for, so that few arrows cross.
-        column.sort(
-            key=lambda b: (sum(boxes[n].row for n in b.after) / (len(b.after) or 1), b.tasks)
-        )
-        for row, box in enumerate(column):
-            box.row = row + (tallest - len(column)) / 2
+        column.sort(key=lambda box: sum(boxes[n].row for n in box.after) / (len(box.after) or 1))
+        top = (max(heights.values()) - heights[number]) / 2
+        for box in column:
+            box.row, top = top + box.height / 2, top + box.height
     return boxes
+
+
+def _add_gaps(boxes: list[Box]) -> None:
+    trails = [[position] for position in range(len(boxes))]  # Each box, then the gaps after it.
+    for box in list(boxes):
+        sources, box.after = box.after, set()
+        for source in sources:
+            trail, first_column = trails[source], boxes[source].column
+            while first_column + len(trail) < box.column:
+                boxes.append(Box([], {trail[-1]}, first_column + len(trail)))
+                trail.append(len(boxes) - 1)
+            box.after.add(trail[box.column - first_column - 1])
+        if len(boxes) > _MOST_ARROWS:
+            raise _too_large()
 
 
 def _boxes(job: JobSpec) -> list[Box]:

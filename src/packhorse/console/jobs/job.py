@@ -13,6 +13,7 @@ from packhorse.console.widgets.property_form import label_of
 from packhorse.console.widgets.table import Column, Table, state_cell
 from packhorse.model import forms
 from packhorse.model.explanation import Explanation
+from packhorse.model.nodeset import natural_order
 from packhorse.model.properties import set_values_of
 from packhorse.model.states import JobState
 from packhorse.model.views import JobEvent, JobInfo
@@ -67,7 +68,7 @@ class _JobPage:
         cell = columns.progress_cell(info)
         told = filter(None, (columns.summary(info.task_counts), info.spec.progress_message))
         self._progress.show((cell["bar"], " · ".join(told), info.error))
-        nodes = list(info.allocation) or info.nodes
+        nodes = sorted(info.allocation or info.nodes, key=natural_order)
         links = [parts.Link(node, f"/nodes/{node}") for node in nodes]
         self._facts.show(
             [

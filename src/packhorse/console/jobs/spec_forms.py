@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from nicegui import ui
 
 from packhorse.client.cluster import Cluster
+from packhorse.client.connection import current_origin
 from packhorse.console.tab import Tab
 from packhorse.console.widgets import fields, parts
 from packhorse.console.widgets.dialogs import Dialog
@@ -22,9 +23,9 @@ from packhorse.model.values import Resources, index_template
 
 _FIELD_AT_FAULT = {
     "bad-parent": "parent_job_ids",
-    "no-such-group": "node_groups",
-    "no-such-node": "requested_nodes",
-    "no-such-template": "template",
+    "unknown-group": "node_groups",
+    "unknown-node": "requested_nodes",
+    "unknown-template": "template",
     "template-forbidden": "template",
     "impossible-resources": "resources",
 }
@@ -133,7 +134,8 @@ class JobForm(PropertyForm):
                 field.show_default(getattr(defaults, name))
 
     def mark_refusal(self, error: PackhorseError) -> None:
-        if (name := _FIELD_AT_FAULT.get(error.code)) in self.fields:
+        name = _FIELD_AT_FAULT.get(error.code, "")
+        if name in self.fields and not self.fields[name].is_blank:
             self.fields[name].set_problem(str(error))
             self.reveal(name)
         elif error.code == "template-violation":
@@ -161,6 +163,14 @@ def _check_in_task(name: str, value: Any) -> None:
 class TaskForm(PropertyForm):
     def __init__(self, task: TaskSpec, tab: Tab) -> None:
         super().__init__(task, tab.zone, check=_check_in_task)
+        self._usual_directory = (
+            "Your home directory" if tab.session.token else current_origin().directory
+        )
+
+    def add_field(self, name: str) -> None:
+        super().add_field(name)
+        if name == "work_dir":
+            self.fields[name].show_default(self._usual_directory)
 
     def spec(self, changes: dict[str, Any]) -> TaskSpec:
         task: TaskSpec = dataclasses.replace(self.original, **changes)

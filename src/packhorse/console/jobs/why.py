@@ -29,9 +29,8 @@ def draw(tab: Tab, found: Explanation) -> None:
             ("Expected start", start),
             ("Nodes", "\n".join(nodes)),
             (f"Jobs ahead: {found.ahead_count:,}", ahead),
+            ("What would let it run", "\n".join(found.remedies)),
         ]
     )
-    for remedy in found.remedies:
-        parts.note(remedy)
     for warning in found.warnings:
         parts.note(warning, "warn")

@@ -75,7 +75,9 @@ async def page(tab: Tab, asked: Asked) -> None:
         if is_editable:
             with line:
                 parts.button("Add nodes", lambda: _add_nodes(tab, group.name), icon="o_add")
-        removal: list[Column[NodeInfo]] = [Column("", lambda _: Cell(buttons=["Take out"]))]
+        removal: list[Column[NodeInfo]] = [
+            Column("", lambda _: Cell(buttons=["Take out"]), "actions")
+        ]
         advice = "Add some here, or select them under Nodes and right-click." * is_editable
         table = Table(
             "Members",

@@ -113,7 +113,8 @@ class _NodeList:
         self._set_columns()
 
     def _set_columns(self) -> None:
-        measured = [columns.of_metric(m, lambda: self._found.readings) for m in self._metrics]
+        added = [metric for metric in self._metrics if metric.name != "HPCCoresInUse"]
+        measured = [columns.of_metric(metric, lambda: self._found.readings) for metric in added]
         self._table.set_columns([*columns.BASIC, *measured])
 
     def _set(self, name: str, value: str) -> None:

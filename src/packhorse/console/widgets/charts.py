@@ -56,6 +56,8 @@ class History:
             title = metric.display_name or metric.name
             with parts.card(title) as line:
                 with line:
+                    if metric.unit not in ("", "%"):
+                        ui.label(f"in {metric.unit}").classes("hint").move(target_index=1)
                     latest = ui.label().classes("strong")
                 self._drawn[metric.name] = latest, chart(options({}, []), title)
         if metrics:

@@ -102,16 +102,17 @@ class PropertyForm:
 
     def _field(self, declared: Property) -> Field:
         name, label, hint = declared.field, self._label(declared), declared.help
+        hint = hint.replace(" May be repeated.", "").replace("; * works", "; a blank works")
         value, form = getattr(self.original, name), declared.form
         if form is forms.BOOLEAN:
             return fields.Switch(label, hint, value)
         if isinstance(declared.default, StrEnum):
             return fields.Choice(label, hint, list(type(declared.default)), value)
         if form is forms.PAIRS:
-            return fields.Pairs(label, hint.removesuffix(" May be repeated."), value)
+            return fields.Pairs(label, hint, value)
         if name in ("resources", "sweep"):
             kind = fields.Size if name == "resources" else fields.Range
-            return kind(label, hint.partition("; *")[0], value).classes("whole")
+            return kind(label, hint, value).classes("whole")
         form = {"runtime_s": _DURATION, "hold_until": _local_time(self._zone)}.get(name, form)
         text = "" if value is None or self._is_unset(declared) else form.show(value)
         is_command = name == "command"
