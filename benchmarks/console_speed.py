@@ -90,7 +90,6 @@ def console(bench: Bench) -> Iterator[Result]:
         return times
 
     with light_agents(bench, 1000), light_agents(bench, 1000, 1000), _console(bench) as page:
-        cluster.manage.online("*")
         (nodes_s,) = medians(5, lambda: run(bench, HPC, "node", "list"))
         (jobs_s,) = medians(5, lambda: run(bench, HPC, "job", "list"))
         address = "/nodes?view=map&metrics=HPCCpuUsage,HPCCoresInUse,HPCPhysicalMem"

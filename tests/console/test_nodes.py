@@ -214,7 +214,9 @@ def test_jobtest_is_run_and_its_report_read(page, site):
     confirm(page, "Run")
     expect(state(page)).to_have_text("Complete")
     expect(rows(page, "Verdicts")).to_have_count(2)
-    expect(page.frame_locator("iframe").locator("body")).to_contain_text(f"node[1-2]{socket.gethostname()}")
+    expect(page.frame_locator("iframe").locator("body")).to_contain_text(
+        f"node[1-2]{socket.gethostname()}"
+    )
     [run] = site.api.diagnostics.latest_runs(1)
     assert (
         download(page, link(page, "Download")).read_bytes()
@@ -225,9 +227,7 @@ def test_jobtest_is_run_and_its_report_read(page, site):
 def test_a_test_gets_its_parameters_and_its_report_is_sandboxed(page, site):
     report = "<p id=own>harmless</p><script>own.innerText = 'ran'</script>"
     Path("post.sh").write_text(f'echo "{report}" > Report.html\n')
-    parameters = (
-        '<Parameters><Parameter Name="count" Type="Integer" DefaultValue="1" MaximumValue="9"/></Parameters>'
-    )
+    parameters = '<Parameters><Parameter Name="count" Type="Integer" DefaultValue="1" MaximumValue="9"/></Parameters>'
     steps = step("RunStep", "echo") + step("PostStep", f"sh {Path('post.sh').absolute()}")
     add_test(site, parameters + steps)
     page.goto("/nodes/node4")

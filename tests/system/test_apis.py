@@ -121,3 +121,30 @@ def test_openapi_describes_the_routes_and_the_model(site):
     task = spec["components"]["schemas"]["TaskSpec"]
     assert task["required"] == ["command"]
     assert "at once" in task["properties"]["max_concurrent"]["description"]
+
+
+def test_pages_of_the_newest_jobs_output_and_log(own, new_store):
+    own.run(f"hpc up --store {new_store()}")
+    api = own.api
+    api.manage.create_job_template(packhorse.JobTemplate("Größe"))
+    for name in ("100%", "1000", "Straße", "a_b"):
+        api.create(JobSpec(name=name, template="größe" if "0" in name else "Default"))
+    long = own.finish(JobSpec(project="Wing", tasks=[TaskSpec("seq 200000")]))
+
+    def found(**wanted):
+        page = api.job_page(**wanted)
+        return [job.id for job in page.jobs], page.total
+
+    assert found(offset=1, limit=2) == ([4, 3], 5)
+    assert found(offset=9) == ([], 5)
+    assert found(template="GRÖSSE", limit=1) == ([2], 2)
+    assert found(states=[JobState.FINISHED], search="win") == ([5], 1)
+    searches = {"%": [1], "_": [4], "strasse": [3], " 3 ": [3], "\0": [], "9" * 30: []}
+    assert {text: found(search=text)[0] for text in searches} == searches
+
+    tail = long.tail(1000)
+    end = b"".join(chunk.data for chunk in tail.chunks)
+    assert 1000 <= len(end) < len(long.output())
+    assert long.output().encode().endswith(end)
+    assert long.tail(after=tail.next).chunks == []
+    assert api.manage.latest_log(count=2) == list(api.manage.log())[:-3:-1]

@@ -1,5 +1,6 @@
 """Serves the console: to its own user on loopback, or to a team over TLS."""
 
+import gc
 import html
 import os
 import socket
@@ -146,5 +147,6 @@ def _run(
     )
     config.load()
     config.ssl = tls
+    gc.freeze()  # Or each full collection would go through all of the libraries' objects.
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Asked = Mapping[str, str]  # What a page's address has in its path and its query.
 
 _RETRY_S = 1.0
-_REST_PER_WORK = 5  # A slow query is repeated less often, so that watching stays cheap.
+_REST_PER_WORK = 3  # A slow query is repeated less often, so that watching stays cheap.
 _LONGEST_REST_S = 10.0
 _workers = ThreadPoolExecutor(64, "head-call")
 
@@ -145,21 +145,22 @@ class Live(ui.label, Generic[T]):
 
     async def _follow(self) -> None:
         self._tab.watchers.add(self._wanted)
+        took_s = 0.0
         try:
             while not self.is_deleted:
+                self._wanted.clear()
                 started = time.monotonic()
                 if self._tab.is_watched:
                     await self._once()
-                else:
-                    self._wanted.clear()
-                rest_s = min(_REST_PER_WORK * (time.monotonic() - started), _LONGEST_REST_S)
+                before_s, took_s = took_s, time.monotonic() - started
+                # By the quicker of two, so that one hitch does not slow the page as well.
+                owed_s = min(_REST_PER_WORK * min(took_s, before_s), _LONGEST_REST_S)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), max(self._every_s, rest_s))
+                    await asyncio.wait_for(self._wanted.wait(), max(self._every_s - took_s, owed_s))
         finally:
             self._tab.watchers.discard(self._wanted)
 
     async def _once(self) -> None:
-        self._wanted.clear()
         try:
             found = await self._tab.ask(self._fetch)
         except (Unavailable, NotSignedIn):

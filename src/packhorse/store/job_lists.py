@@ -23,14 +23,13 @@ class JobLists:
 
     def newest(self, wanted: JobFilter, offset: int, limit: int) -> tuple[list[JobRecord], int]:
         """With the number of all that match."""
-        total = self._db.scalar(select(func.count()).select_from(jobs).where(*_conditions(wanted)))
-        if not total or total <= offset:
-            return [], total or 0
         ids = select(jobs.c.id).where(*_conditions(wanted, paging=True)).order_by(jobs.c.id.desc())
-        # The exact limit lets a scan stop at the last match.
-        page = ids.offset(offset).limit(min(limit, total - offset))
-        query = select(jobs.c.record).where(jobs.c.id.in_(page)).order_by(jobs.c.id.desc())
-        return list(map(_decode, self._db.scalars(query))), total
+        query = select(jobs.c.record).where(jobs.c.id.in_(ids.offset(offset).limit(limit)))
+        page = list(map(_decode, self._db.scalars(query.order_by(jobs.c.id.desc()))))
+        if len(page) < limit and (page or not offset):
+            return page, offset + len(page)  # The last page, which spares a second scan.
+        count = select(func.count()).select_from(jobs).where(*_conditions(wanted))
+        return page, self._db.scalar(count) or 0
 
 
 def _conditions(wanted: JobFilter, *, paging: bool = False) -> Iterator[ColumnElement[bool]]:
