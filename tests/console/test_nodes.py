@@ -227,9 +227,9 @@ def test_jobtest_is_run_and_its_report_read(page, site):
 def test_a_test_gets_its_parameters_and_its_report_is_sandboxed(page, site):
     report = "<p id=own>harmless</p><script>own.innerText = 'ran'</script>"
     Path("post.sh").write_text(f'echo "{report}" > Report.html\n')
-    parameters = '<Parameters><Parameter Name="count" Type="Integer" DefaultValue="1" MaximumValue="9"/></Parameters>'
+    count = '<Parameter Name="count" Type="Integer" DefaultValue="1" MaximumValue="9"/>'
     steps = step("RunStep", "echo") + step("PostStep", f"sh {Path('post.sh').absolute()}")
-    add_test(site, parameters + steps)
+    add_test(site, f"<Parameters>{count}</Parameters>{steps}")
     page.goto("/nodes/node4")
     button(page, "Actions").click()
     item(page, "Run test…").click()

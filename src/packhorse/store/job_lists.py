@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from msgspec import json
-from sqlalchemy import ColumnElement, Connection, func, or_, select
+from sqlalchemy import ColumnElement, Connection, false, func, or_, select
 
 from packhorse.model.records import JobRecord
 from packhorse.model.states import ENDED_JOB_STATES
@@ -33,6 +33,8 @@ class JobLists:
 
 
 def _conditions(wanted: JobFilter, *, paging: bool = False) -> Iterator[ColumnElement[bool]]:
+    if "\0" in wanted.name + wanted.search:  # SQLite would end the pattern there.
+        yield false()
     if wanted.states:
         # Ended jobs are many: by the index on state, each page would sort them all.
         by_id = paging and not ENDED_JOB_STATES.isdisjoint(wanted.states)
