@@ -101,7 +101,7 @@ def console(bench: Bench) -> Iterator[Result]:
             times = draws(address, "tbody tr", 50)
             yield _row(f"the job list is drawn{what}", times, "`hpc job list`", jobs_s)
         times = follows(lambda _: cluster.create(JobSpec(name="run 77")), "tbody .badge.idle")
-        yield _row("it shows a change", times, "`hpc job list`", jobs_s)
+        yield _row("that list shows a change", times, "`hpc job list`", jobs_s)
 
 
 def sweep_in_console(bench: Bench) -> Iterator[Result]:
