@@ -3,6 +3,7 @@
 import http.client
 import os
 import re
+import signal
 import socket
 import ssl
 from pathlib import Path
@@ -26,6 +27,10 @@ from playwright.sync_api import expect
 from support import UNTIL_GO, lines, refusal, require, until
 
 from packhorse import JobSpec, JobState, TaskSpec
+from packhorse.client.logins import Logins
+from packhorse.client.signing_in import sign_in
+from packhorse.protocol.address import Address
+from packhorse.protocol.home import Home
 
 SOCKET = "/_nicegui_ws/socket.io/?EIO=4&transport="
 UPGRADE = {
@@ -104,6 +109,27 @@ def test_it_starts_the_cluster_and_keeps_the_key_out_of_the_browsers_arguments(o
     assert sorted(os.listdir()) == ["browser", "home", "opened"]
 
 
+def test_ctrl_c_ends_it_while_the_head_is_frozen(site, chrome):
+    head = site.head_pid()
+    try:
+        with running(site) as console, window(chrome, console.url) as page:
+            os.kill(head, signal.SIGSTOP)
+            page.goto(console.link)
+            expect(page.locator(".banner")).to_contain_text("does not answer")
+    finally:
+        os.kill(head, signal.SIGCONT)
+
+
+def test_a_token_given_to_the_console_leaves_the_login_of_commands_alone(own, tmp_path):
+    own.run(f"hpc up --listen 127.0.0.1:{free_port()}")
+    home, tokens = Home(tmp_path / "laptop"), [own.api.manage.create_token() for _ in "ab"]
+    for new, for_commands in zip(tokens, (True, False), strict=True):
+        sign_in(home, Address(new.url, new.token), new.fingerprint, for_commands=for_commands)
+    saved = Logins.of(home)
+    assert [head.token for head in saved.clusters.values()] == [new.token for new in tokens]
+    assert saved.clusters[saved.current].token == tokens[0].token
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
@@ -125,15 +151,15 @@ def test_a_team_console_takes_nothing_but_a_users_token(site):
         tls = ssl.create_default_context(cafile=site.home / "console" / "ca.pem")
         kind = {"Content-Type": "application/x-www-form-urlencoded"}
 
-        def sign_in(given, origin=console.url):
+        def post(given, origin=console.url):
             body = urlencode({"token": given})
             return ask(f"{console.url}/sign-in", "POST", body, tls, Origin=origin, **kind)
 
         for wrong in ("", " ", "ph_wrong_one", "é\n", token + "x"):
-            assert "set-cookie" not in sign_in(wrong).headers
-        assert sign_in(token, "https://elsewhere.example").status == 403
-        assert "Secure" in sign_in(f" {token}\n").headers["set-cookie"]
-        own = {"Cookie": cookie_of(sign_in(token)), "Origin": console.url}
+            assert "set-cookie" not in post(wrong).headers
+        assert post(token, "https://elsewhere.example").status == 403
+        assert "Secure" in post(f" {token}\n").headers["set-cookie"]
+        own = {"Cookie": cookie_of(post(token)), "Origin": console.url}
         assert ask(f"{console.url}/", tls=tls, **own).status == 200
         assert ask(f"{console.url}/sign-out", "POST", b"", tls, **own).status == 303
         assert ask(f"{console.url}/", tls=tls, **own).status == 401
@@ -154,6 +180,7 @@ def test_a_second_user_is_held_to_their_own_rights(site, chrome):
         expect(refused).to_have_count(1)
         expect(button(page, "Select head node")).to_have_count(0)
         expect(link(page, "Diagnostics")).to_have_count(0)
+        expect(button(page, "Modify")).to_have_count(0)
         files = page.locator("a[download]").get_attribute("href")
         assert page.request.get(files).status == 403
         link(page.get_by_role("navigation"), "Jobs").click()

@@ -75,8 +75,8 @@ def test_errors_and_the_templates_limits_show_at_their_fields(page, site):
     choose(page, box(page, "Template"), "Short")
     expect(page.get_by_text("Short: at most 1 h.")).to_be_visible()
     expect(box(page, "Run time limit")).to_have_attribute("placeholder", "10 min")
-    fill(page, Priority="", Output_file="", Run_time_limit="2 h", At_least="5")
-    expect(problem_at(page, "Run time limit")).to_contain_text("at most 3600")
+    fill(page, Priority="", Output_file="", Run_time_limit="2 hours", At_least="5")
+    expect(problem_at(page, "Run time limit")).to_contain_text("at most 1 h")
     expect(problem_at(page, "Resources")).to_contain_text("MaxCores must be at most 4")
 
     fill(page, Run_time_limit="", At_least="", Node_groups="Nowhere")
@@ -105,12 +105,14 @@ def test_a_job_file_is_opened_changed_saved_and_submitted(page, site):
     upload(page, "Open file", "in.xml")
     expect(box(page, "Priority")).to_have_value("Normal+100")
     assert load_job(download(page, button(page, "Save to file"))) == job
-    assert load_task(download(page, button(row(page, "Tasks", "echo first"), "Save"))) == tasks[0]
+    assert (
+        load_task(download(page, button(row(page, "Tasks", "echo first"), "To file"))) == tasks[0]
+    )
 
     button(row(page, "Tasks", "Unwanted"), "Remove").click()
     button(row(page, "Tasks", "Second"), "Edit").click()
     fill(dialog(page), Command_line="echo new $WHO")
-    confirm(page, "Keep")
+    confirm(page, "OK")
     upload(page, "Add from file", "First.xml")
     expect(rows(page, "Tasks")).to_have_count(3)
     page.get_by_text("More job settings").click()
@@ -123,6 +125,41 @@ def test_a_job_file_is_opened_changed_saved_and_submitted(page, site):
     button(page, "Graph").click()
     expect(page.locator(".box")).to_have_text(["FirstFinished", "SecondFinished", "FirstFinished"])
     expect(page.locator(".graph path")).to_have_count(2)
+
+
+def test_nothing_typed_or_opened_is_lost_or_changed_unasked(page, site):
+    page.goto("/jobs/new?kind=sweep")
+    fill(page, Command_line="echo *", Name="Begun", First_index="5")
+    button(page, "Several tasks").click()
+    expect(problem_at(page, "First index")).to_have_text("The sweep has no last index.")
+    expect(button(page, "Sweep")).to_have_attribute("aria-pressed", "true")
+    link(page, "Skip to the page").press("Enter")
+    fill(page, Last_index="6")
+    expect(page.get_by_label("Preview")).to_have_text("echo 5\necho 6")
+    link(page, "Nodes").click()
+    expect(rows(page, "Nodes")).to_have_count(4)
+    page.go_back()
+    expect(box(page, "Name")).to_have_value("Begun")
+    page.reload()
+    expect(page.get_by_label("Preview")).to_have_text("echo 5\necho 6")
+    button(page, "Start afresh").click()
+    expect(box(page, "Name")).to_have_value("")
+
+    upload(page, "Open file", CASES / "job-groups.xml")
+    expect(row(page, "Tasks", "echo last")).to_contain_text(re.compile("group 73.*group 72"))
+    upload(page, "Add from file", CASES / "job-groups.xml")
+    expect(page.get_by_role("alert").filter(has_text="Use Open file")).to_be_visible()
+    upload(page, "Open file", CASES / "job-map-reduce.xml")
+    button(row(page, "Tasks", "echo part"), "Edit").click()
+    fill(dialog(page), Name="mapper")
+    confirm(page, "OK")
+    expect(row(page, "Tasks", "cat part")).to_contain_text("mapper")
+    remove = button(rows(page, "Tasks").first, "Remove")
+    remove.click()
+    expect(rows(page, "Tasks")).to_have_count(3)
+    remove.dispatch_event("click", {"detail": 2})
+    saved = load_job(download(page, button(page, "Save to file")))
+    assert [task.name for task in saved.tasks] == ["mapper", "reduce", "cleanup"]
 
 
 def test_the_list_is_live_filtered_paged_and_acts_on_a_selection(page, site):
@@ -155,16 +192,19 @@ def test_the_list_is_live_filtered_paged_and_acts_on_a_selection(page, site):
 def test_a_waiting_job_says_why_and_is_modified_canceled_and_cloned(page, site):
     whole = Resources.nodes(4)
     blocker = site.api.submit(here(UNTIL_GO, resources=whole))
-    job = site.api.submit(JobSpec(env={"A": "1"}, tasks=[TaskSpec("true", resources=whole)]))
+    site.api.manage.edit_job_template("Default", items={"RuntimeSeconds": TemplateItem(600)})
+    job = site.api.submit(
+        JobSpec(env={"A": "1"}, runtime_s=90, tasks=[TaskSpec("true", resources=whole)])
+    )
     page.goto(f"/jobs/{job.id}")
     expect(page.locator("section", has_text="Why it waits")).to_contain_text(f"ob {blocker.id}")
     button(page, "Modify").click()
-    fill(dialog(page), Name="Renamed")
+    fill(dialog(page), Name="Renamed", Run_time_limit="")
     dialog(page).get_by_text("More job settings").click()
     button(dialog(page), "Remove").click()
     confirm(page, "Save")
     expect(page.get_by_role("heading", level=1)).to_have_text("Renamed")
-    assert not job.spec().env.get("A")
+    assert (job.spec().env, job.spec().runtime_s) == ({"A": ""}, 600)
     button(page, "Cancel").click()
     fill(dialog(page), Message="Not now")
     confirm(page, "Cancel now")

@@ -98,7 +98,9 @@ def test_the_menu_works_by_keyboard_and_runs_commands(page, site):
         page.keyboard.press(key)
     expect(page.get_by_text("2 selected")).to_be_visible()
     button(page, "Actions").press("Enter")
-    page.get_by_role("menuitem", name="Take offline…").press("Enter")
+    expect(page.get_by_role("menu")).to_be_focused()
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
     button(dialog(page), "Take offline").press("Enter")
     expect(page.locator(".heat-map .offline")).to_have_text(
         [re.compile("node2"), re.compile("node3")]
@@ -242,6 +244,11 @@ def test_a_test_gets_its_parameters_and_its_report_is_sandboxed(page, site):
     expect(page.frame_locator("iframe").locator("#own")).to_have_text("harmless")
     [run] = until(lambda: site.api.diagnostics.latest_runs(1))
     assert (run.parameters, [each.node for each in run.nodes]) == ({"count": "7"}, ["node4"])
+    button(page, "Run again").click()
+    expect(box(dialog(page), "count")).to_have_value("7")
+    confirm(page, "Run")
+    expect(page).to_have_url(re.compile(f"/{run.id + 1}$"))
+    assert site.api.diagnostics.run(run.id + 1).wait(60).parameters == run.parameters
     alone = page.context.new_page()
     alone.goto(page.locator("iframe").get_attribute("src"))
     expect(alone.locator("#own")).to_have_text("harmless")

@@ -11,6 +11,13 @@ def test_the_built_in_tests_raise_no_alarm_on_slurm(login):
     reports["gpus"].assert_is("Success", "On n3, the cluster counts 2 GPUs")
 
 
+def test_the_network_report_reaches_slurms_nodes(login):
+    report = report_of(login.api.diagnostics.start("netreport"))
+    assert {"n1", "n2", "n3"} <= report.nodes.keys()
+    assert set(report.nodes.values()) <= {"Success", "Warning"}, report.text
+    login.api.diagnostics.clear(everything=True)
+
+
 def test_a_node_that_slurm_does_not_grant_is_not_tested(slurm, login):
     with slurm.occupied("--nodelist=n2 --exclusive"):
         run = login.api.diagnostics.start("ping", parameters={"patience": 5}, deadline_s=4)

@@ -120,8 +120,8 @@ def test_an_edit_of_a_node_file_changes_only_what_differs():
         b'<Nodes><Node NAME="a" domain="D" ProductKey="K"><!-- why --><Location Rack="7"/></Node>'
         b'<Node Name="b"/></Nodes>'
     )
-    wanted = [NodeSpec("z", location="7", groups=["G"]), NodeSpec("c", template="T")]
+    wanted = [NodeSpec("z", location="8", groups=["G"]), NodeSpec("c", template="T")]
     edited = file.edited(zip([0, None], wanted, strict=True))
     assert edited.nodes().specs == wanted
-    assert all(kept in edited.to_bytes() for kept in (b'ProductKey="K"', b"why", b'Rack="7"'))
+    assert all(kept in edited.to_bytes() for kept in (b'ProductKey="K"', b"why", b'Rack="8"'))
     assert len(file) == 2

@@ -1,5 +1,6 @@
 """`hpc console`."""
 
+import os
 import sys
 
 import click
@@ -45,11 +46,13 @@ def console(
         raise InvalidInput("bad-value", f"--port is {port}, but must be from 0 to 65535.")
     if listen:
         _serve_team(listen, certificate or "", key or "", scheduler)
-        return
-    from packhorse.console import server
+    else:
+        from packhorse.console import server
 
-    listener = server.listen_on_loopback(_USUAL_PORT if port is None else port, fixed=bool(port))
-    server.serve_user(listener, scheduler, click.echo, opens_browser=not no_browser)
+        wanted = _USUAL_PORT if port is None else port
+        listener = server.listen_on_loopback(wanted, fixed=bool(port))
+        server.serve_user(listener, scheduler, click.echo, opens_browser=not no_browser)
+    os._exit(0)  # Python would wait for each thread that is calling a silent head.
 
 
 def _serve_team(listen: str, certificate: str, key: str, scheduler: str | None) -> None:

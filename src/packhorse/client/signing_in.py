@@ -28,6 +28,8 @@ def sign_in(
         name = logins.name_for(head.url) or connection.get("/v1/cluster", ClusterInfo).head.name
         if logins.clusters.get(name.lower(), head).url != head.url or name.lower() == LOCAL:
             name = head.url.partition("//")[2]
+    if not for_commands and logins.clusters.get(name.lower(), head).token != head.token:
+        name = f"{user.user}@{name}"  # Commands go on as the user that they were.
     logins.clusters[name.lower()] = head
     if for_commands:
         logins.current = name.lower()

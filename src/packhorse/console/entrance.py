@@ -1,6 +1,5 @@
 """Signing in and out: by the one-time link, or for a team by a token."""
 
-import asyncio
 import html
 import re
 from pathlib import Path
@@ -13,6 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from packhorse.console.gate import SIGN_IN, STYLES, cookie_name, session_of
 from packhorse.console.heads import Heads
 from packhorse.console.sessions import OneTimeKey, Session, Sessions
+from packhorse.console.tab import in_thread
 from packhorse.model.errors import HTTP_STATUS, PackhorseError
 
 SIGN_OUT = "/sign-out"
@@ -55,7 +55,7 @@ def add_for_team(app: FastAPI, sessions: Sessions, heads: Heads) -> None:
         wanted: Annotated[str, Form(alias="next")] = "/",
     ) -> Response:
         try:
-            user = await asyncio.to_thread(lambda: heads.cluster(token).whoami())
+            user = await in_thread(lambda: heads.cluster(token).whoami())
         except PackhorseError as error:
             return _page(form(wanted), error.cause, HTTP_STATUS.get(type(error), 502))
         return _admit(request, sessions.open_with_token(user, token), wanted)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -87,6 +88,8 @@ def set_defaults() -> None:
         lambda record: not (record.exc_info and isinstance(record.exc_info[1], PackhorseError))
     )
     ui.add_head_html(f'<link rel="stylesheet" href="{STYLES}">', shared=True)
+    script = Path(__file__).with_name("console.js").read_text("utf-8")
+    ui.add_head_html(f"<script>{script}</script>", shared=True)
 
 
 async def build(request: Request, heads: Heads) -> None:
@@ -111,20 +114,17 @@ class _Shell:
                 self._entries = {entry: _nav_entry(entry) for entry in _NAVIGATION}
         with ui.element().classes("stage"):
             self._top_bar(heads)
-            self._banner = ui.label().classes("banner").props("role=alert")
+            self._banner = parts.Section(parts.prose, "banner").props("role=alert")
             self._banner.set_visibility(False)
             with ui.element().classes("page") as main:
                 routes = {path: self._builder(page) for path, page in _PAGES.items()}
                 self._pages = ui.sub_pages(routes, show_404=False)
-        ui.skip_link("Skip to the page", target=main)
+        # To follow its address would count as going to the page anew, and empty its form.
+        ui.skip_link("Skip to the page", target=main).on("click.prevent", js_handler="() => {}")
         self._mark_current()
         tab.client.sub_pages_router.on_path_changed(lambda _: self._on_navigation())
         ui.on_exception(self._on_exception)
         ui.on("hidden", lambda event: self._on_hidden(bool(event.args)))
-        ui.add_body_html(
-            "<script>addEventListener('visibilitychange', "
-            "() => emitEvent('hidden', document.hidden))</script>"
-        )
 
     def _top_bar(self, heads: Heads) -> None:
         with ui.element("header").classes("top"):
@@ -153,6 +153,7 @@ class _Shell:
     def _builder(self, page: Page) -> Callable[[PageArguments], Awaitable[None]]:
         async def build_page(address: PageArguments) -> None:
             if not self._is_ready:
+                parts.empty("o_hourglass_empty", "Waiting for the head node").classes("late")
                 return
             in_path = {name: unquote(text) for name, text in address.path_parameters.items()}
             try:
@@ -223,7 +224,7 @@ class _Shell:
 
     def _show_banner(self, cause: str) -> None:
         if not self._tab.client.is_deleted:
-            self._banner.text = f"{cause} This page catches up by itself when it is back."
+            self._banner.show(f"{cause} This page catches up by itself.")
             self._banner.set_visibility(True)
 
 

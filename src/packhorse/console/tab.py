@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlencode
 
-from nicegui import background_tasks, ui
+from nicegui import app, background_tasks, ui
 
 from packhorse.client.cluster import Cluster
 from packhorse.console.sessions import Session
@@ -23,6 +23,10 @@ _RETRY_S = 1.0
 _REST_PER_WORK = 3  # A slow query is repeated less often, so that watching stays cheap.
 _LONGEST_REST_S = 10.0
 _workers = ThreadPoolExecutor(64, "head-call")
+
+
+async def in_thread(call: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_workers, call)
 
 
 def url(path: str, **query: object) -> str:
@@ -62,10 +66,21 @@ class Tab:
         """A tab that was closed lingers a while, in case it is the network that failed."""
         return self.client.has_socket_connection and not self.is_hidden
 
+    @property
+    def kept(self) -> dict[str, Any]:
+        """What outlasts a reload of this tab, but not its sign-in."""
+        with self.client:
+            kept: dict[str, Any] = app.storage.tab.setdefault(self.session.id, {})
+        return kept
+
+    def may_act_for(self, user: str) -> bool:
+        """Only to leave out buttons. The head decides."""
+        return self.is_administrator or self.me.user == user
+
     async def ask(self, call: Callable[[], T]) -> T:
         if not self.session.is_open:
             raise NotSignedIn("signed-out", "You have signed out.")
-        return await asyncio.get_running_loop().run_in_executor(_workers, call)
+        return await in_thread(call)
 
     async def load(self, call: Callable[[], T]) -> T:
         """As `ask`, but it waits for a head that is away."""

@@ -104,7 +104,7 @@ def _write(node: Element, spec: NodeSpec, old: NodeSpec) -> None:
                 node.remove(child)
         return bool(differs and getattr(spec, field))
 
-    if renews("Location", "location"):
+    if not _relocate(node, spec.location) and renews("Location", "location"):
         _add(node, "Location", dict(zip(_LEVELS, spec.location.split("/"), strict=False)))
     if renews("Template", "template"):
         _add(node, "Template", {"Name": spec.template})
@@ -112,6 +112,18 @@ def _write(node: Element, spec: NodeSpec, old: NodeSpec) -> None:
         if renews(tag, field):
             for text in getattr(spec, field):
                 _add(node, tag, {}).text = text
+
+
+def _relocate(node: Element, location: str) -> bool:
+    """Changes the parts in place if it has as many, since a file may give only rack and chassis."""
+    ranks = {name.casefold(): n % 3 for n, name in enumerate((*_LEVELS, *_LEVELS_OF_2008))}
+    for element in list(xml.children(node, "Location"))[-1:]:
+        given = [str(k) for k, v in element.items() if str(k).casefold() in ranks and v.strip()]
+        if location and len(given) == len(parts := location.split("/")):
+            given.sort(key=lambda name: ranks[name.casefold()])
+            element.attrib.update(dict(zip(given, parts, strict=True)))
+            return True
+    return False
 
 
 def _names(parent: Element) -> Iterable[str]:

@@ -276,6 +276,10 @@ class JobSpec(_Spec):
 _OF_ONE_RUN = ("template", "parent_job_ids", "hold_until", "progress", "progress_message")
 # By field, what a job template can set and limit, apart from the job's size.
 TEMPLATED = {p.field: p for p in properties(JobSpec) if p.name and p.field not in _OF_ONE_RUN}
+FIXED_ONCE_RUNNING = {
+    *("exclusive", "single_node", "node_group_op"),
+    *("licenses", "parent_job_ids", "hold_until"),
+}
 
 UNBUILT_JOB_PROPERTIES = (Unbuilt("Pool", "pool", "resource pools", ("default",)),)
 UNBUILT_TASK_PROPERTIES = (Unbuilt("RequestedNodeGroup", "", "node groups for single tasks"),)

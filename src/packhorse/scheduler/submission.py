@@ -16,7 +16,7 @@ from packhorse.model.job_templates import Account
 from packhorse.model.properties import properties
 from packhorse.model.records import JobRecord, TaskRecord
 from packhorse.model.shape import Shape
-from packhorse.model.specs import JobSpec, TaskSpec, job_unit
+from packhorse.model.specs import FIXED_ONCE_RUNNING, JobSpec, TaskSpec, job_unit
 from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, Unit
 from packhorse.model.values import Origin
 from packhorse.scheduler import (
@@ -34,11 +34,6 @@ from packhorse.scheduler.parents import EndedJobs, parent_states
 from packhorse.scheduler.state import State
 
 T = TypeVar("T")
-
-_FIXED_ONCE_RUNNING = {
-    *("exclusive", "single_node", "node_group_op"),
-    *("licenses", "parent_job_ids", "hold_until"),
-}
 
 
 def check_description(spec: JobSpec) -> None:
@@ -261,7 +256,7 @@ def _check_changeable(job: Job, spec: JobSpec, unit: Unit) -> None:
             raise WrongState("backfilled", cause, "Cancel it, and submit a clone with more time.")
         for declared in properties(JobSpec):
             changed = getattr(spec, declared.field) != getattr(record.spec, declared.field)
-            if changed and declared.field in _FIXED_ONCE_RUNNING:
+            if changed and declared.field in FIXED_ONCE_RUNNING:
                 raise wrong_state(record, f"get another {declared.name}")
 
 

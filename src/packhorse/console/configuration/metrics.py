@@ -5,7 +5,7 @@ from functools import partial
 from nicegui import ui
 
 from packhorse.console.tab import Asked, Live, Tab
-from packhorse.console.widgets import dialogs, fields, files, parts, text
+from packhorse.console.widgets import dialogs, files, parts, text
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.console.widgets.property_form import PropertyForm
 from packhorse.console.widgets.table import Cell, Column, Table
@@ -104,6 +104,5 @@ def _edit(tab: Tab, old: Metric | None) -> None:
         form.add("counter", "instance", "command")
         form.add_rest("More settings")
         counter = form.fields["counter"]
-        assert isinstance(counter, fields.Text)
         counter.suggest(list(Counter))
         counter.set_hint("One that agents know.")

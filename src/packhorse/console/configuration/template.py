@@ -122,7 +122,7 @@ def _edit_item(tab: Tab, edit: _Edit, old: _Item | None) -> None:
 
     def fit() -> None:
         subject = SUBJECTS[which.value]
-        about.text = subject.declared.help
+        about.text = subject.declared.help + " In seconds." * (subject.name == "RuntimeSeconds")
         for field in ("min", "max"):
             boxes[field].set_visibility(subject.is_number)
         boxes["required"].set_visibility(subject.is_list)

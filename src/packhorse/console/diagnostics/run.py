@@ -1,5 +1,7 @@
 """The page of one run of a test: its verdicts and its report."""
 
+from functools import partial
+
 from nicegui import ui
 
 from packhorse.console.diagnostics import starting, tests
@@ -40,7 +42,8 @@ async def page(tab: Tab, asked: Asked) -> None:
         if needs_review:
             parts.button("Clear its alerts", lambda: tab.act(lambda: diagnostics.clear(run.id)))
         nodes = [each.node for each in first.nodes]
-        parts.button("Run again", lambda: starting.open(tab, nodes, first.test_id), icon="o_replay")
+        again = partial(starting.open, tab, nodes, first.test_id, first.parameters)
+        parts.button("Run again", again, icon="o_replay")
 
     def draw_report(has_ended: bool) -> None:
         if not has_ended:

@@ -1,6 +1,6 @@
 """The dialog that runs a test."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from nicegui import ui
@@ -14,8 +14,10 @@ from packhorse.model.errors import InvalidInput, NotFound, PackhorseError
 from packhorse.model.nodes import EVERY_NODE
 
 
-async def open(tab: Tab, nodes: Sequence[str] = (), test_id: int | None = None) -> None:
-    """With no `nodes`, it offers all of them."""
+async def open(
+    tab: Tab, nodes: Sequence[str] = (), test_id: int | None = None, earlier: Mapping[str, str] = {}
+) -> None:
+    """With no `nodes`, it offers all of them. `earlier` has values for that test's parameters."""
     cluster = tab.cluster
     every, groups = await tab.ask(lambda: (cluster.diagnostics.tests(), cluster.groups()))
     tests = {test.id: test for test in every}
@@ -27,7 +29,10 @@ async def open(tab: Tab, nodes: Sequence[str] = (), test_id: int | None = None) 
         given.clear()
         parts.prose(test.description).classes("muted")
         with ui.element().classes("form"):
-            given.update({p.name: (p, _field(p)) for p in test.parameters if p.visible})
+            for each in (each for each in test.parameters if each.visible):
+                start = earlier.get(each.name, each.default) if test.id == test_id else each.default
+                given[each.name] = each, _field(each, start)
+                given[each.name][1].is_edited = start != each.default
 
     async def start() -> None:
         where.set_problem("")
@@ -56,8 +61,8 @@ async def open(tab: Tab, nodes: Sequence[str] = (), test_id: int | None = None) 
         drain: ui.checkbox = ui.checkbox("Take nodes that fail offline")
 
 
-def _field(parameter: DiagnosticParameter) -> fields.Field:
-    name, hint, usual = parameter.name, parameter.description, parameter.default
+def _field(parameter: DiagnosticParameter, usual: str) -> fields.Field:
+    name, hint = parameter.name, parameter.description
     if parameter.type is ParameterType.BOOLEAN:
         return fields.Switch(name, hint, forms.BOOLEAN.read(usual, name))
     if parameter.allowed:

@@ -7,9 +7,9 @@ from nicegui import ui
 from packhorse.client.handles import Job
 from packhorse.console.jobs.spec_forms import JobForm, Site
 from packhorse.console.tab import Tab
-from packhorse.console.widgets import parts
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.model.specs import FIXED_ONCE_RUNNING
 from packhorse.model.states import JobState
 from packhorse.model.values import plural
 from packhorse.model.views import JobInfo
@@ -86,9 +86,7 @@ async def clone(tab: Tab, job: JobInfo) -> None:
 
 async def modify(tab: Tab, job: JobInfo) -> None:
     async def save() -> None:
-        changes = form.changes()
-        for name in changes.keys() & {"env", "custom_properties"}:  # The head merges these.
-            changes[name] = dict.fromkeys(getattr(job.spec, name), "") | changes[name]
+        changes = form.modifications()
         await tab.change(lambda: tab.cluster.job(job.id).modify(**changes))
         tab.tell(f"Modified job {job.id}.")
 
@@ -101,9 +99,9 @@ async def modify(tab: Tab, job: JobInfo) -> None:
         wide=True,
         on_refusal=lambda error: form.mark_refusal(error),
     ):
-        if job.state is JobState.RUNNING:
-            parts.note("The job is running, so some of its settings are fixed.")
         form = JobForm(job.spec, tab, site)
         form.add_main()
         form.add("resources", "hold_until")
         form.add_rest("More job settings")
+        for name in FIXED_ONCE_RUNNING if job.state is JobState.RUNNING else ():
+            form.fields[name].lock("It is fixed while the job runs.")

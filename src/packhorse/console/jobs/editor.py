@@ -16,12 +16,15 @@ from packhorse.console.widgets.table import Cell, Column, Table
 from packhorse.formats.files import to_xml
 from packhorse.formats.job_reader import Reader
 from packhorse.model import forms, template_sizes
+from packhorse.model.dependencies import Groups
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.job_templates import JobTemplate
 from packhorse.model.specs import JobSpec, TaskSpec, job_unit
 
 _SINGLE, _SWEEP, _FULL = "single", "sweep", "job"
 _KINDS = {_SINGLE: "Single task", _SWEEP: "Sweep", _FULL: "Several tasks"}
+
+_DRAFT = "job draft"
 
 _Numbered = tuple[int, TaskSpec]
 
@@ -32,10 +35,10 @@ def new_job_buttons() -> None:
     parts.link_button("New job", "/jobs/new", icon="o_add", kind="primary")
 
 
-def save_to_file(tab: Tab, described: JobSpec | TaskSpec) -> None:
+async def save_to_file(tab: Tab, described: JobSpec | TaskSpec) -> None:
     name = re.sub(r"[^\w.-]+", "-", described.name).strip("-.")[:100]
     usual = "job" if isinstance(described, JobSpec) else "task"
-    files.save(tab, to_xml(described), f"{name or usual}.xml")
+    files.save(tab, await tab.ask(lambda: to_xml(described)), f"{name or usual}.xml")
 
 
 async def page(tab: Tab, asked: Asked) -> None:
@@ -45,7 +48,10 @@ async def page(tab: Tab, asked: Asked) -> None:
         job = await tab.load(tab.cluster.job(forms.JOB_ID.read(source, "The job")).spec)
         job = dataclasses.replace(job, progress=None, progress_message="", hold_until=None)
     kind = asked.get("kind", _FULL)
-    _Editor(tab, site).draw(job, kind if kind in _KINDS else _FULL)
+    editor = _Editor(tab, site)
+    draft = None if source else tab.kept.get(_DRAFT)
+    editor.draw(draft or job, kind if kind in _KINDS else _FULL)
+    editor.offer_afresh(bool(draft))
 
 
 class _Editor:
@@ -55,12 +61,21 @@ class _Editor:
             ui.space()
             files.open_button(tab, "Open file", self._open)
             parts.button("Save to file", lambda: self._try(self._save), icon="o_download")
+        with parts.row().classes("note idle") as self._restored:
+            ui.label("This is the job that you had begun.")
+            parts.button("Start afresh", self._start_afresh, kind="quiet")
         self._body = parts.stack()
 
+    def offer_afresh(self, is_restored: bool) -> None:
+        self._restored.set_visibility(is_restored)
+
+    def _start_afresh(self) -> None:
+        self.offer_afresh(False)
+        self.draw(JobSpec(), self._kind)
+
     def draw(self, job: JobSpec, kind: str, warnings: list[str] | None = None) -> None:
-        if len(job.tasks) > 1 or (kind == _SINGLE and any(task.sweep for task in job.tasks)):
-            kind = _FULL
-        self._kind, self._tasks = kind, list(job.tasks)
+        kind = kind if _holds(kind, job) else _FULL
+        self._kind, self._tasks = kind, [task for task in job.tasks if task != TaskSpec("")]
         self._task_form: TaskForm | None = None
         with self._body.clear():
             for warning in warnings or ():
@@ -68,7 +83,7 @@ class _Editor:
             self._kinds = parts.choice(_KINDS, kind, self._change_kind)
             with parts.columns("with-aside"):
                 with parts.stack():
-                    self._draw_tasks() if kind == _FULL else self._draw_task()
+                    self._draw_tasks(job) if kind == _FULL else self._draw_task()
                     with parts.card("Job"):
                         self._form = JobForm(job, self._tab, self._site)
                         self._form.add_main()
@@ -92,19 +107,20 @@ class _Editor:
         command.focus()
         form.on_edit = self._follow
 
-    def _draw_tasks(self) -> None:
+    def _draw_tasks(self, job: JobSpec) -> None:
+        groups = Groups(job.group_dependencies)
         columns: list[Column[_Numbered]] = [
             Column("#", lambda each: str(each[0] + 1), "number"),
-            Column("Name", lambda each: each[1].name),
+            Column("Name", lambda each: Cell(text=each[1].name, below=_group(each[1], groups))),
             Column("Command line", lambda each: each[1].command, "code wide"),
             Column("Runs", lambda each: _runs(each[1])),
-            Column("After", lambda each: ", ".join(each[1].depends_on)),
+            Column("After", lambda each: _waits_for(each[1], groups), "wraps"),
             Column("", lambda _: Cell(buttons=list(actions)), "actions"),
         ]
         actions: dict[str, Callable[[_Numbered], object]] = {
             "Edit": lambda each: self._edit_task(*each),
             "Copy": lambda each: self._splice(each[0] + 1, 0, each[1]),
-            "Save": lambda each: save_to_file(self._tab, each[1]),
+            "To file": lambda each: save_to_file(self._tab, each[1]),
             "Remove": lambda each: self._splice(each[0], 1),
         }
         advice = "Add one, or open a job or task file."
@@ -132,9 +148,13 @@ class _Editor:
 
     def _edit_task(self, position: int, task: TaskSpec | None = None) -> None:
         async def keep(edited: TaskSpec) -> None:
+            if task and task.name and edited.name and task.name not in others:
+                self._tasks = [_after(each, task.name, edited.name) for each in self._tasks]
             self._splice(position, int(task is not None), edited)
 
-        spec_forms.edit_task(self._tab, task or TaskSpec(""), "Keep" if task else "Add", keep)
+        names = (each.name for n, each in enumerate(self._tasks) if each.name and n != position)
+        others = list(dict.fromkeys(names))
+        spec_forms.edit_task(self._tab, task or TaskSpec(""), "OK" if task else "Add", keep, others)
 
     def _splice(self, position: int, removed: int, *added: TaskSpec) -> None:
         self._tasks[position : position + removed] = added
@@ -149,6 +169,10 @@ class _Editor:
 
     def _follow(self) -> None:
         job, template = self._draft(), self._form.template
+        is_begun = dataclasses.replace(job, tasks=[]) != JobSpec() or any(
+            task != TaskSpec("") for task in job.tasks
+        )
+        self._tab.kept[_DRAFT] = job if is_begun else None
         self._form.follow_template(job.tasks)
         self._limits.show(template)
         if not self._task_form:
@@ -162,12 +186,17 @@ class _Editor:
     def _change_kind(self, kind: str) -> None:
         if kind == self._kind:
             return
-        job = self._draft()
-        job.tasks = [task for task in job.tasks if task != TaskSpec("")]
-        if len(job.tasks) > 1 or (kind == _SINGLE and any(task.sweep for task in job.tasks)):
+        try:
+            for form in filter(None, (self._task_form, self._form)):
+                form.changes()  # What is not valid yet would be lost.
+            job = self._draft()
+            job.tasks = [task for task in job.tasks if task != TaskSpec("")]
+            if not _holds(kind, job):
+                cause = "That form cannot hold this job."
+                raise InvalidInput("bad-form", cause, "Remove tasks, or the indexes.")
+        except InvalidInput:
             self._kinds.value = self._kind
-            self._tab.complain("That form cannot hold this job. Remove tasks, or the indexes.")
-            return
+            raise
         self._tab.remember(url("/jobs/new", kind=kind))
         self.draw(job, kind)
 
@@ -189,6 +218,7 @@ class _Editor:
         if not (job.tasks or job.run_until_canceled):
             raise InvalidInput("invalid-job", "The job has no task.", "Add one.")
         made = await self._tab.ask(lambda: self._tab.cluster.submit(job))
+        self._tab.kept[_DRAFT] = None
         for warning in made.warnings:
             self._tab.complain(warning)
         self._tab.go(f"/jobs/{made.id}")
@@ -199,7 +229,7 @@ class _Editor:
             why.draw(self._tab, found)
 
     async def _save(self, job: JobSpec) -> None:
-        save_to_file(self._tab, job)
+        await save_to_file(self._tab, job)
 
     async def _open(self, data: bytes, name: str) -> None:
         def read() -> tuple[JobSpec, list[str]]:
@@ -208,18 +238,47 @@ class _Editor:
             return job, reader.warnings
 
         job, warnings = await self._tab.ask(read)
+        self.offer_afresh(False)
         self.draw(job, _FULL, warnings)
         self._tab.tell(f"Opened {name}.")
 
     async def _add_from_file(self, data: bytes, name: str) -> None:
+        size = self._draft().resources
+
         def read() -> tuple[list[TaskSpec], list[str]]:
             reader = Reader(data, name)
-            return [reader.task()] if reader.is_task_file else reader.job().tasks, reader.warnings
+            if reader.is_task_file:
+                return [reader.task(size.unit if size else None)], reader.warnings
+            job = reader.job()
+            if job.group_dependencies or job.env:
+                cause = f"The tasks of {name} need its job's variables or groups of tasks."
+                raise InvalidInput("invalid-job", cause, "Use Open file, which takes all of it.")
+            return job.tasks, reader.warnings
 
         tasks, warnings = await self._tab.ask(read)
         self._splice(len(self._tasks), 0, *tasks)
         for warning in warnings:
             self._tab.complain(warning)
+
+
+def _holds(kind: str, job: JobSpec) -> bool:
+    has_sweep = any(task.sweep for task in job.tasks)
+    return kind == _FULL or (len(job.tasks) < 2 and not (kind == _SINGLE and has_sweep))
+
+
+def _after(task: TaskSpec, old: str, new: str) -> TaskSpec:
+    """The same, once the task that it may depend on has a new name."""
+    names = [new if name.casefold() == old.casefold() else name for name in task.depends_on]
+    return task if names == task.depends_on else dataclasses.replace(task, depends_on=names)
+
+
+def _group(task: TaskSpec, groups: Groups) -> str:
+    return "" if (group := groups.of(task)) is None else f"group {group}"
+
+
+def _waits_for(task: TaskSpec, groups: Groups) -> str:
+    before = sorted(key for key in groups.needs(task) if isinstance(key, int))
+    return ", ".join([*task.depends_on, *(f"group {group}" for group in before)])
 
 
 def _runs(task: TaskSpec) -> str:

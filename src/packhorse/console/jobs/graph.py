@@ -9,6 +9,7 @@ from packhorse.console.jobs import graph_layout, tasks
 from packhorse.console.jobs.graph_layout import Box
 from packhorse.console.tab import Live, Tab
 from packhorse.console.widgets import parts
+from packhorse.model.errors import InvalidInput
 from packhorse.model.specs import JobSpec
 from packhorse.model.views import TaskCounts, TaskInfo
 
@@ -24,13 +25,21 @@ def draw(tab: Tab, job: Job) -> None:
     spec = JobSpec()
     infos: dict[int, TaskInfo] = {}
     boxes: list[Box] = []
+    refusal: InvalidInput | None = None
 
     def fetch() -> tuple[JobSpec, list[Box], list[TaskInfo]]:
+        nonlocal refusal
+        if refusal:  # A job only grows, so it need not be fetched and laid out again.
+            raise refusal.with_traceback(None)
         found = list(islice(job.tasks(), _MOST_TASKS))
         if len(found) <= len(spec.tasks):
             return spec, boxes, found
         grown = job.spec()
-        return grown, graph_layout.lay_out(grown), found
+        try:
+            return grown, graph_layout.lay_out(grown), found
+        except InvalidInput as error:
+            refusal = error
+            raise
 
     def show(found: tuple[JobSpec, list[Box], list[TaskInfo]]) -> None:
         nonlocal spec, boxes, infos

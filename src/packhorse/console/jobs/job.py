@@ -40,9 +40,9 @@ class _JobPage:
             with ui.element().classes("figures"):
                 self._facts = parts.Section(parts.facts)
         self._why = parts.Section(self._draw_why)
-        self._explaining = Live(tab, self._explain, self._why.show, every_s=3)
+        Live(tab, self._explain, self._why.show, every_s=3)
         views: dict[str, Callable[[Tab, Job], object]] = {
-            "tasks": tasks.TaskList,
+            "tasks": partial(tasks.TaskList, may_add=tab.may_act_for(info.owner)),
             "output": output.draw,
             "graph": graph.draw,
             "timeline": timeline.draw,
@@ -89,6 +89,8 @@ class _JobPage:
 
     def _draw_buttons(self, shown: tuple[JobState, bool]) -> None:
         tab, (state, can_requeue) = self._tab, shown
+        if not tab.may_act_for(self._info.owner):
+            return
         if state is JobState.CONFIGURING:
             parts.button("Submit", lambda: actions.submit(tab, [self._info]), kind="primary")
         if can_requeue:
@@ -103,7 +105,7 @@ class _JobPage:
             ui.menu_item("Save to file", self._save)
 
     async def _save(self) -> None:
-        editor.save_to_file(self._tab, await self._tab.ask(self._job.spec))
+        await editor.save_to_file(self._tab, await self._tab.ask(self._job.spec))
 
     def _explain(self) -> Explanation | None:
         return self._job.why() if self._info.state is JobState.QUEUED else None

@@ -11,7 +11,7 @@ from packhorse.client.connection import current_origin
 from packhorse.console.tab import Tab
 from packhorse.console.widgets import fields, parts
 from packhorse.console.widgets.dialogs import Dialog
-from packhorse.console.widgets.property_form import PropertyForm
+from packhorse.console.widgets.property_form import PropertyForm, hint_of
 from packhorse.model import checks, forms, template_rules, template_sizes
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.job_templates import JobTemplate, TemplateItem
@@ -29,6 +29,11 @@ _FIELD_AT_FAULT = {
     "template-forbidden": "template",
     "impossible-resources": "resources",
 }
+_SHOWN_OTHERWISE: dict[str, Callable[[Any], str]] = {
+    "ExpandedPriority": forms.PRIORITY.show,
+    "RuntimeSeconds": forms.show_duration,
+}
+_MOST_SUGGESTED = 100
 _LEVELS = [forms.PRIORITY.show(level) for level in range(4000, -1, -1000)]
 
 
@@ -49,9 +54,7 @@ class Site(NamedTuple):
 
 
 def _shown(name: str, value: object) -> str:
-    if isinstance(value, int) and name in ("ExpandedPriority", "RuntimeSeconds"):
-        return (forms.PRIORITY.show if name == "ExpandedPriority" else forms.show_duration)(value)
-    return show(value)
+    return _SHOWN_OTHERWISE.get(name, show)(value) if isinstance(value, int) else show(value)
 
 
 def limits_of(name: str, item: TemplateItem) -> str:
@@ -116,7 +119,10 @@ class JobForm(PropertyForm):
         ):
             field = self.fields.get(broken.fields[-1])
             if field and not field.problem:
-                field.set_problem(f"Under {template.name}, {broken.name} must {broken.must}.")
+                must = f"{broken.name} must {broken.must}"
+                if broken.name in _SHOWN_OTHERWISE:
+                    must = f"it may be {limits_of(broken.name, items[broken.name])}"
+                field.set_problem(f"Under {template.name}, {must}.")
 
     def _show_limits(self, template: JobTemplate) -> None:
         defaults = template_rules.filled(template.items, JobSpec())
@@ -126,20 +132,32 @@ class JobForm(PropertyForm):
                 continue
             subject, item = by_field.get(name, ("", TemplateItem()))
             limits = limits_of(subject, dataclasses.replace(item, default=None))
-            field.set_hint(f"{template.name}: {limits}." if limits else self.declared[name].help)
-            if isinstance(field, fields.Text):
-                usual = {"priority": _LEVELS, "node_groups": self._site.groups}.get(name, [])
-                field.suggest([_shown(subject, value) for value in item.allowed] or usual)
+            of_template = f" {template.name}: {limits}." if limits else ""
+            field.set_hint(hint_of(self.declared[name]) + of_template)
+            usual = {"priority": _LEVELS, "node_groups": self._site.groups}.get(name, [])
+            field.suggest([_shown(subject, value) for value in item.allowed] or usual)
             if isinstance(field, fields.Text) or self.original.leaves_unset(name):
                 field.show_default(getattr(defaults, name))
 
     def mark_refusal(self, error: PackhorseError) -> None:
         name = _FIELD_AT_FAULT.get(error.code, "")
         if name in self.fields and not self.fields[name].is_blank:
-            self.fields[name].set_problem(str(error))
+            self.fields[name].set_problem(error.cause)
             self.reveal(name)
         elif error.code == "template-violation":
             self.on_edit()
+
+    def modifications(self) -> dict[str, Any]:
+        """For `Job.modify`, which fills in no default, and merges pairs with those it has."""
+        changes, defaults = self.changes(), template_rules.filled(self.template.items, JobSpec())
+        for name, value in changes.items():
+            if self.fields[name].is_blank:
+                changes[name] = getattr(defaults, name)
+            elif isinstance(value, dict):
+                old = getattr(self.original, name)
+                wanted = dict.fromkeys(old, "") | value  # An empty value unsets one.
+                changes[name] = {key: text for key, text in wanted.items() if text != old.get(key)}
+        return changes
 
     def spec(self, changes: dict[str, Any]) -> JobSpec:
         """A field left blank is left to the template."""
@@ -205,7 +223,11 @@ def draw_preview(task: TaskSpec) -> None:
         parts.note(doubt[0].upper() + doubt[1:], "warn")
 
 
-def edit_task(tab: Tab, task: TaskSpec, verb: str, keep: Callable[[TaskSpec], Any]) -> None:
+def edit_task(
+    tab: Tab, task: TaskSpec, verb: str, keep: Callable[[TaskSpec], Any], others: Sequence[str] = ()
+) -> None:
+    """`others` are the names of tasks that it could depend on."""
+
     async def save() -> None:
         await keep(form.checked())
 
@@ -215,6 +237,7 @@ def edit_task(tab: Tab, task: TaskSpec, verb: str, keep: Callable[[TaskSpec], An
     with Dialog(tab, "Task", verb, save, wide=True):
         form = TaskForm(task, tab)
         form.add("command", "name", "depends_on", "work_dir", "stdout", "resources", "sweep")
+        form.fields["depends_on"].suggest(others[:_MOST_SUGGESTED])
         preview = parts.Section(draw_preview)
         form.add_rest("More task settings")
         form.on_edit = show_preview

@@ -37,7 +37,7 @@ def _place(task: TaskInfo) -> Cell | str:
 
 
 class TaskList:
-    def __init__(self, tab: Tab, job: Job) -> None:
+    def __init__(self, tab: Tab, job: Job, *, may_add: bool) -> None:
         self._tab, self._job = tab, job
         self._starts: list[str | None] = [None]  # Of each page up to this one.
         self._next: str | None = None
@@ -46,7 +46,7 @@ class TaskList:
             self._state = ui.select(states, label="State", value="", on_change=self._restart)
             self._expand = ui.checkbox("Each sub-task", value=True, on_change=self._restart)
             ui.space()
-            parts.button("Add task", self._add, icon="o_add")
+            parts.button("Add task", self._add, icon="o_add").set_visibility(may_add)
         self._table = Table(
             "Tasks",
             task_columns(),
@@ -92,7 +92,7 @@ def open_task(tab: Tab, listed: TaskInfo) -> None:
     task = tab.cluster.task(listed.id)
 
     async def save() -> None:
-        editor.save_to_file(tab, await tab.ask(task.spec))
+        await editor.save_to_file(tab, await tab.ask(task.spec))
 
     def draw_buttons(state: TaskState) -> None:
         parts.badge(state)

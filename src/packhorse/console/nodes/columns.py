@@ -16,7 +16,7 @@ def _cores(node: NodeInfo) -> Cell | str:
     if not node.cores:
         return ""
     told = f"{node.cores_in_use} / {node.cores}"
-    return Cell(text=told, title=told, bar={"busy": 100 * node.cores_in_use / node.cores})
+    return Cell(text=told, title=told, bar={"used": 100 * node.cores_in_use / node.cores})
 
 
 def _groups(node: NodeInfo) -> str:

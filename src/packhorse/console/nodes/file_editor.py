@@ -27,6 +27,7 @@ _HEADINGS = {
     "machine_guid": "GUID",
     "management_ip": "Management IP",
 }
+_WIDTHS = {"mac_addresses": 180, "template": 230, "machine_guid": 310, "management_ip": 150}
 _LISTS = ("mac_addresses", "groups")
 
 _Row = dict[str, Any]
@@ -64,14 +65,17 @@ class FileEditor:
 
     def _draw_grid(self) -> ui.aggrid:
         numbers = {"headerName": "Row", ":valueGetter": "p => p.node.rowIndex + 1"}
-        fields = [{"field": field, "headerName": name} for field, name in _HEADINGS.items()]
+        fields = [
+            {"field": field, "headerName": name, "minWidth": _WIDTHS.get(field, 130)}
+            for field, name in _HEADINGS.items()
+        ]
         grid = ui.aggrid(
             {
                 "columnDefs": [
                     numbers | {"editable": False, "maxWidth": 70, "minWidth": 70},
                     *fields,
                 ],
-                "defaultColDef": {"editable": True, "sortable": False, "minWidth": 110, "flex": 1},
+                "defaultColDef": {"editable": True, "sortable": False, "flex": 1},
                 "rowData": [],
                 ":getRowId": "p => String(p.data.key)",
                 "rowSelection": {"mode": "multiRow"},
@@ -134,7 +138,8 @@ class FileEditor:
             if not self._rows:
                 raise InvalidInput("no-nodes", "There are no rows.", "Open a file, or add some.")
             specs = list(map(_spec_of, self._rows.values()))
-            await action(node_checks.tidy_nodes(specs, [f"Row {n + 1}" for n in range(len(specs))]))
+            node_checks.tidy_nodes(specs, [f"Row {n + 1}" for n in range(len(specs))])
+            await action(specs)  # As they were written, so that saving changes nothing unasked.
 
         await self._attempts.run(attempt)
 

@@ -65,10 +65,13 @@ class Dialog:
                 self._attempts = Attempts(on_refusal)
                 with parts.row():
                     ui.space()
-                    parts.button("Close" if stays_open or not verb else "Back", self.close)
+                    way_out = "Back" if "Cancel" in verb else "Cancel"
+                    parts.button("Close" if stays_open or not verb else way_out, self.close)
                     if verb:
                         parts.button(verb, kind=kind).props("type=submit")
         form.on("submit.prevent", self._submit, args=[])
+        if verb and not stays_open:
+            form.on("input.once", lambda: self._dialog.props("no-esc-dismiss"), args=[])
         self._dialog.on("hide", self._forget, args=[])
 
     def __enter__(self) -> Self:

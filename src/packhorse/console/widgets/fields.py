@@ -43,8 +43,16 @@ class Field(ui.element):
     def show_default(self, value: Any) -> None:
         """What it comes to if it is left alone."""
 
+    def suggest(self, texts: Sequence[str]) -> None:
+        """Offer these, if it takes text."""
+
     def focus(self) -> None:
         self._inputs[0].props("autofocus")
+
+    def lock(self, reason: str) -> None:
+        self.set_hint(reason)
+        for each in self._inputs:
+            each.props("disable")
 
     def set_hint(self, hint: str) -> None:
         self._hint = hint

@@ -28,15 +28,20 @@ _LABELS = {
     "slurm_qos": "Slurm QOS",
     "parent_job_ids": "Parent jobs",
     "group_id": "Task group",
+    "sweep": "Indexes",
 }
-_SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
-_PIECE = r"([0-9]{1,9}) ?(s|min|m|h|d) ?"
+_EXAMPLES = {
+    "runtime_s": "As in 90 s or 2 h 30 min; a bare number is minutes.",
+    "hold_until": "As in 2031-03-09 16:05.",
+}
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_PIECE = r"([0-9]{1,9}) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?) ?"
 
 
 def _parse_duration(text: str) -> int | None:
     words = text.strip().lower()
     if re.fullmatch(f"(?:{_PIECE})+", words):
-        return sum(int(count) * _SECONDS_IN[unit] for count, unit in re.findall(_PIECE, words))
+        return sum(int(count) * _SECONDS_IN[unit[0]] for count, unit in re.findall(_PIECE, words))
     try:
         seconds: int | None = forms.RUNTIME.parse(text)
     except ValueError as error:
@@ -60,6 +65,12 @@ def _local_time(zone: tzinfo) -> Form:
 
 def label_of(name: str) -> str:
     return _LABELS.get(name) or re.sub("_(mb|s)$", "", name).replace("_", " ").capitalize()
+
+
+def hint_of(declared: Property) -> str:
+    """Its help, which is written for a flag, as it suits a field."""
+    hint = declared.help.replace(" May be repeated.", "").replace("; * works", "; a blank works")
+    return f"{hint} {_EXAMPLES.get(declared.field, '')}".strip()
 
 
 class PropertyForm:
@@ -101,8 +112,7 @@ class PropertyForm:
             self.add(*rest)
 
     def _field(self, declared: Property) -> Field:
-        name, label, hint = declared.field, self._label(declared), declared.help
-        hint = hint.replace(" May be repeated.", "").replace("; * works", "; a blank works")
+        name, label, hint = declared.field, self._label(declared), hint_of(declared)
         value, form = getattr(self.original, name), declared.form
         if form is forms.BOOLEAN:
             return fields.Switch(label, hint, value)
@@ -151,7 +161,8 @@ class PropertyForm:
     def refuse(self, name: str, problem: str) -> NoReturn:
         self.fields[name].set_problem(problem)
         self.reveal(name)
-        raise InvalidInput("bad-form", f"Correct what is marked: {self.fields[name].label}.")
+        marked = ", ".join(field.label for field in self.fields.values() if field.problem)
+        raise InvalidInput("bad-form", f"Correct what is marked: {marked}.")
 
     def reveal(self, name: str) -> None:
         field = self.fields[name]

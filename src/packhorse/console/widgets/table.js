@@ -32,10 +32,10 @@ export default {
                 </span>{{ cell.text }}
               </span>
               <button v-else-if="cell.button" type="button" class="link"
-                @click="$emit('press', {key: row.key, name: cell.button})">{{ cell.text }}</button>
+                @click="press(row, cell.button, $event)">{{ cell.text }}</button>
               <template v-else-if="cell.buttons">
                 <button v-for="name in cell.buttons" type="button" class="link"
-                  @click="$emit('press', {key: row.key, name})">{{ name }}</button>
+                  @click="press(row, name, $event)">{{ name }}</button>
               </template>
               <template v-else>{{ cell.text }}</template>
               <div v-if="cell.below" class="below">{{ cell.below }}</div>
@@ -50,6 +50,10 @@ export default {
     },
     order(n) {
       if (this.sorting?.column === n) return this.sorting.descending ? "descending" : "ascending";
+    },
+    press(row, name, event) {
+      // By the second click of a double one, another row may have slid under the pointer.
+      if (event.detail < 2) this.$emit("press", { key: row.key, name });
     },
     onClick(row, event) {
       if (!this.selected || event.target.closest("a, button")) return;

@@ -27,7 +27,7 @@ class Cell(TypedDict, total=False):
 class Column(NamedTuple, Generic[T]):
     label: str
     cell: Callable[[T], str | Cell]
-    style: str = ""  # Any of: number, actions, code, wide, wraps.
+    style: str = ""  # Any of: number, actions, code, wide, wraps, optional.
     sort: Callable[[T], Any] | None = None
 
 

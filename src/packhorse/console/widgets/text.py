@@ -52,7 +52,11 @@ def resources(asked: Resources) -> str:
         return plural(asked.min, asked.unit)
     if not (asked.min or asked.max):
         return f"{asked.unit.lower()}s as needed"
-    return str(asked)
+    if asked.min and asked.max:
+        return f"{asked.min} to {plural(asked.max, asked.unit)}"
+    return (
+        f"at {'least' if asked.min else 'most'} {plural(asked.min or asked.max or 0, asked.unit)}"
+    )
 
 
 def nodes(names: Iterable[str]) -> str:
