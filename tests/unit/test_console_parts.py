@@ -101,7 +101,7 @@ def test_a_scale_always_has_a_length(ends, values, scale):
 
 @pytest.mark.parametrize(
     ("seconds", "said"),
-    [(0.001, "0 s"), (9.99, "10 s"), (59.7, "1 min 0 s"), (3725, "1 h 2 min"), (9e4, "1 d 1 h")],
+    [(0.004, "4 ms"), (9.99, "10 s"), (59.7, "1 min 0 s"), (3725, "1 h 2 min"), (9e4, "1 d 1 h")],
 )
 def test_durations(seconds, said):
     assert text.duration(seconds) == said

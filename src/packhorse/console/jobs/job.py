@@ -42,7 +42,7 @@ class _JobPage:
         self._why = parts.Section(self._draw_why)
         Live(tab, self._explain, self._why.show, every_s=3)
         views: dict[str, Callable[[Tab, Job], object]] = {
-            "tasks": partial(tasks.TaskList, may_add=tab.may_act_for(info.owner)),
+            "tasks": self._draw_tasks,
             "output": output.draw,
             "graph": graph.draw,
             "timeline": timeline.draw,
@@ -53,6 +53,10 @@ class _JobPage:
         self._view = parts.Section[str](lambda name: views[name](tab, job), "card stack")
         self._view.show(view)
         self._show(info)
+
+    def _draw_tasks(self, tab: Tab, job: Job) -> None:
+        may_add = tab.may_act_for(self._info.owner) and not self._info.state.ended
+        tasks.TaskList(tab, job, may_add=may_add)
 
     def _switch(self, view: str) -> None:
         self._tab.remember(url(f"/jobs/{self._job.id}", view=view))

@@ -13,7 +13,7 @@ _CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not 
 
 def duration(seconds: float) -> str:
     if seconds < 10:
-        return f"{seconds:.2g} s" if seconds >= 0.01 else "0 s"
+        return f"{seconds:.2g} s" if seconds >= 0.1 or not seconds else f"{seconds * 1000:.0f} ms"
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
