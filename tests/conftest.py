@@ -1,3 +1,4 @@
+import gc
 import signal
 from contextlib import closing
 
@@ -11,6 +12,10 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection goes through every library that any test imports.
 
 
 def pytest_addoption(parser):

@@ -25,15 +25,16 @@ from packhorse.protocol.place import parse_place, remember
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 # Runs until the file `go` appears in its directory.
-UNTIL_GO = "until test -e go; do sleep 0.02; done"
+UNTIL_GO = "until test -e go; do sleep 0.1; done"
 
 
 def until(condition, timeout_s=60):
     """Returns the condition's first true value."""
-    give_up_at = time.monotonic() + timeout_s
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up_at, f"still false after {timeout_s} s"
-        time.sleep(0.02)
+        waited_s = time.monotonic() - start
+        assert waited_s < timeout_s, f"still false after {timeout_s} s"
+        time.sleep(min(0.02 + waited_s / 20, 0.25))  # Asking takes CPU from what is awaited.
     return value
 
 

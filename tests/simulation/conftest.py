@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from simulation.world import World
 from sqlalchemy import event
@@ -6,12 +8,19 @@ from packhorse.store import schema
 from packhorse.store.sqlite import Sqlite
 
 
-@pytest.fixture
-def make_world(tmp_path):
-    engine = Sqlite(tmp_path / "store.sqlite").engine
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("empty") / "store.sqlite"
+    engine = Sqlite(path).engine
     with engine.begin() as connection:
-        schema.migrate(connection, tmp_path)
+        schema.migrate(connection, path)
     engine.dispose()
+    return path
+
+
+@pytest.fixture
+def make_world(empty_store, tmp_path):
+    engine = Sqlite(shutil.copy(empty_store, tmp_path / "store.sqlite")).engine
     # No simulated crash reaches the disk, so waiting for it would only cost time.
     event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = OFF"))
     worlds = []

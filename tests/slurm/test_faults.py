@@ -59,7 +59,7 @@ def test_cancel_ends_allocations_that_run_and_that_wait(slurm, login, alice):
         alice.run(f"job cancel {job.id}")
         assert job.wait(30).state is JobState.CANCELED
     slurm.await_empty()
-    assert not login.running("sleep 0.02")
+    assert not login.running("sleep 0.1")
 
 
 def test_tasks_go_on_in_a_new_allocation_after_a_time_out(slurm, login, alice):

@@ -19,6 +19,12 @@ def run(*argv, **options):
     return done.stdout
 
 
+@pytest.fixture(autouse=True)
+def _compiling_only_what_is_imported(monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "0")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @pytest.fixture
 def checkout(tmp_path):
     """The working tree, committed to a repository of its own."""

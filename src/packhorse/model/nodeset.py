@@ -1,5 +1,6 @@
 """Node sets: `n[01-16,20]` stands for seventeen names."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable
@@ -51,7 +52,11 @@ def expand_all(entries: Iterable[str]) -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    names = list(names)
+    return _fold(tuple(names))
+
+
+@functools.lru_cache(maxsize=32)  # Whoever watches a job asks for the same sets again and again.
+def _fold(names: tuple[str, ...]) -> str:
     if len(names) < 2:
         return "".join(names)
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
