@@ -24,6 +24,7 @@ from consoles import (
     window,
 )
 from playwright.sync_api import expect
+from receivers import free_port
 from support import UNTIL_GO, lines, refusal, require, until
 
 from packhorse import JobSpec, JobState, TaskSpec
@@ -39,11 +40,6 @@ UPGRADE = {
     "Sec-WebSocket-Version": "13",
     "Sec-WebSocket-Key": "A" * 22 + "==",
 }
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def ask(url, method="GET", body=None, tls=None, **headers):

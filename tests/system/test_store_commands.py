@@ -4,12 +4,12 @@ import os
 import re
 import shutil
 import signal
-import socket
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from receivers import free_port
 from support import CASES, UNTIL_GO, Site, kill, lines, refusal, until
 
 from packhorse import JobState, TaskSpec
@@ -114,11 +114,6 @@ def test_a_backup_in_mid_sweep_becomes_the_same_cluster_elsewhere(new_store, own
     trust = {"PACKHORSE_TOKEN": token, "PACKHORSE_CA": str(own.home / "ca.pem")}
     output = other.run(f"job output {job.id} --scheduler {status.head.url}", env=trust).stdout
     assert output.split() == [str(n) for n in range(1, 601)]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_a_restore_asks_first_and_keeps_what_it_replaces(new_store, own):

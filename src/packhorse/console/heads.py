@@ -29,15 +29,12 @@ class Heads:
         self._file = self._home.console / "choice.json"
         logins = Logins.of(self._home)
         remembered = "" if is_fixed else (load(self._file, _Choice) or _Choice()).cluster
-        self._named = (
+        self.chosen = (
             scheduler
             or os.environ.get("CCP_SCHEDULER")
             or (remembered if remembered in self.known() else logins.current)
+            or LOCAL
         )
-
-    @property
-    def chosen(self) -> str:
-        return self._named or LOCAL
 
     def start_if_own(self) -> None:
         """As a submit does, with no cluster running or configured."""
@@ -57,7 +54,7 @@ class Heads:
     def select(self, name: str) -> None:
         self._home.console.mkdir(0o700, parents=True, exist_ok=True)
         save(self._file, _Choice(name))
-        self._named = name
+        self.chosen = name
 
     def sign_in(self, head: Address, fingerprint: str) -> None:
         self.select(signing_in.sign_in(self._home, head, fingerprint, for_commands=False)[0])

@@ -107,7 +107,6 @@ class _Shell:
     def __init__(self, tab: Tab, heads: Heads, theme: str | None) -> None:
         self._tab = tab
         self._dark = ui.dark_mode({"dark": True, "light": False}.get(theme or ""))
-        self._is_ready = False
         with ui.element("aside").classes("side"):
             ui.link("Packhorse", "/").classes("brand")
             with ui.element("nav").props("aria-label=Sections"):
@@ -152,7 +151,7 @@ class _Shell:
 
     def _builder(self, page: Page) -> Callable[[PageArguments], Awaitable[None]]:
         async def build_page(address: PageArguments) -> None:
-            if not self._is_ready:
+            if not self._tab.me.user:
                 parts.empty("o_hourglass_empty", "Waiting for the head node").classes("late")
                 return
             in_path = {name: unquote(text) for name, text in address.path_parameters.items()}
@@ -215,7 +214,7 @@ class _Shell:
             self._banner.set_visibility(False)
             tab.refresh()
         if me != tab.me:
-            tab.me, self._is_ready = me, True
+            tab.me = me
             self._user.text = f"{me.user} · {me.role}"
             self._mark_current()
             with tab.client:

@@ -5,11 +5,12 @@ from functools import partial
 from nicegui import ui
 
 from packhorse.console.tab import Asked, Live, Tab
-from packhorse.console.widgets import dialogs, files, parts, text
+from packhorse.console.widgets import dialogs, files, parts
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.console.widgets.property_form import PropertyForm
 from packhorse.console.widgets.table import Cell, Column, Table
 from packhorse.formats import metric_xml
+from packhorse.model import nodeset
 from packhorse.model.counters import Counter
 from packhorse.model.metrics import Metric, MetricInfo
 
@@ -21,7 +22,7 @@ def _source(info: MetricInfo) -> str:
 
 
 def _title(info: MetricInfo) -> Cell:
-    failing = info.failing_nodes and f"On {text.nodes(info.failing_nodes)}: {info.problem}"
+    failing = info.failing_nodes and f"On {nodeset.fold(info.failing_nodes)}: {info.problem}"
     return Cell(text=info.definition.display_name, below=failing or "")
 
 

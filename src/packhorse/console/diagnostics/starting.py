@@ -6,9 +6,9 @@ from functools import partial
 from nicegui import ui
 
 from packhorse.console.tab import Tab
-from packhorse.console.widgets import fields, parts, text
+from packhorse.console.widgets import fields, parts
 from packhorse.console.widgets.dialogs import Dialog
-from packhorse.model import diagnostic_checks, forms
+from packhorse.model import diagnostic_checks, forms, nodeset
 from packhorse.model.diagnostics import DiagnosticParameter, DiagnosticTest, ParameterType
 from packhorse.model.errors import InvalidInput, NotFound, PackhorseError
 from packhorse.model.nodes import EVERY_NODE
@@ -55,7 +55,7 @@ async def open(
         parameters: parts.Section[DiagnosticTest] = parts.Section(draw_parameters)
         parameters.show(tests[which.value])
         hint = "Names, sets such as n[01-16], or @group."
-        where: fields.Text = fields.Text("Nodes", hint, forms.NODES, text.nodes(nodes), [])
+        where: fields.Text = fields.Text("Nodes", hint, forms.NODES, nodeset.fold(nodes), [])
         where.show_default(["All nodes"])
         where.suggest([f"@{group.name}" for group in groups if group.nodes])
         drain: ui.checkbox = ui.checkbox("Take nodes that fail offline")

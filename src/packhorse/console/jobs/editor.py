@@ -190,7 +190,6 @@ class _Editor:
             for form in filter(None, (self._task_form, self._form)):
                 form.changes()  # What is not valid yet would be lost.
             job = self._draft()
-            job.tasks = [task for task in job.tasks if task != TaskSpec("")]
             if not _holds(kind, job):
                 cause = "That form cannot hold this job."
                 raise InvalidInput("bad-form", cause, "Remove tasks, or the indexes.")

@@ -11,7 +11,7 @@ from packhorse.console.tab import Asked, Live, Tab, url
 from packhorse.console.widgets import parts, text
 from packhorse.console.widgets.property_form import label_of
 from packhorse.console.widgets.table import Column, Table, state_cell
-from packhorse.model import forms
+from packhorse.model import forms, nodeset
 from packhorse.model.explanation import Explanation
 from packhorse.model.nodeset import natural_order
 from packhorse.model.properties import set_values_of
@@ -83,7 +83,7 @@ class _JobPage:
                 ("Priority", forms.PRIORITY.show(info.priority)),
                 ("Size", text.resources(info.resources)),
                 ("Cores held", str(sum(info.allocation.values()) or "")),
-                ("Nodes", links if len(links) <= _LINKED_NODES else text.nodes(nodes)),
+                ("Nodes", links if len(links) <= _LINKED_NODES else nodeset.fold(nodes)),
                 ("Submitted", self._tab.when(info.submit_time)),
                 ("Started", self._tab.when(info.start_time)),
                 ("Ended", self._tab.when(info.end_time)),

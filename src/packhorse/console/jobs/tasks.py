@@ -10,6 +10,7 @@ from packhorse.console.tab import Live, Tab
 from packhorse.console.widgets import parts, text
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.console.widgets.table import Cell, Column, Pager, Table, state_cell
+from packhorse.model import nodeset
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import ENDED_TASK_STATES, TaskState
 from packhorse.model.views import TaskInfo, TaskPage
@@ -33,7 +34,7 @@ def task_columns() -> list[Column[TaskInfo]]:
 
 def _place(task: TaskInfo) -> Cell | str:
     counts = task.subtask_counts
-    return columns.counts_cell(counts) if counts else text.nodes(task.allocation)
+    return columns.counts_cell(counts) if counts else nodeset.fold(task.allocation)
 
 
 class TaskList:
@@ -114,7 +115,7 @@ def open_task(tab: Tab, listed: TaskInfo) -> None:
                 ("Problem", info.error),
                 ("Exit code", "" if info.exit_code is None else str(info.exit_code)),
                 ("Sub-tasks", columns.summary(info.subtask_counts) if info.subtask_counts else ""),
-                ("Nodes", text.nodes(info.allocation)),
+                ("Nodes", nodeset.fold(info.allocation)),
                 ("Attempt", str(info.attempt + 1) if info.attempt else ""),
                 ("Started", tab.when(info.start_time)),
                 ("Run time", text.elapsed(info.start_time, info.end_time)),

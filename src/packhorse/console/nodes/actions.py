@@ -10,7 +10,7 @@ from packhorse.client.node_command import NodeCommand
 from packhorse.console.tab import Live, Tab
 from packhorse.console.widgets import parts, text
 from packhorse.console.widgets.dialogs import Dialog
-from packhorse.model import limits
+from packhorse.model import limits, nodeset
 from packhorse.model.errors import InvalidInput
 from packhorse.model.states import ENDED_TASK_STATES, TaskState
 from packhorse.model.values import plural
@@ -27,7 +27,7 @@ def _named(nodes: list[str]) -> str:
 
 def _list(nodes: list[str]) -> None:
     if len(nodes) > 1:
-        ui.label(text.nodes(nodes)).classes("code muted")
+        ui.label(nodeset.fold(nodes)).classes("code muted")
 
 
 async def online(tab: Tab, nodes: list[str]) -> None:
@@ -63,7 +63,7 @@ def new_group(tab: Tab, nodes: list[str]) -> None:
         name = ui.input("Name").props("autofocus")
         about = ui.input("Description")
         if nodes:
-            ui.label(f"It gets {text.nodes(nodes)}.").classes("muted")
+            ui.label(f"It gets {nodeset.fold(nodes)}.").classes("muted")
 
 
 def run_command(tab: Tab, nodes: list[str]) -> None:
@@ -99,7 +99,7 @@ def _draw_outcomes(alike: dict[_Outcome, list[str]]) -> None:
     for (state, problem, printed, is_cut), nodes in list(alike.items())[:_MOST_OUTCOMES]:
         with parts.stack().classes("tight outcome"):
             with parts.row():
-                ui.label(text.nodes(nodes)).classes("strong")
+                ui.label(nodeset.fold(nodes)).classes("strong")
                 parts.badge(state)
                 ui.label(problem).classes("muted")
             if printed or state in ENDED_TASK_STATES:

@@ -6,10 +6,10 @@ from nicegui import ui
 
 from packhorse.console.nodes import actions, columns
 from packhorse.console.tab import Asked, Live, Tab, url
-from packhorse.console.widgets import dialogs, parts, text
+from packhorse.console.widgets import dialogs, parts
 from packhorse.console.widgets.dialogs import Attempts, Dialog
 from packhorse.console.widgets.table import Cell, Column, Table
-from packhorse.model import forms
+from packhorse.model import forms, nodeset
 from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import GroupInfo, NodeInfo
 
@@ -29,7 +29,7 @@ async def list_page(tab: Tab, asked: Asked) -> None:
         Column("Name", lambda group: Cell(text=group.name, href=_address(group.name))),
         Column("Description", lambda g: g.description or "Built in" * g.built_in, "wide"),
         Column("Nodes", lambda group: f"{len(group.nodes):,}", "number"),
-        Column("Members", lambda group: text.nodes(group.nodes), "code wide"),
+        Column("Members", lambda group: nodeset.fold(group.nodes), "code wide"),
     ]
     with parts.card():
         table = Table("Groups", shown, lambda group: group.name)

@@ -1,10 +1,8 @@
 """Numbers, times and output as people read them."""
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from packhorse.model import nodeset
 from packhorse.model.values import Resources, plural
 
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -57,10 +55,6 @@ def resources(asked: Resources) -> str:
     return (
         f"at {'least' if asked.min else 'most'} {plural(asked.min or asked.max or 0, asked.unit)}"
     )
-
-
-def nodes(names: Iterable[str]) -> str:
-    return nodeset.fold(names)
 
 
 def as_on_a_terminal(output: str) -> str:
