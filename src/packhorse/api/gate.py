@@ -1,5 +1,6 @@
 """No request gets past here without a credential of the right kind, or if it is too large."""
 
+import base64
 import time
 from email.utils import formatdate
 from functools import partial
@@ -9,11 +10,11 @@ from fastapi import Depends, Response
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from packhorse.api.support import problem, refusal
+from packhorse.api.support import problem
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
 from packhorse.model import limits
-from packhorse.model.errors import Forbidden, PackhorseError
+from packhorse.model.errors import HTTP_STATUS, Forbidden, PackhorseError
 from packhorse.model.records import Token
 from packhorse.protocol import messages
 from packhorse.protocol.address import TIME_HEADER
@@ -37,8 +38,23 @@ async def is_still(connection: HTTPConnection, caller: Caller) -> bool:
         return False
 
 
+def basic_credentials(authorization: bytes) -> tuple[str, str] | None:
+    """The name and password in the header of HTTP's Basic authentication."""
+    scheme, _, encoded = authorization.partition(b" ")
+    if scheme.lower() != b"basic":
+        return None
+    try:
+        name, _, password = base64.b64decode(encoded).decode().partition(":")
+    except ValueError:
+        return None
+    return name, password
+
+
 class Gate:
     """Puts the Caller in the scope's `user`, or for machines their token in its `auth`."""
+
+    challenge = "Bearer"
+    problem = staticmethod(problem)
 
     def __init__(self, app: ASGIApp, head: Head) -> None:
         self._app = app
@@ -49,17 +65,17 @@ class Gate:
         try:
             await self._identify(scope, headers)
         except PackhorseError as error:
-            response = refusal(error)
+            response = self.problem(HTTP_STATUS[type(error)], error.code, error.cause, error.fix)
             if scope["type"] == "http":
                 response.headers["connection"] = "close"
             if response.status_code == 401:
-                response.headers["www-authenticate"] = "Bearer"
+                response.headers["www-authenticate"] = self.challenge
                 response.headers["date"] = formatdate(usegmt=True)  # For `hpc preflight`.
                 response.headers[TIME_HEADER] = f"{time.time():.6f}"
             await response(scope, receive, send)
             return
         most_bytes = limits.DOCUMENT_BYTES if "user" in scope else _JOIN_REQUEST_BYTES
-        await (_refusal_by_size(headers, most_bytes) or self._app)(scope, receive, send)
+        await (self._refusal_by_size(headers, most_bytes) or self._app)(scope, receive, send)
 
     async def _identify(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
         access, uid = self._head.access, scope["state"]["peer_uid"]
@@ -82,10 +98,9 @@ class Gate:
                 self._head.links.refusals[scope["auth"].subject] = str(error)
             raise
 
-
-def _refusal_by_size(headers: dict[bytes, bytes], most_bytes: int) -> Response | None:
-    if b"transfer-encoding" in headers:
-        return problem(411, "bad-request", "The request has no Content-Length.")
-    if int(headers.get(b"content-length", 0)) > most_bytes:
-        return problem(413, "too-large", f"The request is over {most_bytes:,} bytes.")
-    return None
+    def _refusal_by_size(self, headers: dict[bytes, bytes], most_bytes: int) -> Response | None:
+        if b"transfer-encoding" in headers:
+            return self.problem(411, "bad-request", "The request has no Content-Length.")
+        if int(headers.get(b"content-length", 0)) > most_bytes:
+            return self.problem(413, "too-large", f"The request is over {most_bytes:,} bytes.")
+        return None

@@ -1,4 +1,4 @@
-"""Serves the native REST API on the head's Unix socket, and on the network if it listens."""
+"""Serves the HTTP APIs on the head's Unix socket, and on the network if it listens."""
 
 import asyncio
 import gc
@@ -9,6 +9,7 @@ import uvicorn
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
@@ -24,6 +25,7 @@ from packhorse.api import (
     tasks,
     users,
 )
+from packhorse.api.basic_profile.door import BasicProfile
 from packhorse.api.express import Express
 from packhorse.api.ganglia import Ganglia
 from packhorse.api.gate import Gate
@@ -58,6 +60,18 @@ def build_app(head: Head, tests: Diagnostics, reporting: Reports) -> FastAPI:
     for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, on_error)
     return app
+
+
+class _Doors:
+    """Each door has a sign-in and a form of errors of its own. HPC Pack's ignore case."""
+
+    def __init__(self, native: ASGIApp, head: Head) -> None:
+        self._native = native
+        self._others: dict[str, ASGIApp] = {"hpcbasicprofile": BasicProfile(head)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        name = scope["path"][1:].partition("/")[0].lower() if scope["type"] == "http" else ""
+        await self._others.get(name, self._native)(scope, receive, send)
 
 
 class _PeerAwareProtocol(HttpToolsProtocol):
@@ -118,7 +132,7 @@ async def serve(
     head = Head(home, options)
     tests, reporting = Diagnostics(head, home), Reports(head.loop)
     config = uvicorn.Config(
-        Gate(Express(build_app(head, tests, reporting), head), head),
+        _Doors(Gate(Express(build_app(head, tests, reporting), head), head), head),
         http=_PeerAwareProtocol,
         ws="websockets-sansio",
         ws_max_size=messages.MAX_MESSAGE_BYTES,

@@ -12,7 +12,6 @@ import click
 
 from packhorse.cli import clusrun_output, flags, selecting
 from packhorse.cli.parsing import (
-    account_of,
     command,
     json_flag,
     on_cluster,
@@ -29,6 +28,7 @@ from packhorse.model import forms
 from packhorse.model.errors import InvalidInput, WrongState
 from packhorse.model.nodes import NodeState
 from packhorse.model.specs import TaskSpec
+from packhorse.model.users import account_of
 
 _NO_EXIT_CODE, _INTERRUPTED = 255, 130
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]

@@ -9,7 +9,6 @@ from packhorse.cli import selecting, show
 from packhorse.cli.diagnostic_tests import chosen, on_server, which_test
 from packhorse.cli.parsing import (
     F,
-    account_of,
     command,
     json_flag,
     option,
@@ -25,6 +24,7 @@ from packhorse.model.diagnostics import (
     DiagnosticSchedule,
     DiagnosticTest,
 )
+from packhorse.model.users import account_of
 
 # 1 and 2 are for a command that was refused.
 _EXIT_CODES = {

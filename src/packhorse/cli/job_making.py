@@ -12,7 +12,6 @@ from packhorse.cli import flags, show
 from packhorse.cli.flags import Given, command_line, spec_flags
 from packhorse.cli.job_why import print_explanation
 from packhorse.cli.parsing import (
-    account_of,
     command,
     job_argument,
     json_flag,
@@ -29,6 +28,7 @@ from packhorse.model import forms
 from packhorse.model.errors import Forbidden, InvalidInput
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskType
+from packhorse.model.users import account_of
 
 if TYPE_CHECKING:
     from packhorse.formats.job_reader import Reader

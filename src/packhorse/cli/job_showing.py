@@ -6,7 +6,6 @@ import click
 
 from packhorse.cli import fields, show
 from packhorse.cli.parsing import (
-    account_of,
     command,
     job_argument,
     json_flag,
@@ -25,6 +24,7 @@ from packhorse.model import forms
 from packhorse.model.errors import not_built
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import ACTIVE_JOB_STATES, JobState, TaskState
+from packhorse.model.users import account_of
 
 
 def _table(headings: str, rows: Iterable[list[show.Field]]) -> None:

@@ -8,7 +8,6 @@ import click
 
 from packhorse.cli import show
 from packhorse.cli.parsing import (
-    account_of,
     command,
     json_flag,
     layout_option,
@@ -21,6 +20,7 @@ from packhorse.model import forms, template_items
 from packhorse.model.errors import InvalidInput, NotFound
 from packhorse.model.job_templates import GROUP_MARK, JobTemplate, TemplateItem, TemplateRight
 from packhorse.model.specs import DEFAULT_TEMPLATE
+from packhorse.model.users import account_of
 
 _COLUMNS: dict[str, Callable[[JobTemplate], object]] = {
     "Id": lambda template: template.id,

@@ -206,11 +206,6 @@ def other_flags(help: str) -> Callable[[F], F]:
     return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=by_name, help=help)
 
 
-def account_of(user: str) -> str:
-    """Without the domain of DOMAIN\\name or name@domain."""
-    return user.rpartition("\\")[2].partition("@")[0]
-
-
 def _connect(ctx: click.Context, param: click.Parameter, name: str | None) -> Cluster | None:
     return None if ctx.resilient_parsing else Cluster(name)
 

@@ -3,10 +3,10 @@
 import click
 
 from packhorse.cli import show
-from packhorse.cli.parsing import account_of, command, json_flag, on_cluster, option
+from packhorse.cli.parsing import command, json_flag, on_cluster, option
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
-from packhorse.model.users import UserRole
+from packhorse.model.users import UserRole, account_of
 
 
 @command("list")

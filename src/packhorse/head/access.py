@@ -15,7 +15,7 @@ from packhorse.head.loop import Loop
 from packhorse.model.allocations import Allocation, Stage
 from packhorse.model.errors import Forbidden, NotSignedIn
 from packhorse.model.records import JobRecord, Token
-from packhorse.model.users import TokenKind, UserRole
+from packhorse.model.users import TokenKind, UserRole, is_named
 from packhorse.protocol.account import name_of
 from packhorse.protocol.messages import REVOKED
 from packhorse.scheduler import allocations
@@ -82,6 +82,14 @@ class Access:
         if uid in self._uids:
             return Caller(self._names[uid], True)
         return self._caller(await self._name_of(uid))
+
+    def with_password(self, name: str, password: str) -> Caller:
+        """For clients that know no tokens: the password is one, and must be that user's."""
+        caller = self._caller(self._token(password, TokenKind.USER).subject)
+        if not is_named(caller.user, name):
+            cause = "The password is the token of another user."
+            raise NotSignedIn("bad-token", cause, "Sign in with the name that it was made for.")
+        return caller
 
     def joiner(self, token: str) -> Token:
         permit = self._token(token, TokenKind.JOIN)

@@ -7,6 +7,16 @@ from enum import StrEnum
 TOKEN_LIFETIME_S, JOIN_TOKEN_LIFETIME_S = 90 * 86_400, 86_400
 
 
+def account_of(user: str) -> str:
+    """Without the domain of DOMAIN\\name or name@domain."""
+    return user.rpartition("\\")[2].partition("@")[0]
+
+
+def is_named(account: str, name: str) -> bool:
+    """As Windows sees it: in any case, with or without a domain."""
+    return account.casefold() in (name.casefold(), account_of(name).casefold())
+
+
 class UserRole(StrEnum):
     USER = "user"
     ADMINISTRATOR = "administrator"
