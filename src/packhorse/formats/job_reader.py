@@ -1,4 +1,4 @@
-"""Reads job and task description files of every HPC Pack release.
+"""Reads job and task description files of every HPC Pack release, and passes JSDL on.
 
 It is as lenient as HPC Pack's importer, but warns of what it does not know, and refuses what asks
 for a feature that Packhorse lacks.
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from packhorse.formats import xml
+from packhorse.formats.jsdl import JsdlReader
 from packhorse.formats.xml import Element
 from packhorse.model import forms
 from packhorse.model.errors import InvalidInput, closest, not_built
@@ -87,8 +88,14 @@ class Reader:
     def is_task_file(self) -> bool:
         return xml.name_of(self._root).casefold() == "task"
 
+    @property
+    def _is_jsdl(self) -> bool:
+        return xml.name_of(self._root) == "JobDefinition"
+
     def job(self) -> JobSpec:
         root = self._root
+        if self._is_jsdl:
+            return self._jsdl_job()
         if xml.name_of(root).casefold() != "job":
             hint = "A task file goes with `job add --taskfile`."
             raise self._error(root, f"the file holds a <{xml.name_of(root)}>, not a <Job>.", hint)
@@ -108,6 +115,9 @@ class Reader:
     def job_changes(self) -> dict[str, Any]:
         """The job's properties that the file gives, even where it gives the default."""
         job, known = self.job(), _attributes(JobSpec)
+        if self._is_jsdl:
+            given = (*job.explicit, "custom_properties", *["resources"] * bool(job.resources))
+            return {field: getattr(job, field) for field in given}
         named = {str(name).casefold() for name in self._root.attrib} - STATUS_ATTRIBUTES
         keys = {known[name][1] for name in named & known.keys()} | {"env", "custom_properties"}
         fields = {key if key.islower() else "resources" for key in keys}
@@ -115,6 +125,8 @@ class Reader:
 
     def task(self, job_unit: Unit | None = None) -> TaskSpec:
         """The file's task, or the first of a job file."""
+        if self._is_jsdl:
+            return self._jsdl_task()
         found = [self._root]
         if not self.is_task_file:
             found = self._items(self._root, "Tasks", "Task")
@@ -123,6 +135,19 @@ class Reader:
         if len(found) > 1:
             self._warn(found[1], f"only the first of the file's {len(found)} tasks is used.")
         return self._task(found[0], job_unit, set())
+
+    def _jsdl_job(self) -> JobSpec:
+        job, user = JsdlReader(self._root, self._source).read()
+        if user:
+            cause = f"{self._source}: a job file cannot choose who runs it, as its <UserName> does."
+            raise InvalidInput("not-supported", cause, "Leave it out, or give --user instead.")
+        return job
+
+    def _jsdl_task(self) -> TaskSpec:
+        job = self._jsdl_job()
+        if job.requested_nodes or job.exclusive:
+            self._warn(self._root, "CandidateHosts and ExclusiveExecution apply only to a job.")
+        return job.tasks[0].overridden_by({"runtime_s": job.runtime_s})
 
     def _task(self, element: Element, job_unit: Unit | None, groups: set[int]) -> TaskSpec:
         self._check_children(element, _PAIR_LISTS)

@@ -1,14 +1,18 @@
 """Parses XML safely, and says what is wrong with it in a user's terms."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Protocol
 
 from lxml import etree
+from lxml.builder import ElementMaker  # type: ignore[import-not-found]
 
 from packhorse.model import limits
 from packhorse.model.errors import InvalidInput, did_you_mean
 
 Element = etree._Element
 
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ESCAPE_AMPERSAND = "Write & as &amp; in XML."
 _ENCODING = "Save the file as UTF-8, or name its encoding in the <?xml ...?> line."
 _FIXES = {
@@ -19,6 +23,18 @@ _FIXES = {
     "encod": _ENCODING,
     "declaration allowed only": "Remove what stands before <?xml.",
 }
+
+
+class Maker(Protocol):
+    """`maker.Name(...)` and `maker("Name", ...)` make an element of texts and elements."""
+
+    def __call__(self, name: str, /, *content: object, **attributes: str) -> Element: ...
+    def __getattr__(self, name: str) -> Callable[..., Element]: ...
+
+
+def maker(namespace: str | None, **prefixes: str) -> Maker:
+    made: Maker = ElementMaker(namespace=namespace, nsmap=prefixes)
+    return made
 
 
 def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
@@ -33,6 +49,7 @@ def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
     except etree.XMLSyntaxError as error:
         problem = error.msg.partition(", line ")[0].strip()
         fix = next((fix for sign, fix in _FIXES.items() if sign in problem.lower()), "")
+        problem = problem.partition(", use XML_PARSE_HUGE")[0]
         if b"utf-16" in data[:60].lower():  # What .NET's StringWriter leaves.
             problem, fix = "it declares UTF-16, but is not saved so", 'Write encoding="utf-8".'
         cause = f"{source}, line {error.lineno}: this is not well-formed XML ({problem})."
@@ -40,6 +57,11 @@ def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
     if root.getroottree().docinfo.doctype:  # type: ignore[union-attr]
         raise InvalidInput("bad-xml", f"{source} has a DOCTYPE.", "Remove it.")
     return root
+
+
+def legible(text: str) -> str:
+    """With U+FFFD for each character that XML cannot carry."""
+    return _NOT_IN_XML.sub("\ufffd", text)
 
 
 def name_of(element: Element) -> str:
