@@ -1,2 +1,137 @@
+"""The HTTP end of the Basic Profile. Whatever goes wrong here, the answer is a SOAP fault.
+
+The credentials are in the body, so a stranger's body is read and parsed. It is held to a small size
+and a short time, and the connection ends with the answer.
+"""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+from urllib.parse import quote
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from packhorse.api.basic_profile import envelope, faults
+from packhorse.api.basic_profile.envelope import Echo, Envelope
+from packhorse.api.basic_profile.factory import Factory
+from packhorse.api.basic_profile.faults import Fault
+from packhorse.api.basic_profile.names import SOAP
+from packhorse.api.gate import basic_credentials
+from packhorse.head.access import Caller
+from packhorse.head.head import Head
+from packhorse.model.errors import PackhorseError
+
+log = logging.getLogger(__name__)
+
+REQUEST_BYTES = 2**20
+REQUEST_WITHIN_S = 10.0
+
+_MEDIA_TYPE = "text/xml"
+_WSDL = resources.files(__package__).joinpath("service.wsdl")
+_HEADERS_BY_STATUS = {
+    401: {"www-authenticate": 'Basic realm="Packhorse"'},
+    405: {"allow": "GET, POST"},
+}
+
+
 class BasicProfile:
-    def __init__(self, head): ...
+    """An ASGI app."""
+
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._wsdl = _WSDL.read_text("utf-8")
+        self._parsing = asyncio.Lock()  # Strangers get one thread between them.
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            response = await self._respond(request)
+        except ClientDisconnect:
+            return
+        if "user" not in scope:
+            response.headers["connection"] = "close"
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        echo = Echo()
+        if request.method == "GET" and request.url.query.lower() in ("wsdl", "wsdl=", "singlewsdl"):
+            wsdl = self._wsdl.replace("{address}", _address(request))
+            return Response(wsdl, media_type=_MEDIA_TYPE)
+        try:
+            message = await self._parse(await _body(request))
+            echo = message.echo
+            caller = request.scope["user"] = await self._sign_in(request, message)
+            factory = Factory(self._head, caller, _address(request))
+            answer = await factory.answer(message.operation())
+            body = await asyncio.to_thread(envelope.reply, answer, echo)
+            return Response(body, media_type=_MEDIA_TYPE)
+        except Fault as fault:
+            return _refusal(request, fault, echo)
+        except PackhorseError as error:
+            return _refusal(request, faults.of(error), echo)
+        except ClientDisconnect:
+            raise
+        except Exception:
+            log.exception("A Basic Profile request failed.")
+            failure = Fault("The head failed. Its log says why.", code="soap:Server", status=500)
+            return _refusal(request, failure, echo)
+
+    async def _parse(self, data: bytes) -> Envelope:
+        """In a new thread, as lxml keeps every name that a thread has parsed until that ends."""
+        async with self._parsing:
+            thread = ThreadPoolExecutor(1)
+            parsed = thread.submit(Envelope, data)
+            thread.shutdown(wait=False)
+            return await asyncio.wrap_future(parsed)
+
+    async def _sign_in(self, request: Request, message: Envelope) -> Caller:
+        access, uid = self._head.access, request.scope["state"]["peer_uid"]
+        if credentials := message.credentials():
+            return access.with_password(*credentials)
+        header = request.headers.get("authorization", "").encode("latin-1")
+        if credentials := basic_credentials(header):
+            return access.with_password(*credentials)
+        if uid is not None:
+            return await access.user(uid, "")
+        cause = "The request has no WS-Security username token, nor HTTP Basic credentials."
+        fix = "The password is a token from `hpc token create`."
+        raise faults.not_authorized(f"{cause} {fix}", "wsse:InvalidSecurity", status=401)
+
+
+async def _body(request: Request) -> bytes:
+    if request.method != "POST":
+        raise faults.invalid("POST a SOAP request here, or GET ?wsdl.", status=405)
+    data = bytearray()
+    try:
+        async with asyncio.timeout(REQUEST_WITHIN_S):
+            _check_size(int(request.headers.get("content-length", 0)))
+            async for chunk in request.stream():  # Java's clients send no length.
+                data += chunk
+                _check_size(len(data))
+    except TimeoutError:
+        message = f"The request did not arrive within {REQUEST_WITHIN_S:g} seconds."
+        raise faults.invalid(message, status=408) from None
+    return bytes(data)
+
+
+def _check_size(size_bytes: int) -> None:
+    if size_bytes > REQUEST_BYTES:
+        raise faults.invalid(f"The request is over {REQUEST_BYTES:,} bytes.", status=413)
+
+
+def _address(request: Request) -> str:
+    """The service's, as the client knows it. Nothing in it needs escaping in XML."""
+    host = quote(request.headers.get("host", "localhost")[:300], safe=":[]")
+    return f"{request.scope['scheme']}://{host}/HPCBasicProfile"
+
+
+def _refusal(request: Request, fault: Fault, echo: Echo) -> Response:
+    status = fault.status
+    # SOAP 1.1 has every fault travel in a 500, and JAX-WS reads no other. A 401 asks for Basic.
+    if request.query_params.get("faults") == "500" and status != 401:
+        status = 500
+    body = envelope.reply(SOAP.Fault(*fault.parts()), echo)
+    return Response(body, status, _HEADERS_BY_STATUS.get(status), _MEDIA_TYPE)
