@@ -141,7 +141,7 @@ def test_states_and_termination(service, bes):
 
     factory = bes.GetFactoryAttributesDocument()
     assert (factory.IsAcceptingNewActivities, factory.TotalNumberOfActivities) == (True, 2)
-    assert states(bes, *factory.ActivityReference) == ["Pending", "Running"]
+    assert states(bes, *factory.ActivityReference) == ["Running", "Pending"]
     assert [(n.ResourceName, n.CPUCount) for n in factory.ContainedResource] == [("node1", 2)]
 
     responses = bes.TerminateActivities([pending, failed, {"Address": "urn:other"}, running])
@@ -242,8 +242,8 @@ def test_headers(service):
 
 
 def test_the_wsdl_stands_alone_and_names_the_host_that_was_asked(service):
-    answer = service.send(None, "GET", f"{PATH}?WSDL", Host='head:1"><a&')
-    assert answer.text("//@location") == f"https://head:1%22%3E%3Ca%26{PATH}"
+    answer = service.send(None, "GET", f"{PATH}?WSDL&faults=500", Host='[head:1"><a&')
+    assert answer.text("//@location") == f"https://[head:1%22%3E%3Ca%26{PATH}?faults=500"
     assert answer.text("count(//@location | //@schemaLocation)") == "1"
     assert answer.headers["connection"] == "close"
 

@@ -57,7 +57,7 @@ class BasicProfile:
 
     async def _respond(self, request: Request) -> Response:
         echo = Echo()
-        if request.method == "GET" and request.url.query.lower() in ("wsdl", "wsdl=", "singlewsdl"):
+        if request.method == "GET" and "wsdl" in map(str.lower, request.query_params):
             wsdl = self._wsdl.replace("{address}", _address(request))
             return Response(wsdl, media_type=_MEDIA_TYPE)
         try:
@@ -108,7 +108,7 @@ async def _body(request: Request) -> bytes:
     try:
         async with asyncio.timeout(REQUEST_WITHIN_S):
             _check_size(int(request.headers.get("content-length", 0)))
-            async for chunk in request.stream():  # Java's clients send no length.
+            async for chunk in request.stream():  # It may come without a length.
                 data += chunk
                 _check_size(len(data))
     except TimeoutError:
@@ -125,13 +125,17 @@ def _check_size(size_bytes: int) -> None:
 def _address(request: Request) -> str:
     """The service's, as the client knows it. Nothing in it needs escaping in XML."""
     host = quote(request.headers.get("host", "localhost")[:300], safe=":[]")
-    return f"{request.scope['scheme']}://{host}/HPCBasicProfile"
+    query = "?faults=500" * _wants_500(request)
+    return f"{request.scope['scheme']}://{host}/HPCBasicProfile{query}"
+
+
+def _wants_500(request: Request) -> bool:
+    """SOAP 1.1 has every fault travel in a 500, and JAX-WS reads no other."""
+    return request.query_params.get("faults") == "500"
 
 
 def _refusal(request: Request, fault: Fault, echo: Echo) -> Response:
-    status = fault.status
-    # SOAP 1.1 has every fault travel in a 500, and JAX-WS reads no other. A 401 asks for Basic.
-    if request.query_params.get("faults") == "500" and status != 401:
-        status = 500
+    # Some clients send Basic credentials only after a 401.
+    status = 500 if _wants_500(request) and fault.status != 401 else fault.status
     body = envelope.reply(SOAP.Fault(*fault.parts()), echo)
     return Response(body, status, _HEADERS_BY_STATUS.get(status), _MEDIA_TYPE)

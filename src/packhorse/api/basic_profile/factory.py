@@ -25,7 +25,7 @@ MOST_IDENTIFIERS = 1_000
 MOST_DOCUMENTS = 100  # One can be over half a megabyte.
 MOST_LISTED = 1_000  # Activities in the factory's document, and nodes.
 
-_AT_ONCE = 50  # These share a commit, and leave the store's readers to others in between.
+_AT_ONCE = 50  # Jobs that share a commit or a query. Others get their turn in between.
 _LONGEST_ECHO = 500
 _NAMING_PROFILE = "http://schemas.ggf.org/bes/2006/08/bes/naming/BasicWSAddressing"
 _STATES = {
@@ -87,6 +87,8 @@ class Factory:
             new = NewJob(job, owner=account_of(user))
             receipt = await self._head.submissions.create(self._caller, new)
         except Unavailable as error:
+            if error.code == "store-in-doubt":  # The job may have been accepted.
+                raise
             raise faults.not_accepting(str(error)) from None
         identifier = _Reference(self._address, str(receipt.id)).written_as("ActivityIdentifier")
         return [identifier, *(PH.Warning(xml.legible(text)) for text in receipt.warnings)]
@@ -125,20 +127,18 @@ class Factory:
 
     async def _attributes(self, request: Element) -> list[Element]:
         _children(request)
-        queries, active = self._head.queries, JobFilter(sorted(ACTIVE_JOB_STATES))
-        page = await queries.job_page(self._caller, active, 0, MOST_LISTED)
-        nodes = [
-            n for n in await self._head.fleet.nodes([EVERY_NODE]) if NodeRole.COMPUTE in n.roles
-        ]
-        references = [_Reference(self._address, str(job.id)) for job in page.jobs]
+        about = self._head.queries.about
+        references, total = await self._active()
+        every_node = await self._head.fleet.nodes([EVERY_NODE])
+        nodes = [node for node in every_node if NodeRole.COMPUTE in node.roles]
 
         def write() -> Element:
             return BES.FactoryResourceAttributesDocument(
-                _resource("BasicResourceAttributesDocument", queries.about.name, nodes),
+                _resource("BasicResourceAttributesDocument", about.name, nodes),
                 BES.IsAcceptingNewActivities("true"),
-                BES.CommonName(queries.about.name),
-                BES.LongDescription(f"Packhorse {queries.about.version}"),
-                BES.TotalNumberOfActivities(str(page.total)),
+                BES.CommonName(about.name),
+                BES.LongDescription(f"Packhorse {about.version}"),
+                BES.TotalNumberOfActivities(str(total)),
                 *(reference.written_as("ActivityReference") for reference in references),
                 BES.TotalNumberOfContainedResources(str(len(nodes))),
                 *map(_contained, nodes[:MOST_LISTED]),
@@ -147,6 +147,20 @@ class Factory:
             )
 
         return [await asyncio.to_thread(write)]
+
+    async def _active(self) -> tuple[list[_Reference], int]:
+        """The oldest jobs that are queued or running, and how many there are."""
+        queries, active = self._head.queries, JobFilter(sorted(ACTIVE_JOB_STATES))
+        ids: list[int] = []
+        while len(ids) < MOST_LISTED:
+            jobs = await queries.jobs(self._caller, active, max(ids, default=0), _AT_ONCE)
+            ids += (job.id for job in jobs)
+            if len(jobs) < _AT_ONCE:
+                total = len(ids)
+                break
+        else:
+            total = (await queries.job_page(self._caller, active, 0, 1)).total
+        return [_Reference(self._address, str(job_id)) for job_id in ids], total
 
 
 def _children(parent: Element, name: str = "") -> list[Element]:
