@@ -50,6 +50,7 @@ GUARDED_BODIES = {
     "POST /v1/dry-runs": {"job": {"tasks": [TASK]}, "owner": "alice"},
     "POST /v1/tokens": {"user": "alice"},
     "POST /v1/jobs/{job_id}/tasks": {"tasks": [TASK]},
+    "PATCH /v1/tasks/{task_id}": {"name": "new"},
     "POST /v1/commands": {"task": TASK, **NODES},
     "POST /v1/nodes": [{"name": "new"}],
     "PATCH /v1/nodes": NODES,

@@ -130,6 +130,7 @@ def meddle(random, world, job):
             lambda: submission.modify(state, job, spec, {}),
             lambda: submission.modify(state, job, spec, {}),
             lambda: submission.add_tasks(state, job, late, Origin()),
+            lambda: [submission.modify_task(state, job, last, late[0]) for last in job.tasks[-1:]],
             lambda: submission.submit(state, job, spec, Origin(), world.ended_jobs()),
         ]
     )()

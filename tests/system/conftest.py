@@ -1,4 +1,5 @@
 import pytest
+from receivers import free_port
 from support import Site
 
 
@@ -42,7 +43,7 @@ def _one_node(request):
 
 @pytest.fixture(scope="session")
 def _two_nodes(request):
-    yield from _started(request, "--nodes 2 --cores 4")
+    yield from _started(request, f"--nodes 2 --cores 4 --listen 127.0.0.1:{free_port()}")
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def site(_one_node):
 
 @pytest.fixture
 def pair(_two_nodes):
-    """node1 and node2, with four cores each."""
+    """node1 and node2, with four cores each. It listens on loopback too."""
     yield from _lent(_two_nodes)
 
 

@@ -220,6 +220,8 @@ def test_ways_to_sign_in(service):
     in_chunks = iter([envelope(ATTRIBUTES)])
     welcome = service.send(in_chunks, path=f"{PATH.lower()}/", Authorization=f"Basic {basic}")
     assert (welcome.status, welcome.headers["connection"]) == (200, None)
+    foreign = {"Authorization": f"Basic {basic}", "Origin": "https://elsewhere.example"}
+    assert service.send(envelope(ATTRIBUTES), **foreign).status == 400
     assert post_locally(service.site, envelope(ATTRIBUTES)).status == 200
 
 

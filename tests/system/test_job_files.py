@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -136,3 +137,38 @@ def test_a_task_file_is_exported_and_added_with_overrides(site):
     site.run(f"job add {job.id} /taskfile:task.xml /name:b /env:B=2")
     first, second = job.spec().tasks
     assert second == first.overridden_by({"name": "b", "env": {"B": "2"}})
+
+
+def test_a_path_map_lets_a_file_with_windows_paths_run_unchanged(site):
+    case = f"{CASES}/job-windows-paths.xml"
+    before = site.run(f"job check {case} {CASES}/job-minimal.xml", check=False)
+    assert before.returncode == 1
+    assert before.stdout.splitlines() == [
+        f"{case}: 2 findings",
+        r"  Task 1: \\files\projects\run1 is a Windows path. "
+        r"Put \\files\projects in the PathMap, or change it.",
+        r"  Task 1: Z:\logs\out.txt is a Windows path. Put Z: in the PathMap, or change it.",
+        f"{CASES}/job-minimal.xml: nothing found",
+    ]
+
+    Path("run1").mkdir()
+    site.run(rf"cluscfg setparams 'PathMap=\\files\projects={Path.cwd()};Z:={Path.cwd()}/z'")
+    assert site.json(f"job check {case}") == [{"file": case, "findings": []}]
+    site.finish(f"/jobfile:{case}")
+    assert lines("z/logs/out.txt") == [socket.gethostname()]
+
+
+def test_the_path_map_reaches_tasks_and_variables_that_come_later(site):
+    site.api.set_parameters({"PathMap": f"Z:={Path.cwd()}"})
+    job = site.api.create(JobSpec())
+    job.add(r"echo $A $B Z:\c").modify(env={"B": r"Z:\b"}, stdout=r"Z:\logs\out")
+    job.submit(env={"A": r"Z:\a"})
+    job.wait(60)
+    assert lines("logs/out") == [" ".join(f"{Path.cwd()}/{name}" for name in "abc")]
+
+
+def test_a_check_needs_no_cluster_and_starts_none(own):
+    done = own.run(f"job check {CASES}/job-minimal.xml")
+    assert "no path map" in done.stderr
+    assert own.processes() == []
+    own.run(rf"job check --pathmap 'Z:=/z;\\files=/files' {CASES}/job-windows-paths.xml")

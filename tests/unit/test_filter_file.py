@@ -2,9 +2,11 @@
 
 import dataclasses
 
+import pytest
 from lxml import etree
+from support import CASES
 
-from packhorse import JobSpec, Resources, TaskSpec
+from packhorse import InvalidInput, JobSpec, Resources, TaskSpec
 from packhorse.formats import filter_file
 
 # Each of these would be lost or changed on a plain trip through XML.
@@ -53,3 +55,9 @@ def test_edits_change_what_they_touch_and_nothing_else():
     env = {"COLOUR": "\x1b[31m"}
     assert spec == dataclasses.replace(AWKWARD, project="wing", env=env, tasks=tasks)
     assert ["Projetc" in warning for warning in warnings] == [True]
+
+
+def test_a_file_that_was_turned_into_jsdl_is_refused():
+    written = filter_file.write(AWKWARD, {})
+    with pytest.raises(InvalidInput, match="JSDL"):
+        filter_file.read_edits(AWKWARD, written, (CASES / "hello.jsdl").read_bytes())

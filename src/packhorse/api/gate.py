@@ -2,6 +2,7 @@
 
 import base64
 import time
+from collections.abc import Mapping
 from email.utils import formatdate
 from functools import partial
 from typing import Annotated
@@ -38,9 +39,9 @@ async def is_still(connection: HTTPConnection, caller: Caller) -> bool:
         return False
 
 
-def basic_credentials(authorization: bytes) -> tuple[str, str] | None:
-    """The name and password in the header of HTTP's Basic authentication."""
-    scheme, _, encoded = authorization.partition(b" ")
+def basic_credentials(headers: Mapping[bytes, bytes]) -> tuple[str, str] | None:
+    """The name and password of HTTP's Basic authentication."""
+    scheme, _, encoded = headers.get(b"authorization", b"").partition(b" ")
     if scheme.lower() != b"basic":
         return None
     try:
@@ -48,6 +49,12 @@ def basic_credentials(authorization: bytes) -> tuple[str, str] | None:
     except ValueError:
         return None
     return name, password
+
+
+def refuse_other_sites(headers: Mapping[bytes, bytes]) -> None:
+    """A browser sends a password that it was once given, whichever page makes the request."""
+    if (origin := headers.get(b"origin")) and origin.partition(b"://")[2] != headers.get(b"host"):
+        raise Forbidden("other-site", "The request was made by a web page of another site.")
 
 
 class Gate:

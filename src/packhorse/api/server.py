@@ -29,6 +29,7 @@ from packhorse.api.basic_profile.door import BasicProfile
 from packhorse.api.express import Express
 from packhorse.api.ganglia import Ganglia
 from packhorse.api.gate import Gate
+from packhorse.api.hpc_pack.door import HpcPackRest
 from packhorse.api.support import Problem, on_error, refuse_unknown_parameters
 from packhorse.diagnostics.service import Diagnostics
 from packhorse.head.head import Head
@@ -67,7 +68,10 @@ class _Doors:
 
     def __init__(self, native: ASGIApp, head: Head) -> None:
         self._native = native
-        self._others: dict[str, ASGIApp] = {"hpcbasicprofile": BasicProfile(head)}
+        self._others: dict[str, ASGIApp] = {
+            "hpc": HpcPackRest(head),
+            "hpcbasicprofile": BasicProfile(head),
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         name = scope["path"][1:].partition("/")[0].lower() if scope["type"] == "http" else ""
@@ -76,6 +80,8 @@ class _Doors:
 
 class _PeerAwareProtocol(HttpToolsProtocol):
     """Puts in each request's state who the kernel says is calling: None on the network."""
+
+    _deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -86,12 +92,17 @@ class _PeerAwareProtocol(HttpToolsProtocol):
             )
         else:
             line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            self.loop.call_later(_FIRST_REQUEST_WITHIN_S, self._close_if_unused)
+            self._deadline = self.loop.call_later(_FIRST_REQUEST_WITHIN_S, self._close_if_unused)
         self.app_state = {**self.app_state, "peer_uid": uid}
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._deadline:
+            self._deadline.cancel()  # It would keep the connection's buffers.
+        super().connection_lost(exc)
 
     def _close_if_unused(self) -> None:
         """A refused request closes its connection too, so strangers can keep none open."""
-        if self.cycle is None and self in self.connections:
+        if self.cycle is None:
             self.transport.abort()
 
 

@@ -1,7 +1,10 @@
 """What every route shares: how answers are written, and the form of errors."""
 
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 from fastapi import Path, Query, Request, Response
@@ -12,6 +15,7 @@ from starlette.requests import HTTPConnection
 from packhorse.model import limits
 from packhorse.model.errors import HTTP_STATUS, InvalidInput, PackhorseError, did_you_mean
 
+T = TypeVar("T")
 Id = Annotated[int, Path(ge=0, le=limits.INTEGER)]
 LONGEST_WAIT_S = 300
 Wait = Annotated[float, Query(ge=0, le=LONGEST_WAIT_S)]
@@ -55,6 +59,14 @@ async def on_error(request: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     return problem(500, "internal", f"The head failed: {error!r}.", "Its log has the details.")
+
+
+async def parsed_apart(parse: Callable[[], T]) -> T:
+    """In a new thread, as lxml keeps every name that a thread has parsed until that ends."""
+    thread = ThreadPoolExecutor(1)
+    parsed = thread.submit(parse)
+    thread.shutdown(wait=False)
+    return await asyncio.wrap_future(parsed)
 
 
 async def refuse_unknown_parameters(connection: HTTPConnection) -> None:

@@ -1,6 +1,6 @@
 """Routes for tasks and their output. A task's id is JOB.TASK or JOB.TASK.INSTANCE."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Response
 from fastapi.responses import StreamingResponse
@@ -75,6 +75,11 @@ def add_routes(app: FastAPI, head: Head) -> None:
     @app.get("/v1/tasks/{task_id}", response_model=TaskInfo)
     async def get_task(caller: Who, task_id: str) -> Response:
         return answer(await queries.task(caller, TaskId.parse(task_id)))
+
+    @app.patch("/v1/tasks/{task_id}", status_code=204)
+    async def modify_task(caller: Who, task_id: str, changes: dict[str, Any]) -> None:
+        """Fields of TaskSpec while the job is Configuring; after that, `custom_properties`."""
+        await head.submissions.modify_task(caller, TaskId.parse(task_id), changes)
 
     @app.get("/v1/tasks/{task_id}/spec", response_model=TaskSpec)
     async def get_task_spec(caller: Who, task_id: str) -> Response:

@@ -99,6 +99,10 @@ class Task(_Printer):
     def spec(self) -> TaskSpec:
         return self._connection.get(f"{self._path}/spec", TaskSpec)
 
+    def modify(self, **changes: Any) -> None:
+        """Change fields of its TaskSpec. Once its job is queued, only `custom_properties`."""
+        self._connection.send("PATCH", self._path, changes)
+
     def cancel(self, message: str = "", *, force: bool = False) -> None:
         """A task that runs ends Failed, and one that waits Canceled."""
         self._connection.send("POST", f"{self._path}/cancel", message=message, force=force)

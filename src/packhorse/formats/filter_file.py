@@ -5,7 +5,6 @@ written and as it is now, and whatever the filter left alone stays as it was.
 """
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +21,6 @@ Spec = TypeVar("Spec", JobSpec, TaskSpec)
 Pairs = dict[str, str]
 
 _SOURCE = "its file"
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 class Edited(NamedTuple):
@@ -49,6 +47,8 @@ def write(spec: JobSpec, status: Mapping[str, str]) -> bytes:
 def read_edits(spec: JobSpec, written: bytes, edited: bytes) -> Edited:
     """`written` is what `write` made of `spec`. Tasks are matched by Id, and one without is new."""
     reader = Reader(edited, _SOURCE)
+    if reader.is_jsdl:
+        raise InvalidInput("bad-job-file", f"{_SOURCE} holds JSDL, not a <Job>.")
     before, after = Reader(written, _SOURCE).job(), reader.job()
     known = {str(n): pair for n, pair in enumerate(zip(spec.tasks, before.tasks, strict=True), 1)}
     ids = (element.get("Id", "") for element in _tasks(xml.parse(edited, _SOURCE)))
@@ -91,6 +91,6 @@ def _legible(value: Any) -> Any:
             return {_legible(name): _legible(text) for name, text in value.items()}
         case list():
             return list(map(_legible, value))
-        case str() if _NOT_IN_XML.search(value):
-            return _NOT_IN_XML.sub("\ufffd", value)
+        case str() if (shown := xml.legible(value)) != value:
+            return shown
     return value

@@ -89,12 +89,12 @@ class Reader:
         return xml.name_of(self._root).casefold() == "task"
 
     @property
-    def _is_jsdl(self) -> bool:
+    def is_jsdl(self) -> bool:
         return xml.name_of(self._root) == "JobDefinition"
 
     def job(self) -> JobSpec:
         root = self._root
-        if self._is_jsdl:
+        if self.is_jsdl:
             return self._jsdl_job()
         if xml.name_of(root).casefold() != "job":
             hint = "A task file goes with `job add --taskfile`."
@@ -115,7 +115,7 @@ class Reader:
     def job_changes(self) -> dict[str, Any]:
         """The job's properties that the file gives, even where it gives the default."""
         job, known = self.job(), _attributes(JobSpec)
-        if self._is_jsdl:
+        if self.is_jsdl:
             given = (*job.explicit, "custom_properties", *["resources"] * bool(job.resources))
             return {field: getattr(job, field) for field in given}
         named = {str(name).casefold() for name in self._root.attrib} - STATUS_ATTRIBUTES
@@ -125,7 +125,7 @@ class Reader:
 
     def task(self, job_unit: Unit | None = None) -> TaskSpec:
         """The file's task, or the first of a job file."""
-        if self._is_jsdl:
+        if self.is_jsdl:
             return self._jsdl_task()
         found = [self._root]
         if not self.is_task_file:

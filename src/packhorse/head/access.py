@@ -16,6 +16,7 @@ from packhorse.model.allocations import Allocation, Stage
 from packhorse.model.errors import Forbidden, NotSignedIn
 from packhorse.model.records import JobRecord, Token
 from packhorse.model.users import TokenKind, UserRole, is_named
+from packhorse.model.views import JobInfo
 from packhorse.protocol.account import name_of
 from packhorse.protocol.messages import REVOKED
 from packhorse.scheduler import allocations
@@ -43,7 +44,7 @@ class Caller:
     def may_act_for(self, user: str) -> bool:
         return self.is_administrator or self.user == user
 
-    def require_owner(self, job: JobRecord) -> None:
+    def require_owner(self, job: JobRecord | JobInfo) -> None:
         if not self.may_act_for(job.owner):
             cause = f"Job {job.id} belongs to {job.owner}."
             raise Forbidden(
@@ -90,6 +91,10 @@ class Access:
             cause = "The password is the token of another user."
             raise NotSignedIn("bad-token", cause, "Sign in with the name that it was made for.")
         return caller
+
+    def standing_in_for(self, user: str) -> Caller:
+        """With that user's rights, for an administrator who has asked to act as them."""
+        return self._caller(user)
 
     def joiner(self, token: str) -> Token:
         permit = self._token(token, TokenKind.JOIN)

@@ -2,6 +2,7 @@
 
 import asyncio
 import pwd
+from contextlib import suppress
 
 from packhorse.head.access import Access, Caller, mint
 from packhorse.head.loop import Loop
@@ -10,7 +11,15 @@ from packhorse.model import checks, limits
 from packhorse.model.errors import Forbidden, InvalidInput, NotFound, WrongState
 from packhorse.model.records import Token
 from packhorse.model.requests import JoinRequest, JoinTokenRequest, TokenRequest
-from packhorse.model.users import NewToken, TokenInfo, TokenKind, UserInfo, UserRole
+from packhorse.model.users import (
+    NewToken,
+    TokenInfo,
+    TokenKind,
+    UserInfo,
+    UserRole,
+    account_of,
+    is_named,
+)
 from packhorse.model.views import HeadInfo
 from packhorse.protocol.address import Address
 from packhorse.protocol.options import Membership
@@ -29,16 +38,17 @@ class Accounts:
 
     async def acting_as(self, caller: Caller, user: str) -> str:
         """The account that a request names, or the caller's own."""
-        if user.casefold() in ("", caller.user.casefold()):
+        if not user or is_named(caller.user, user):
             return caller.user
         caller.require_administrator("act as another user")
-        self._access.require_served(user)
-        checks.check_line(user, "The user's name")
-        try:
-            return (await asyncio.to_thread(pwd.getpwnam, user)).pw_name
-        except KeyError:
-            cause = f"The head's machine has no account named {user}."
-            raise NotFound("no-such-user", cause) from None
+        self._access.require_served(account_of(user))
+        if account := await _account_named(user):
+            return account
+        raise NotFound("no-such-user", f"The head's machine has no account named {user}.")
+
+    async def spelling_of(self, user: str) -> str:
+        """As jobs have their owner, who may have no account any more."""
+        return user and (await _account_named(user) or account_of(user))
 
     async def users(self, caller: Caller) -> list[UserInfo]:
         caller.require_administrator("list users")
@@ -159,6 +169,15 @@ def _has_expired(state: State, token: Token) -> bool:
 def _is_obsolete(state: State, token: Token) -> bool:
     kept_s = _REVOKED_NODES_KEPT_S if token.kind is TokenKind.NODE else 0
     return token.expiry_time is not None and token.expiry_time + kept_s <= state.now
+
+
+async def _account_named(name: str) -> str:
+    """Windows ignores case and adds a domain, so those spellings are tried too."""
+    checks.check_line(name, "The user's name")
+    for spelling in dict.fromkeys((name, account_of(name), account_of(name).lower())):
+        with suppress(KeyError):
+            return (await asyncio.to_thread(pwd.getpwnam, spelling)).pw_name
+    return ""
 
 
 def _listed_tokens(state: State) -> list[Token]:

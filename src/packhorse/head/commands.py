@@ -32,7 +32,8 @@ class Commands:
         owner = await self._accounts.acting_as(caller, request.owner)
         with self._loop.changing() as state:
             nodes = selection.for_command(state, request.nodes)
-            job = admin_jobs.submit(state, owner, "clusrun", request.task, nodes, request.origin)
+            task = state.settings.paths.task(request.task)
+            job = admin_jobs.submit(state, owner, "clusrun", task, nodes, request.origin)
             admin_jobs.limit_wait(state, job, request.deadline_s)
             state.note(caller.user, f"Ran job {job.id} as {owner}: {request.task.command[:500]}")
         await self._loop.committed()

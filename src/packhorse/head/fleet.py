@@ -129,14 +129,15 @@ class Fleet:
         after: int,
         limit: int,
         latest: bool,
+        before: datetime | None = None,
     ) -> list[LogEntry]:
         """Nodes that were removed can be named too."""
         caller.require_administrator("read the log")
         names = await self._look(lambda state: selection.names(state, wanted))
         if wanted and not names:
             return []
-        start = since.timestamp() if since else 0
+        start, end = since.timestamp() if since else 0, before.timestamp() if before else None
         notes = await self._loop.read(
-            lambda reader: reader.notes(names, start, after, limit, latest)
+            lambda reader: reader.notes(names, start, after, limit, latest, end)
         )
         return [LogEntry(n.id, moment(n.time), n.user, n.node, n.text) for n in notes]

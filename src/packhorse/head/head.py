@@ -17,6 +17,7 @@ from packhorse.head.fleet import Fleet
 from packhorse.head.history import History
 from packhorse.head.job_templates import JobTemplates
 from packhorse.head.links import Links
+from packhorse.head.listings import Listings
 from packhorse.head.loop import Loop
 from packhorse.head.metrics.service import Metrics
 from packhorse.head.notices import Notices
@@ -59,6 +60,7 @@ class Head:
         self.accounts = Accounts(loop, self.access, about)
         self.fleet = Fleet(loop, self.links, self.access)
         self.queries = Queries(loop, self.fleet, self.feed, about)
+        self.listings = Listings(loop)
         self.job_templates = JobTemplates(loop, self.access)
         self._history = history = History(loop)
         self.operations = Operations(loop, history, self.job_templates)

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,21 +18,27 @@ from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
 from packhorse.head.submission_filter import Baseline, SubmissionFilter
 from packhorse.model import checks, limits
-from packhorse.model.errors import InvalidInput, PackhorseError, did_you_mean
+from packhorse.model.errors import InvalidInput, PackhorseError, did_you_mean, no_such_task
 from packhorse.model.explanation import Explanation
 from packhorse.model.job_templates import Account
+from packhorse.model.path_map import PathMap
 from packhorse.model.properties import properties
 from packhorse.model.requests import NewJob
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
-from packhorse.model.values import Origin
+from packhorse.model.values import Origin, TaskId
 from packhorse.model.views import Receipt
 from packhorse.scheduler import conformance, explain, quotas, submission
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.parents import EndedJobs
 from packhorse.scheduler.state import State
 
-_JOB_SPEC = TypeAdapter(JobSpec)
+Spec = TypeVar("Spec", JobSpec, TaskSpec)
+
+_KINDS: dict[type, tuple[str, TypeAdapter[Any], dict[str, str]]] = {
+    JobSpec: ("job", TypeAdapter(JobSpec), {}),
+    TaskSpec: ("task", TypeAdapter(TaskSpec), {"command": ""}),
+}
 _TASKS_CHECKED_ON_LOOP = 100
 _ENTER = "go into the queue again"
 
@@ -68,9 +74,17 @@ class Submissions:
         owner = await self._accounts.acting_as(caller, request.owner)
         if request.submit:
             return (await self._submit_all(owner, [request.job], request.origin))[0]
-        await _check_descriptions([request.job])
-        conformance.template_of(self._loop.state, request.job)
-        return await self._configuring(owner, request.job)
+        (spec,) = await self._checked([request.job])
+        conformance.template_of(self._loop.state, spec)
+        return await self._configuring(owner, spec)
+
+    async def _checked(self, specs: list[JobSpec]) -> list[JobSpec]:
+        """With the path map applied."""
+        checks.check_count(len(specs), limits.JOBS_PER_REQUEST, "The request", "jobs")
+        check = partial(_mapped_and_checked, self._loop.state.settings.paths)
+        if sum(len(spec.tasks) + 1 for spec in specs) > _TASKS_CHECKED_ON_LOOP:
+            return await asyncio.to_thread(submission.for_each_job, check, specs)
+        return submission.for_each_job(check, specs)
 
     async def _configuring(self, owner: str, spec: JobSpec) -> Receipt:
         with self._loop.changing() as state:
@@ -125,7 +139,7 @@ class Submissions:
         self, owner: str, specs: list[JobSpec]
     ) -> tuple[list[JobSpec], Account, EndedJobs, bool]:
         """The vetted jobs, their owner, their ended parents, and whether the filter edited any."""
-        await _check_descriptions(specs)
+        specs = await self._checked(specs)
         filled = submission.for_each_job(partial(conformance.filled, self._loop.state), specs)
         vetted = await self._vetting.vet_new(owner, filled)
         if were_edited := vetted != filled:
@@ -173,6 +187,21 @@ class Submissions:
             submission.modify(state, job, spec, ended, owner, by_administrator=by_administrator)
         await self._loop.committed()
 
+    async def modify_task(
+        self, caller: Caller, address: TaskId, changes: Mapping[str, Any]
+    ) -> None:
+        job = await self._history.live(caller, address.job, "have a task changed")
+        if not 1 <= address.task <= len(job.tasks):
+            raise no_such_task(address, job.id)
+        task = job.tasks[address.task - 1]
+        if address.instance:
+            cause = f"Sub-task {address} has the properties of its task."
+            raise InvalidInput("sub-task", cause, f"Change {task.address()} instead.")
+        spec = _with_changes(task.spec, changes)
+        with self._loop.changing() as state:
+            submission.modify_task(state, job, task, spec)
+        await self._loop.committed()
+
     async def _changed(
         self,
         caller: Caller,
@@ -185,6 +214,8 @@ class Submissions:
             job = await self._history.live(caller, job_id, action)
             before, baseline = job.record.spec, Baseline(job)
             asked = _with_changes(before, changes)
+            if "env" in changes:
+                asked = self._loop.state.settings.paths.job(asked)
             checks.check_job(asked)
             spec = await vet(job, asked)
             # A job that stays in the queue under the same template needs no permission.
@@ -198,16 +229,14 @@ class Submissions:
         """The copy meets its template when it is submitted, and may be given another till then."""
         spec = await self._queries.spec(caller, job_id)
         spec = dataclasses.replace(spec, progress=None, progress_message="")
-        await _check_descriptions([spec])
+        (spec,) = await self._checked([spec])
         return await self._configuring(caller.user, spec)
 
 
-async def _check_descriptions(specs: list[JobSpec]) -> None:
-    checks.check_count(len(specs), limits.JOBS_PER_REQUEST, "The request", "jobs")
-    if sum(len(spec.tasks) + 1 for spec in specs) > _TASKS_CHECKED_ON_LOOP:
-        await asyncio.to_thread(submission.for_each_job, submission.check_description, specs)
-    else:
-        submission.for_each_job(submission.check_description, specs)
+def _mapped_and_checked(paths: PathMap, spec: JobSpec) -> JobSpec:
+    spec = paths.job(spec)
+    submission.check_description(spec)
+    return spec
 
 
 @contextmanager
@@ -236,14 +265,16 @@ def _submitted(state: State, job: Job) -> Receipt:
     return receipt
 
 
-def _with_changes(spec: JobSpec, changes: Mapping[str, Any]) -> JobSpec:
+def _with_changes(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """Variables and custom properties are merged; every other property is replaced."""
-    known = [declared.field for declared in properties(JobSpec)]
+    kind: type = type(spec)
+    noun, adapter, required = _KINDS[kind]
+    known = [declared.field for declared in properties(kind)]
     for name in changes.keys() - known:
-        cause = f"A job has no property '{name}' that can be changed."
+        cause = f"A {noun} has no property '{name}' that can be changed."
         raise InvalidInput("unknown-property", cause, did_you_mean(name, known))
     try:
-        given = _JOB_SPEC.validate_python(changes)
+        given = adapter.validate_python({**required, **changes})
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))

@@ -7,6 +7,7 @@ from packhorse.head.access import Caller
 from packhorse.head.views import moment
 from packhorse.model.errors import no_such_task
 from packhorse.model.records import JobRecord, Run, TaskRecord
+from packhorse.model.specs import TaskSpec
 from packhorse.model.states import ENDED_TASK_STATES, OPEN_ENDED_TYPES, JobType, TaskState, TaskType
 from packhorse.model.values import Resources, TaskId, index_template
 from packhorse.model.views import TaskCounts, TaskInfo, TaskPage
@@ -19,29 +20,30 @@ _QUEUED = TaskState.QUEUED
 class TaskViews:
     def __init__(self, reader: Reader, caller: Caller, job_id: int) -> None:
         self._reader = reader
-        self._job: JobRecord = reader.job(job_id)
+        self.job: JobRecord = reader.job(job_id)
         self._caller = caller
-        self._is_own = caller.may_act_for(self._job.owner)
+        self._specs: dict[int, TaskSpec] = {}  # Of the tasks that were shown.
+        self._is_own = caller.may_act_for(self.job.owner)
 
     def require_owner(self) -> "TaskViews":
-        self._caller.require_owner(self._job)
+        self._caller.require_owner(self.job)
         return self
 
     def record(self, address: TaskId) -> TaskRecord:
-        for task in self._reader.tasks(self._job.id, address.task, 1):
+        for task in self._reader.tasks(self.job.id, address.task, 1):
             if task.id == address.task and (address.instance or 0) <= task.spec.last_instance:
                 return task
-        raise no_such_task(address, self._job.id)
+        raise no_such_task(address, self.job.id)
 
     def one(self, address: TaskId) -> TaskInfo:
         task = self.record(address)
         if task.spec.type is not TaskType.BASIC and address.instance is None:
             return self._summary(task)
         place = task.id, address.instance or 0
-        runs = self._reader.runs(self._job.id, place, place, 1)
+        runs = self._reader.runs(self.job.id, place, place, 1)
         if not runs and task.spec.type in OPEN_ENDED_TYPES:
-            raise no_such_task(address, self._job.id)
-        return self._with_output([self._subtask(task, place[1], runs[0] if runs else None)])[0]
+            raise no_such_task(address, self.job.id)
+        return self.add_output([self._subtask(task, place[1], runs[0] if runs else None)])[0]
 
     def has_ended(self, address: TaskId) -> bool:
         task = self.record(address)
@@ -53,16 +55,34 @@ class TaskViews:
     def page(
         self, expand: bool, states: Collection[TaskState], after: TaskId | None, limit: int
     ) -> TaskPage:
-        every = self._walk(expand, states, after or TaskId(self._job.id, 0))
-        found = list(islice((i for i in every if not states or i.state in states), limit + 1))
+        found = list(islice(self.walk(expand, states, after or TaskId(self.job.id, 0)), limit + 1))
         following = found[limit - 1].id if len(found) > limit else None
-        return TaskPage(self._with_output(found[:limit]), following)
+        return TaskPage(self.add_output(found[:limit]), following)
+
+    def walk(
+        self, expand: bool, states: Collection[TaskState], after: TaskId
+    ) -> Iterator[TaskInfo]:
+        """They have no output until `add_output`."""
+        return (i for i in self._walk(expand, states, after) if not states or i.state in states)
+
+    def sizes(self, expand: bool) -> list[int]:
+        """How many of the rows of a walk each task has."""
+
+        def size(task: TaskRecord) -> int:
+            if expand and task.spec.type in OPEN_ENDED_TYPES:
+                return sum(total.runs for total in self._reader.totals(task.job_id, task.id))
+            return task.spec.sweep.size if expand and task.spec.sweep else 1
+
+        return list(map(size, self._reader.tasks(self.job.id)))
+
+    def spec_of(self, info: TaskInfo) -> TaskSpec:
+        return self._specs[info.task_id] if self._is_own else TaskSpec(info.command)
 
     def _walk(
         self, expand: bool, states: Collection[TaskState], after: TaskId
     ) -> Iterator[TaskInfo]:
         first = after.task if after.instance else after.task + 1
-        while tasks := self._reader.tasks(self._job.id, first, _BATCH):
+        while tasks := self._reader.tasks(self.job.id, first, _BATCH):
             first = tasks[-1].id + 1
             for is_basic, group in groupby(tasks, lambda task: task.spec.type is TaskType.BASIC):
                 if is_basic:
@@ -75,7 +95,7 @@ class TaskViews:
                         yield from self._subtasks(task, done + 1, states)
 
     def _basic_tasks(self, tasks: list[TaskRecord]) -> Iterator[TaskInfo]:
-        runs = self._reader.runs(self._job.id, (tasks[0].id, 0), (tasks[-1].id, 0), _BATCH)
+        runs = self._reader.runs(self.job.id, (tasks[0].id, 0), (tasks[-1].id, 0), _BATCH)
         by_task = {run.task_id: run for run in runs}
         return (self._subtask(task, 0, by_task.get(task.id)) for task in tasks)
 
@@ -85,7 +105,7 @@ class TaskViews:
         last = task.spec.last_instance
         fill = task.spec.sweep is not None and (not states or self._waiting(task)[0] in states)
         while runs := self._reader.runs(
-            self._job.id, (task.id, first), (task.id, last), _BATCH, () if fill else states
+            self.job.id, (task.id, first), (task.id, last), _BATCH, () if fill else states
         ):
             for run in runs:
                 if fill:
@@ -99,18 +119,18 @@ class TaskViews:
         """The state of the sub-tasks that have yet to run, and its cause."""
         if task.halt:
             return task.halt.state, task.halt.message
-        return self._job.waiting_state(), self._job.ending.message if self._job.ending else ""
+        return self.job.waiting_state(), self.job.ending.message if self.job.ending else ""
 
     def _blank(self, task: TaskRecord, instance: int) -> TaskInfo:
-        spec = task.spec
+        spec = self._specs[task.id] = task.spec
         # An administrator's command may hold a secret, where a user's is on show in `ps` anyway.
-        hidden = self._job.type is JobType.ADMIN and not self._is_own
+        hidden = self.job.type is JobType.ADMIN and not self._is_own
         name, command = spec.name, "" if hidden else spec.command
         if instance:
             index = spec.sweep.index(instance) if spec.sweep else instance
             name, command = (index_template(text).format(index) for text in (name, command))
         state, cause = self._waiting(task)
-        resources = spec.resources or Resources(self._job.unit, 1, 1)
+        resources = spec.resources or Resources(self.job.unit, 1, 1)
         address = TaskId(task.job_id, task.id, instance or None)
         return TaskInfo(
             str(address), *address, state, name, spec.type, command, resources, error=cause
@@ -162,7 +182,7 @@ class TaskViews:
             return TaskState.RUNNING
         if task.halt or not begun:
             return waiting
-        if counts.queued or (task.spec.type is TaskType.SERVICE and not self._job.ending):
+        if counts.queued or (task.spec.type is TaskType.SERVICE and not self.job.ending):
             return TaskState.RUNNING
         if counts.total > begun:
             return waiting
@@ -170,7 +190,7 @@ class TaskViews:
             return TaskState.FAILED
         return TaskState.FINISHED if counts.finished else TaskState.CANCELED
 
-    def _with_output(self, infos: list[TaskInfo]) -> list[TaskInfo]:
+    def add_output(self, infos: list[TaskInfo]) -> list[TaskInfo]:
         if not self._is_own:
             return infos
         # Asked for in unbroken stretches, so that a filtered page reads no output but its own.
@@ -185,7 +205,7 @@ class TaskViews:
         )
         for _, stretch in stretches:
             places = {(info.task_id, info.instance or 0): info for _, info in stretch}
-            previews = self._reader.previews(self._job.id, min(places), max(places))
+            previews = self._reader.previews(self.job.id, min(places), max(places))
             for place in previews.keys() & places.keys():
                 places[place].output = previews[place].decode(errors="replace")
         return infos

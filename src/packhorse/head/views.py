@@ -25,8 +25,21 @@ def moment(time: float | None) -> datetime | None:
 def job_info(state: State, caller: Caller, stored: JobRecord) -> JobInfo:
     """What memory has on the job goes before `stored`."""
     job = state.jobs.get(stored.id)
-    record, spec = (job.record, job.record.spec) if job else (stored, stored.spec)
-    counts = job.counts() if job else record.final_counts or TaskCounts()
+    if not job:
+        return stored_job_info(caller, stored)
+    info = _info(caller, job.record, job.counts())
+    info.pending_reason = pending_reason(state, job)
+    info.slurm_jobs = [each.slurm_id for each in job.allocations.values() if each.slurm_id]
+    return info
+
+
+def stored_job_info(caller: Caller, record: JobRecord) -> JobInfo:
+    """For any thread. Of a job that has not ended, it lacks the counts and the reason."""
+    return _info(caller, record, record.final_counts or TaskCounts())
+
+
+def _info(caller: Caller, record: JobRecord, counts: TaskCounts) -> JobInfo:
+    spec, history = record.spec, record.history
     progress = spec.progress
     if progress is None:
         done = counts.finished + counts.failed
@@ -42,7 +55,7 @@ def job_info(state: State, caller: Caller, stored: JobRecord) -> JobInfo:
         resources=spec.resources or Resources(record.unit),
         progress=progress,
         task_counts=counts,
-        pending_reason=pending_reason(state, job) if job else "",
+        pending_reason="",
         error=record.ending.message if record.ending else "",
         allocation=_cores_by_node(record),
         nodes=sorted(record.nodes_used),
@@ -53,7 +66,8 @@ def job_info(state: State, caller: Caller, stored: JobRecord) -> JobInfo:
         requeue_count=record.requeue_count,
         # Another user's variables are not shown.
         spec=spec if caller.may_act_for(record.owner) else dataclasses.replace(spec, env={}),
-        slurm_jobs=[a.slurm_id for a in job.allocations.values() if a.slurm_id] if job else [],
+        change_time=moment(record.change_time or record.end_time or record.create_time),
+        previous_state=history[-2][1] if history[1:] else JobState.CONFIGURING,
     )
 
 

@@ -6,6 +6,7 @@ Scripts look for the words "added" and "submitted" to detect success, so no erro
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,7 @@ from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, TaskType
 from packhorse.model.values import Origin, Resources, is_windows_path, uses_index
 
 _MOST_WARNINGS = 20
+_FIRST_MOMENT, _LAST_MOMENT = (end.replace(tzinfo=UTC) for end in (datetime.min, datetime.max))
 # A word that starts with a drive or a server, but not `a:\n` in a format string.
 _WINDOWS_PATH = re.compile(
     r"""(?<![^\s"'=<>])(?:[A-Za-z]:|\\\\[\w.-]+)\\(?![nt]\b)\w[^\s"']{0,200}"""
@@ -155,6 +157,8 @@ def check_job(job: JobSpec) -> None:
             raise invalid(cause, did_you_mean(name, TEMPLATED, "Leave it out."))
     if job.hold_until and job.hold_until.tzinfo is None:
         raise invalid("The job: HoldUntil has no time zone.", "Give one, as in 2031-03-09T16:05Z.")
+    if job.hold_until and not _FIRST_MOMENT <= job.hold_until <= _LAST_MOMENT:
+        raise invalid("The job: HoldUntil is not between the years 1 and 9999 in UTC.")
 
 
 def check_task(task: TaskSpec, number: int) -> None:
@@ -167,7 +171,8 @@ def check_task(task: TaskSpec, number: int) -> None:
             raise InvalidInput(
                 "windows-path",
                 f"{who}: {path} is a Windows path, and tasks run on Linux.",
-                "Give the path that the nodes know it by, with / between its parts.",
+                "Give the path that the nodes know it by, with / between its parts, "
+                "or have an administrator set the cluster's PathMap.",
             )
     _check_sweep(task, who)
     if task.type in OPEN_ENDED_TYPES and (task.depends_on or task.required_nodes):

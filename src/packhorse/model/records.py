@@ -151,6 +151,7 @@ class JobRecord(Struct, omit_defaults=True):
     backfilled_past: list[int] = []  # The jobs that it overtook when it last started.
     history: list[tuple[float, JobState, str]] = []
     final_counts: TaskCounts | None = None
+    change_time: float | None = None
 
     @property
     def is_requeueable(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from packhorse.model import limits, mail, policy, slurm_options
+from packhorse.model import limits, mail, path_map, policy, slurm_options
 from packhorse.model.checks import check_properties, check_variables
 from packhorse.model.errors import InvalidInput, did_you_mean, not_built
 from packhorse.model.forms import BOOLEAN, INTEGER, NUMBER, TEXT, Form, one_of
@@ -130,6 +130,8 @@ class Settings:
     allow_new_users: bool = prop(
         True, "AllowNewUserConnections", BOOLEAN,
         "Whether accounts that `hpc user list` does not show may use the cluster.")
+    mapped_paths: str = prop(
+        "", "PathMap", path_map.FORM, "Where the nodes have Windows' drives and shares.")
     slurm_account: str = prop("", "SlurmAccount", TEXT, "For jobs that name none.")
     slurm_partition: str = prop("", "SlurmPartition", TEXT, "For jobs that name none.")
     slurm_qos: str = prop("", "SlurmQos", TEXT, "For jobs that name none.")
@@ -158,6 +160,10 @@ class Settings:
     @property
     def node_timeout_s(self) -> float:
         return self.heartbeat_s * self.inactivity_count
+
+    @property
+    def paths(self) -> path_map.PathMap:
+        return path_map.parse(self.mapped_paths)
 
     def parameters(self) -> dict[str, str]:
         return dict(sorted((p.name, _show(p, value)) for p, value in values_of(self)))

@@ -58,6 +58,8 @@ class JobInfo:
     requeue_count: int
     spec: JobSpec  # Without its tasks.
     slurm_jobs: list[int] = field(default_factory=list)  # The allocations that it has or awaits.
+    change_time: datetime | None = None  # Of its state, properties or allocation.
+    previous_state: JobState = JobState.CONFIGURING
 
 
 @dataclass(slots=True)
@@ -71,6 +73,7 @@ class JobFilter:
     submitted_since: datetime | None = None
     template: str = ""
     search: str = ""  # A job's id, or part of its name, project or owner.
+    open_since: datetime | None = None  # It had not ended by then.
 
 
 @dataclass(slots=True)

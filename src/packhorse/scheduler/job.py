@@ -14,6 +14,7 @@ from packhorse.model import limits, policy
 from packhorse.model.allocations import Allocation
 from packhorse.model.records import JobRecord, Lease, Placement, TaskRecord
 from packhorse.model.shape import Shape
+from packhorse.model.specs import TaskSpec
 from packhorse.model.states import NODE_TASK_TYPES, JobType, TaskType
 from packhorse.model.views import TaskCounts
 from packhorse.scheduler.graph import Graph
@@ -229,6 +230,17 @@ class Job:
         task = Task(record)
         self.tasks.append(task)
         self.types[task.spec.type] += 1
+        self._enlist(task)
+        return task
+
+    def replace(self, old: Task, spec: TaskSpec) -> Task:
+        """Only before `plan`."""
+        self.types[old.spec.type] -= 1
+        self.types += Counter([spec.type])  # This drops a type that is down to none.
+        self._node_tasks.pop(old.spec.type, None)
+        old.record.spec = spec
+        task = self.tasks[old.id - 1] = Task(old.record)
+        task.counted = old.counted
         self._enlist(task)
         return task
 

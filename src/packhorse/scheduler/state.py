@@ -174,6 +174,7 @@ class State:
         self._reconsider(node)
 
     def save(self, job: Job) -> None:
+        job.record.change_time = self.now
         self.changes.jobs[job.id] = job.record
 
     def save_task(self, task: Task) -> None:

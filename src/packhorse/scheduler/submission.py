@@ -32,6 +32,7 @@ from packhorse.scheduler.graph import check_dependencies
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.parents import EndedJobs, parent_states
 from packhorse.scheduler.state import State
+from packhorse.scheduler.task import Task
 
 T = TypeVar("T")
 
@@ -148,10 +149,9 @@ def add_tasks(state: State, job: Job, specs: Sequence[TaskSpec], origin: Origin)
     if record.ending:
         raise wrong_state(record, "take more tasks")
     _require_changeable(job)
-    if job.is_admin and not all(map(_suits_admin_job, specs)):
-        cause = f"Job {job.id} is a test's. It runs Basic tasks and sweeps, and reserves nothing."
-        raise checks.invalid(cause, "Leave out --type, --memory and --numgpus.")
+    _require_suitable(job, specs)
     checks.check_mix(job.types + Counter(spec.type for spec in specs))
+    specs = list(map(state.settings.paths.task, specs))
     for number, spec in enumerate(specs, len(job.tasks) + 1):
         checks.check_task(spec, number)
     if record.state is not JobState.CONFIGURING:
@@ -183,6 +183,25 @@ def _check_late_tasks(state: State, job: Job, specs: Sequence[TaskSpec]) -> None
     if needs and not harmless:
         every = [*(task.spec for task in job.tasks), *specs]
         check_dependencies(record.spec.group_dependencies, every)
+
+
+def modify_task(state: State, job: Job, task: Task, spec: TaskSpec) -> None:
+    """Once its job is in the queue, only a task's custom properties can change."""
+    if job.record.state is not JobState.CONFIGURING:
+        if dataclasses.replace(spec, custom_properties=task.spec.custom_properties) != task.spec:
+            raise wrong_state(job.record, "have more than a task's custom properties changed")
+        checks.check_task(spec, task.id)
+        task.spec = task.record.spec = spec
+    else:
+        if task.record.halt or task.finished or task.canceled.size:
+            raise WrongState("wrong-state", f"Task {task.address()} was stopped, and stays as is.")
+        _require_suitable(job, [spec])
+        checks.check_mix(job.types - Counter([task.spec.type]) + Counter([spec.type]))
+        spec = state.settings.paths.task(spec)
+        checks.check_task(spec, task.id)
+        checks.check_task_in_job(spec, task.id, job.record.spec)
+        task = job.replace(task, selection.in_task(state, spec))
+    state.save_task(task)
 
 
 def _append(state: State, job: Job, specs: Iterable[TaskSpec], origin: Origin | None) -> list[int]:
@@ -264,6 +283,12 @@ def _set_spec(state: State, job: Job, spec: JobSpec) -> None:
     job.record.spec = spec
     job.refilter()
     state.save(job)
+
+
+def _require_suitable(job: Job, specs: Sequence[TaskSpec]) -> None:
+    if job.is_admin and not all(map(_suits_admin_job, specs)):
+        cause = f"Job {job.id} is a test's. It runs Basic tasks and sweeps, and reserves nothing."
+        raise checks.invalid(cause, "Leave out --type, --memory and --numgpus.")
 
 
 def _suits_admin_job(task: TaskSpec) -> bool:

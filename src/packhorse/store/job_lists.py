@@ -10,6 +10,7 @@ from packhorse.model.states import ENDED_JOB_STATES
 from packhorse.model.views import JobFilter
 from packhorse.store.tables import jobs
 
+_BATCH = 1000
 _decode = json.Decoder(JobRecord).decode
 
 
@@ -28,8 +29,26 @@ class JobLists:
         page = list(map(_decode, self._db.scalars(query.order_by(jobs.c.id.desc()))))
         if len(page) < limit and (page or not offset):
             return page, offset + len(page)  # The last page, which spares a second scan.
-        count = select(func.count()).select_from(jobs).where(*_conditions(wanted))
-        return page, self._db.scalar(count) or 0
+        return page, self.count(wanted)
+
+    def count(self, wanted: JobFilter) -> int:
+        query = select(func.count()).select_from(jobs).where(*_conditions(wanted))
+        return self._db.scalar(query) or 0
+
+    def walk(
+        self, wanted: JobFilter, after: int | None, offset: int, descending: bool, batch: int
+    ) -> Iterator[JobRecord]:
+        """By id, for as long as more are taken. `batch` is how many will be, most likely."""
+        query = select(jobs.c.record).where(*_conditions(wanted, paging=True))
+        query = query.order_by(jobs.c.id.desc() if descending else jobs.c.id)
+        while True:
+            past = [] if after is None else [jobs.c.id < after if descending else jobs.c.id > after]
+            page = query.where(*past).offset(offset).limit(batch)
+            records = list(map(_decode, self._db.scalars(page)))
+            yield from records
+            if len(records) < batch:
+                return
+            after, offset, batch = records[-1].id, 0, _BATCH
 
 
 def _conditions(wanted: JobFilter, *, paging: bool = False) -> Iterator[ColumnElement[bool]]:
@@ -47,6 +66,8 @@ def _conditions(wanted: JobFilter, *, paging: bool = False) -> Iterator[ColumnEl
         yield jobs.c.template == wanted.template.casefold()
     if wanted.submitted_since:
         yield jobs.c.submit_time >= wanted.submitted_since.timestamp()
+    if wanted.open_since:
+        yield or_(jobs.c.end_time.is_(None), jobs.c.end_time >= wanted.open_since.timestamp())
     if name := wanted.name.casefold():
         prefix = jobs.c.name.startswith(name[:-1], autoescape=True)
         yield prefix if name.endswith("*") else jobs.c.name == name

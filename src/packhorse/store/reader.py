@@ -116,10 +116,18 @@ class Reader:
         return json.decode(json.encode(documents), type=Catalogs)
 
     def notes(
-        self, of_nodes: Collection[str], since: float, after: int, limit: int, latest: bool = False
+        self,
+        of_nodes: Collection[str],
+        since: float,
+        after: int,
+        limit: int,
+        latest: bool = False,
+        before: float | None = None,
     ) -> list[Note]:
         """Those on any node, or on none, if `of_nodes` is empty."""
         query = select(notes).where(notes.c.id > after, notes.c.time >= since)
+        if before is not None:
+            query = query.where(notes.c.time < before)
         if of_nodes:
             query = query.where(func.lower(notes.c.node).in_([name.lower() for name in of_nodes]))
         query = query.order_by(notes.c.id.desc() if latest else notes.c.id)

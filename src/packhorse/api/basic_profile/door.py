@@ -6,7 +6,6 @@ and a short time, and the connection ends with the answer.
 
 import asyncio
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from urllib.parse import quote
 
@@ -19,7 +18,8 @@ from packhorse.api.basic_profile.envelope import Echo, Envelope
 from packhorse.api.basic_profile.factory import Factory
 from packhorse.api.basic_profile.faults import Fault
 from packhorse.api.basic_profile.names import SOAP
-from packhorse.api.gate import basic_credentials
+from packhorse.api.gate import basic_credentials, refuse_other_sites
+from packhorse.api.support import parsed_apart
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
 from packhorse.model.errors import PackhorseError
@@ -80,19 +80,15 @@ class BasicProfile:
             return _refusal(request, failure, echo)
 
     async def _parse(self, data: bytes) -> Envelope:
-        """In a new thread, as lxml keeps every name that a thread has parsed until that ends."""
         async with self._parsing:
-            thread = ThreadPoolExecutor(1)
-            parsed = thread.submit(Envelope, data)
-            thread.shutdown(wait=False)
-            return await asyncio.wrap_future(parsed)
+            return await parsed_apart(lambda: Envelope(data))
 
     async def _sign_in(self, request: Request, message: Envelope) -> Caller:
         access, uid = self._head.access, request.scope["state"]["peer_uid"]
         if credentials := message.credentials():
             return access.with_password(*credentials)
-        header = request.headers.get("authorization", "").encode("latin-1")
-        if credentials := basic_credentials(header):
+        refuse_other_sites(headers := dict(request.headers.raw))
+        if credentials := basic_credentials(headers):
             return access.with_password(*credentials)
         if uid is not None:
             return await access.user(uid, "")

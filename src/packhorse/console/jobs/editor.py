@@ -98,7 +98,9 @@ class _Editor:
     def _draw_task(self) -> None:
         is_sweep = self._kind == _SWEEP
         with parts.card("Sweep" if is_sweep else "Task"):
-            form = self._task_form = TaskForm(next(iter(self._tasks), TaskSpec("")), self._tab)
+            form = self._task_form = TaskForm(
+                next(iter(self._tasks), TaskSpec("")), self._tab, self._site
+            )
             form.add("command", *["sweep"] * is_sweep, "work_dir", "stdout", "resources")
             form.add_rest("More task settings", leaving=["sweep"])
         command = form.fields["command"]
@@ -154,7 +156,8 @@ class _Editor:
 
         names = (each.name for n, each in enumerate(self._tasks) if each.name and n != position)
         others = list(dict.fromkeys(names))
-        spec_forms.edit_task(self._tab, task or TaskSpec(""), "OK" if task else "Add", keep, others)
+        verb = "OK" if task else "Add"
+        spec_forms.edit_task(self._tab, self._site, task or TaskSpec(""), verb, keep, others)
 
     def _splice(self, position: int, removed: int, *added: TaskSpec) -> None:
         self._tasks[position : position + removed] = added

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from nicegui import ui
@@ -12,7 +13,7 @@ from packhorse.console.tab import Tab
 from packhorse.console.widgets import fields, parts
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.console.widgets.property_form import PropertyForm, hint_of
-from packhorse.model import checks, forms, template_rules, template_sizes
+from packhorse.model import checks, forms, path_map, template_rules, template_sizes
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.job_templates import JobTemplate, TemplateItem
 from packhorse.model.properties import Property
@@ -42,6 +43,7 @@ class Site(NamedTuple):
 
     templates: list[JobTemplate]
     groups: list[str]
+    paths: path_map.PathMap
 
     @classmethod
     def of(cls, cluster: Cluster) -> Self:
@@ -50,6 +52,7 @@ class Site(NamedTuple):
         return cls(
             [dataclasses.replace(each, items=inherited | each.items) for each in templates],
             [group.name for group in cluster.groups()],
+            path_map.parse(cluster.parameters()["PathMap"]),
         )
 
 
@@ -168,10 +171,10 @@ class JobForm(PropertyForm):
         return job
 
 
-def _check_in_task(name: str, value: Any) -> None:
-    if name in ("sweep", "work_dir", "stdin", "stdout", "stderr"):
+def _check_in_task(paths: path_map.PathMap, name: str, value: Any) -> None:
+    if name in ("sweep", *path_map.PATH_FIELDS):
         try:
-            checks.check_task(TaskSpec("true", **{name: value}), 1)
+            checks.check_task(paths.task(TaskSpec("true", **{name: value})), 1)
         except InvalidInput as error:
             cause = error.cause.removeprefix("Task 1: ").removeprefix("Task 1")
             cause = f"The task{cause}" if cause.startswith(" ") else cause[0].upper() + cause[1:]
@@ -179,8 +182,8 @@ def _check_in_task(name: str, value: Any) -> None:
 
 
 class TaskForm(PropertyForm):
-    def __init__(self, task: TaskSpec, tab: Tab) -> None:
-        super().__init__(task, tab.zone, check=_check_in_task)
+    def __init__(self, task: TaskSpec, tab: Tab, site: Site) -> None:
+        super().__init__(task, tab.zone, check=partial(_check_in_task, site.paths))
         self._usual_directory = (
             "Your home directory" if tab.session.token else current_origin().directory
         )
@@ -224,7 +227,12 @@ def draw_preview(task: TaskSpec) -> None:
 
 
 def edit_task(
-    tab: Tab, task: TaskSpec, verb: str, keep: Callable[[TaskSpec], Any], others: Sequence[str] = ()
+    tab: Tab,
+    site: Site,
+    task: TaskSpec,
+    verb: str,
+    keep: Callable[[TaskSpec], Any],
+    others: Sequence[str] = (),
 ) -> None:
     """`others` are the names of tasks that it could depend on."""
 
@@ -235,7 +243,7 @@ def edit_task(
         preview.show(form.spec(form.valid_changes()))
 
     with Dialog(tab, "Task", verb, save, wide=True):
-        form = TaskForm(task, tab)
+        form = TaskForm(task, tab, site)
         form.add("command", "name", "depends_on", "work_dir", "stdout", "resources", "sweep")
         form.fields["depends_on"].suggest(others[:_MOST_SUGGESTED])
         preview = parts.Section(draw_preview)

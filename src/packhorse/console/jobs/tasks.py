@@ -82,11 +82,12 @@ class TaskList:
         offset = (len(self._starts) - 1) * _PAGE_SIZE
         self._pager.show(offset, len(found.tasks), None, has_more=bool(found.next))
 
-    def _add(self) -> None:
+    async def _add(self) -> None:
         async def add(task: TaskSpec) -> None:
             await self._tab.change(lambda: self._job.add(task))
 
-        spec_forms.edit_task(self._tab, TaskSpec(""), "Add", add)
+        site = await self._tab.ask(lambda: spec_forms.Site.of(self._tab.cluster))
+        spec_forms.edit_task(self._tab, site, TaskSpec(""), "Add", add)
 
 
 def open_task(tab: Tab, listed: TaskInfo) -> None:

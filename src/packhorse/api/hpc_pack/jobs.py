@@ -1,0 +1,159 @@
+"""Routes for jobs."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from packhorse.api.hpc_pack import changes
+from packhorse.api.hpc_pack.call import Call, Routes
+from packhorse.api.hpc_pack.lists import Listing, bad_query_id, filters
+from packhorse.api.hpc_pack.properties import JOBS
+from packhorse.api.hpc_pack.values import TIME
+from packhorse.api.support import parsed_apart
+from packhorse.formats.job_reader import Reader
+from packhorse.model import forms, limits
+from packhorse.model.errors import Forbidden, InvalidInput
+from packhorse.model.requests import NewJob
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import ACTIVE_JOB_STATES, JobState
+from packhorse.model.users import is_named
+from packhorse.model.values import Origin
+from packhorse.model.views import JobFilter, JobInfo
+
+routes = Routes()
+
+JOB = "/jobs/{job}"
+_USUAL = ("Id", "Owner", "Name", "State", "Priority")
+_FILTERS = {"JobState": forms.several_of(JobState), "NodeGroup": forms.TEXT, "ChangeTimeFrom": TIME}
+# Text that has been decoded is in none of the encodings that its declaration may name.
+_DECLARATION = re.compile(r"\ufeff?\s{0,999}(?:<\?xml\s[^>]{0,999}>)?")
+
+
+async def job_of(call: Call) -> JobInfo:
+    return await call.head.queries.job(call.caller, call.job_id)
+
+
+@routes("GET", "/jobs")
+async def list_jobs(call: Call) -> object:
+    asked, wanted = filters(call, _FILTERS), JobFilter()
+    tests: list[Callable[[JobInfo], object]] = []
+    if nodes := {name.casefold() for name in call.names("nodeNames")}:
+        wanted.states = list(ACTIVE_JOB_STATES - {JobState.QUEUED})
+        tests.append(lambda job: nodes & set(map(str.casefold, job.allocation)))
+    else:
+        wanted.states = asked.get("JobState", [])
+        wanted.owner = await call.head.accounts.spelling_of(call.parameter("owner", default=""))
+        if since := asked.get("ChangeTimeFrom"):
+            wanted.open_since = since
+            tests.append(lambda job: job.change_time >= since)
+        if group := asked.get("NodeGroup", "").casefold():
+            tests.append(lambda job: group in map(str.casefold, job.spec.node_groups))
+    listing = Listing(call, JOBS, _USUAL, "Id", tests)
+    if "." in listing.after:
+        raise bad_query_id()
+    after = int(listing.after) if listing.after else None
+    page = await call.head.listings.jobs(call.caller, wanted, listing.window, after)
+    return await listing.answer(page, lambda job: job.id)
+
+
+@routes("POST", "/jobs")
+async def create_job(call: Call) -> object:
+    fields, user = changes.of_job(await call.pairs(), None)
+    return await _create(call, JobSpec(**fields), user, [])
+
+
+@routes("POST", "/jobs/jobFile")
+async def create_job_from_file(call: Call) -> object:
+    if "xml" in call.request.headers.get("content-type", ""):
+        data = await call.request.body()
+    else:
+        text = await call.body(str, "the job's XML as a JSON string", limits.DOCUMENT_BYTES)
+        if not text:
+            raise InvalidInput("bad-request", "The body must be the job's XML as a JSON string.")
+        data = _DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), text, 1).encode()
+    spec, warnings = await parsed_apart(lambda: _read(data))
+    return await _create(call, spec, "", warnings)
+
+
+def _read(data: bytes) -> tuple[JobSpec, list[str]]:
+    reader = Reader(data, "The job file")
+    return reader.job(), reader.warnings
+
+
+async def _create(call: Call, spec: JobSpec, owner: str, warnings: list[str]) -> int:
+    receipt = await call.head.submissions.create(call.caller, NewJob(spec, False, owner=owner))
+    call.warn([*warnings, *receipt.warnings])
+    return receipt.id
+
+
+@routes("GET", "/jobs/templates")
+async def list_templates(call: Call) -> object:
+    return [template.name for template in await call.head.job_templates.every()]
+
+
+@routes("GET", JOB)
+async def get_job(call: Call) -> object:
+    return JOBS.writer(call.names("properties"))(await job_of(call))
+
+
+async def _changes(call: Call) -> dict[str, Any]:
+    pairs, job = await call.pairs(), await job_of(call)
+    fields, user = changes.of_job(pairs, job.spec.resources)
+    if user and not is_named(job.owner, user):
+        cause = f"Job {job.id} runs as its owner, {job.owner}, and not as {user[:100]}."
+        fix = "An administrator can give UserName or x-ms-as-user when making the job."
+        raise Forbidden("other-user", cause, fix)
+    return fields
+
+
+@routes("PUT", JOB)
+async def modify_job(call: Call) -> None:
+    await call.head.submissions.modify(call.caller, call.job_id, await _changes(call))
+
+
+@routes("POST", f"{JOB}/submit")
+async def submit_job(call: Call) -> None:
+    fields = await _changes(call)
+    receipt = await call.head.submissions.submit(call.caller, call.job_id, fields, Origin())
+    call.warn(receipt.warnings)
+
+
+@routes("POST", f"{JOB}/cancel")
+async def cancel_job(call: Call) -> None:
+    force, graceful = (call.parameter(n, forms.BOOLEAN, False) for n in ("forced", "graceful"))
+    message = await call.message()
+    await call.head.operations.cancel(call.caller, call.job_id, message, force, graceful)
+
+
+@routes("POST", f"{JOB}/finish")
+async def finish_job(call: Call) -> None:
+    graceful = call.parameter("graceful", forms.BOOLEAN, False)
+    await call.head.operations.finish(call.caller, call.job_id, await call.message(), graceful)
+
+
+@routes("POST", f"{JOB}/requeue")
+async def requeue_job(call: Call) -> None:
+    await call.head.operations.requeue(call.caller, call.job_id)
+
+
+@routes("GET", f"{JOB}/envVariables")
+async def get_variables(call: Call) -> object:
+    job = await job_of(call)
+    call.caller.require_owner(job)
+    return call.chosen_pairs(job.spec.env, ignore_case=False)
+
+
+@routes("POST", f"{JOB}/envVariables")
+async def set_variables(call: Call) -> None:
+    await call.head.submissions.modify(call.caller, call.job_id, {"env": await call.pairs()})
+
+
+@routes("GET", f"{JOB}/customProperties")
+async def get_custom_properties(call: Call) -> object:
+    return call.chosen_pairs((await job_of(call)).spec.custom_properties, ignore_case=True)
+
+
+@routes("POST", f"{JOB}/customProperties")
+async def set_custom_properties(call: Call) -> None:
+    labels = {"custom_properties": await call.pairs()}
+    await call.head.submissions.modify(call.caller, call.job_id, labels)

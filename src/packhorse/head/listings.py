@@ -1,0 +1,166 @@
+"""Jobs and tasks in any order and under any filter, a page at a time.
+
+A page in the order of ids costs what it holds. Any other takes a scan, which is bounded.
+"""
+
+import heapq
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from packhorse.head.access import Caller
+from packhorse.head.loop import Loop
+from packhorse.head.task_views import TaskViews
+from packhorse.head.views import job_info, stored_job_info
+from packhorse.model import limits
+from packhorse.model.errors import InvalidInput
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import TaskState
+from packhorse.model.values import TaskId
+from packhorse.model.views import JobFilter, JobInfo, TaskInfo
+from packhorse.store.reader import Reader
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Page(Generic[T]):
+    rows: list[T]
+    has_more: bool
+    total: int | None  # If it was asked for.
+
+
+@dataclass(slots=True)
+class Window(Generic[T]):
+    """Which rows of a list are wanted."""
+
+    limit: int
+    offset: int = 0
+    keep: Callable[[T], bool] | None = None
+    key: Callable[[T], Any] | None = None  # None for the list's own order.
+    descending: bool = False
+    counted: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.keep or self.key)
+
+    def cut(self, rows: Iterable[T]) -> Page[T]:
+        """Without a `key`, the rows come in the order that is wanted."""
+        total, end = 0, self.offset + self.limit
+
+        def kept() -> Iterator[T]:
+            nonlocal total
+            for scanned, row in enumerate(rows, 1):
+                if scanned > limits.SCANNED_ROWS:
+                    cause = f"That takes a look at over {limits.SCANNED_ROWS:,} rows."
+                    fix = "Filter by state, or read the list in the order of its ids."
+                    raise InvalidInput("too-large", cause, fix)
+                if not self.keep or self.keep(row):
+                    total += 1
+                    yield row
+
+        every = kept()
+        if self.key:
+            first = heapq.nlargest if self.descending else heapq.nsmallest
+            found = first(end, every, self.key)[self.offset :]
+        else:
+            found = list(islice(every, self.offset, end))
+        for _ in every if self.counted else islice(every, 1):
+            pass
+        return Page(found, total > end, total if self.counted else None)
+
+
+class TaskRow(NamedTuple):
+    info: TaskInfo
+    spec: TaskSpec  # Of another user's task, only what `info` tells.
+    job: JobInfo
+
+
+class Listings:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+
+    async def jobs(
+        self, caller: Caller, wanted: JobFilter, window: Window[JobInfo], after: int | None
+    ) -> Page[JobInfo]:
+        """`after` is the last id of the page before."""
+
+        def read(reader: Reader) -> Page[JobInfo]:
+            lists, descending = reader.job_lists, window.descending and not window.key
+            skipped = window.offset if window.is_plain else 0
+            found = lists.walk(wanted, after, skipped, descending, window.limit + 1)
+            infos = (stored_job_info(caller, record) for record in found)
+            if not window.is_plain:
+                return window.cut(infos)
+            page = replace(window, offset=0, counted=False).cut(infos)
+            page.total = lists.count(wanted) if window.counted else None
+            return page
+
+        page = await self._loop.read(read)
+        state = self._loop.state
+        for n, info in enumerate(page.rows):
+            if job := state.jobs.get(info.id):
+                page.rows[n] = job_info(state, caller, job.record)
+        await self._loop.committed()
+        return page
+
+    async def task(self, caller: Caller, address: TaskId) -> TaskRow:
+        def read(reader: Reader) -> TaskRow:
+            views = TaskViews(reader, caller, address.job)
+            info = views.one(address)
+            return TaskRow(info, views.spec_of(info), stored_job_info(caller, views.job))
+
+        return await self._loop.read(read)
+
+    async def tasks(
+        self,
+        caller: Caller,
+        after: TaskId,
+        expand: bool,
+        states: Collection[TaskState],
+        window: Window[TaskRow],
+    ) -> Page[TaskRow]:
+        """`after` names the job, and the last task of the page before or task 0."""
+
+        def read(reader: Reader) -> Page[TaskRow]:
+            views = TaskViews(reader, caller, after.job)
+            job = stored_job_info(caller, views.job)
+
+            def rows(start: TaskId) -> Iterator[TaskRow]:
+                infos = views.walk(expand, states, start)
+                return (TaskRow(info, views.spec_of(info), job) for info in infos)
+
+            needs_places = window.offset or window.counted or window.descending
+            if window.is_plain and not states and needs_places:
+                page = _by_place(views.sizes(expand), after.job, rows, window)
+            elif window.descending and not window.key:
+                page = replace(window, key=lambda row: _place(row.info)).cut(rows(after))
+            else:
+                page = window.cut(rows(after))
+            views.add_output(sorted((row.info for row in page.rows), key=_place))
+            return page
+
+        return await self._loop.read(read)
+
+
+def _place(task: TaskInfo) -> tuple[int, int]:
+    return task.task_id, task.instance or 0
+
+
+def _by_place(
+    sizes: list[int], job_id: int, rows: Callable[[TaskId], Iterator[TaskRow]], window: Window[Any]
+) -> Page[TaskRow]:
+    """Goes straight to a row in the middle of a sweep."""
+    total = sum(sizes)
+    start, end = min(window.offset, total), min(window.offset + window.limit, total)
+    count, skipped = end - start, total - end if window.descending else start
+    passed = 0
+    while passed < len(sizes) and skipped >= sizes[passed]:
+        skipped, passed = skipped - sizes[passed], passed + 1
+    after = TaskId(job_id, passed + 1, skipped) if skipped else TaskId(job_id, passed)
+    found = list(islice(rows(after), count))
+    return Page(
+        found[:: -1 if window.descending else 1], end < total, total if window.counted else None
+    )

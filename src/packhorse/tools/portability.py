@@ -1,0 +1,171 @@
+"""Finds what in a job that was written for Windows will not carry over to Linux."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import PureWindowsPath
+
+from packhorse.formats.files import open_reader
+from packhorse.model import checks
+from packhorse.model.errors import PackhorseError
+from packhorse.model.path_map import PATH_FIELDS, PathMap
+from packhorse.model.specs import JobSpec, TaskSpec
+from packhorse.model.values import is_windows_path
+from packhorse.scheduler.graph import check_dependencies
+from packhorse.scheduler.submission import check_description
+
+
+class Kind(StrEnum):
+    REFUSED = "Refused"
+    IGNORED = "Ignored"
+    PATH = "Path"
+    PROGRAM = "Program"
+    SYNTAX = "Syntax"
+    VARIABLE = "Variable"
+
+
+@dataclass(slots=True)
+class Finding:
+    kind: Kind
+    cause: str
+    fix: str = ""
+    tasks: list[int] = field(default_factory=list)  # Empty if it is about the job or the file.
+
+
+Doubt = tuple[Kind, str, str]
+
+_COMMANDS = {
+    **dict.fromkeys(("copy", "xcopy"), "cp"),
+    **dict.fromkeys(("del", "erase"), "rm"),
+    **dict.fromkeys(("move", "ren"), "mv"),
+    "call": "the script's name alone",
+    "cmd": "the command alone",
+    "dir": "ls",
+    "findstr": "grep",
+    "md": "mkdir -p",
+    "mklink": "ln -s",
+    "powershell": "pwsh",
+    "rd": "rm -r",
+    "rem": "#",
+    "robocopy": "rsync -a",
+    "start": "the command alone",
+    "taskkill": "kill",
+    "tasklist": "ps",
+    "type": "cat",
+    "where": "which",
+}
+_VARIABLES = {
+    **dict.fromkeys(("TEMP", "TMP"), "/tmp"),
+    **dict.fromkeys(("USERPROFILE", "HOMEPATH", "APPDATA", "LOCALAPPDATA"), "$HOME"),
+    **dict.fromkeys(("CCP_DATA", "CCP_HOME", "PROGRAMFILES", "SYSTEMROOT", "WINDIR"), "a path"),
+    **dict.fromkeys(("DATE", "TIME"), "$(date)"),
+    "CD": "$PWD",
+    "COMPUTERNAME": "$HOSTNAME",
+    "ERRORLEVEL": "$?",
+    "NUMBER_OF_PROCESSORS": "$CCP_NUMCPUS",
+    "RANDOM": "$RANDOM",
+    "USERNAME": "$USER",
+}
+_FIRST = r"(?:^|(?<=[&|(;]))\s{0,9}@?"  # Where a command's name stands.
+_SYNTAX = {
+    rf"{_FIRST}set\s+(?:/[ap]\s|\"?\w+=)": "`export NAME=VALUE`, or the task's variables",
+    rf"{_FIRST}if\s+(?:not\s+)?(?:exist|defined|errorlevel)\b": "`if [ ... ]; then ...; fi`",
+    rf"{_FIRST}for\s+(?:/\w\s|%%?\w\b)": "`for x in ...; do ...; done`, or a sweep",
+    rf"{_FIRST}(?:cd|exit|rmdir|timeout)\s+/[a-z](?=\s|$)": "the Linux command's own flags",
+    rf"{_FIRST}net\s+use\b": "a mount on the nodes, and the cluster's PathMap",
+    rf"{_FIRST}ping\s[^&|]{{0,99}}-n\s+[0-9]+": "`sleep`: Linux's ping would never end",
+    rf"{_FIRST}echo\.": "`echo`",
+    r">\s*nul\b": "`>/dev/null`",
+    r"%~\w+": "a path",
+    r"\^[&|<>]": "a backslash in place of ^",
+}
+_SYNTAX_PATTERNS = [(re.compile(sign, re.IGNORECASE), fix) for sign, fix in _SYNTAX.items()]
+_COMMAND = re.compile(rf"{_FIRST}({'|'.join(_COMMANDS)})(?:\.exe)?(?=\s|$)(?! -)", re.IGNORECASE)
+_PROGRAM = re.compile(r"(?<![\w*+.-])[\w*+.-]+\.(exe|bat|cmd|vbs|msi)(?![\w.])", re.IGNORECASE)
+_AMPERSAND = re.compile(r"(?<![&<>|\\^])&\s{0,9}\w")
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_ROOTED = re.compile(r"""(?<![\w\\/])(?:[A-Za-z]:|\\\\[\w.$-]+)\\(?![nt]\b)[^\s"';<>|&]{0,200}""")
+_BACKSLASHED = re.compile(r"(?<![^\s=<>])[\w.%*-]+\\[\w.%*][\w.%*\\-]{0,200}")
+
+
+def check_file(path: str, paths: PathMap) -> list[Finding]:
+    """What many tasks have in common is told once."""
+    try:
+        reader = open_reader(path)
+        job = JobSpec(tasks=[reader.task()]) if reader.is_task_file else reader.job()
+    except PackhorseError as error:
+        return [Finding(Kind.REFUSED, _within(path, error.cause), error.fix)]
+    job = paths.job(job)
+    found = {doubt: Finding(*doubt) for doubt in _in_variables(job.env)}
+    for number, task in enumerate(job.tasks, 1):
+        for doubt in dict.fromkeys(_in_task(task, job)):
+            found.setdefault(doubt, Finding(*doubt)).tasks.append(number)
+    ignored = [Finding(Kind.IGNORED, _within(path, warning)) for warning in reader.warnings]
+    return [*_refusals(job, is_whole=not reader.is_task_file), *ignored, *found.values()]
+
+
+def _within(path: str, message: str) -> str:
+    return message.removeprefix(f"{path}, ")
+
+
+def _refusals(job: JobSpec, *, is_whole: bool) -> Iterator[Finding]:
+    """Paths are left out: each of those has a finding of its own."""
+    tasks = [task.overridden_by(dict.fromkeys(PATH_FIELDS, "")) for task in job.tasks]
+    try:
+        check_description(job.overridden_by({"tasks": tasks}))
+        if is_whole:
+            for number, task in enumerate(tasks, 1):
+                checks.check_task_in_job(task, number, job)
+            check_dependencies(job.group_dependencies, tasks)
+    except PackhorseError as error:
+        yield Finding(Kind.REFUSED, error.cause, error.fix)
+
+
+def _in_task(task: TaskSpec, job: JobSpec) -> Iterator[Doubt]:
+    paths = [getattr(task, name) for name in PATH_FIELDS]
+    yield from map(_path, filter(is_windows_path, paths))
+    yield from _in_command(task.command)
+    yield from _in_variables(task.env)
+    for name in re.findall(r"%(\w+)%", " ".join([task.command, *paths])):
+        if name in task.env or name in job.env:
+            continue
+        if instead := _VARIABLES.get(name.upper()):
+            yield Kind.VARIABLE, f"%{name}% is not set on Linux.", f"Use {instead}."
+        elif proper := _spelling(name, task, job):
+            yield Kind.VARIABLE, f"%{name}% is not set: case matters on Linux.", f"Use %{proper}%."
+
+
+def _spelling(name: str, task: TaskSpec, job: JobSpec) -> str:
+    if name.upper().startswith("CCP_") or name.upper() == "PATH":
+        return "" if name.isupper() else name.upper()
+    return next((known for known in (*task.env, *job.env) if known.upper() == name.upper()), "")
+
+
+def _in_variables(variables: dict[str, str]) -> Iterator[Doubt]:
+    return (_path(path) for value in variables.values() for path in _ROOTED.findall(value))
+
+
+def _in_command(command: str) -> Iterator[Doubt]:
+    yield from map(_path, _ROOTED.findall(command))
+    for found in _PROGRAM.finditer(command):
+        is_script = found[1].lower() in ("bat", "cmd", "vbs")
+        fix = "Rewrite it for bash." if is_script else "Install its Linux build, and name that."
+        yield Kind.PROGRAM, f"{found[0]} is a Windows {'script' if is_script else 'program'}.", fix
+    bare = _QUOTED.sub('""', command)  # What is in quotes means nothing to either shell.
+    for path in _BACKSLASHED.findall(bare):
+        yield Kind.PATH, f"bash drops the backslashes of {path}.", "Write / between its parts."
+    for name in _COMMAND.findall(bare):
+        yield Kind.SYNTAX, f"`{name}` is a Windows command.", f"Use {_COMMANDS[name.casefold()]}."
+    if _AMPERSAND.search(bare) and not re.search(r"\bwait\b", bare):
+        yield Kind.SYNTAX, "bash does not wait for the command before `&`.", "Use `;`."
+    for pattern, fix in _SYNTAX_PATTERNS:
+        if sign := pattern.search(bare):
+            yield Kind.SYNTAX, f"`{sign[0].strip()}` is cmd's syntax.", f"Use {fix}."
+
+
+def _path(path: str) -> Doubt:
+    if root := PureWindowsPath(path).drive:
+        return Kind.PATH, f"{path} is a Windows path.", f"Put {root} in the PathMap, or change it."
+    fix = "Write it as on Linux, or give the cluster a PathMap."
+    return Kind.PATH, f"{path} is a Windows path.", fix
