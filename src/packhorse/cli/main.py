@@ -13,6 +13,7 @@ job = Group(
         "job_control": "cancel finish requeue wait",
         "job_showing": "view list listtasks output export",
         "job_why": "why",
+        "job_check": "check",
     },
 )
 task = Group(
@@ -99,6 +100,7 @@ for group in (
         {"store": "view backup restore copy"},
     ),
     Group("service", "Have systemd run this machine's daemons.", {"service": "install run"}),
+    Group("powershell", "HPC Pack's cmdlets for PowerShell.", {"powershell.installing": "install"}),
 ):
     hpc.add_command(group)
 click.version_option(__version__, prog_name="Packhorse")(hpc)

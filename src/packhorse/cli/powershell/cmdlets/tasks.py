@@ -1,0 +1,186 @@
+"""Cmdlets for tasks."""
+
+import dataclasses
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from packhorse.cli.powershell import kinds
+from packhorse.cli.powershell.cmdlets import jobs, specs
+from packhorse.cli.powershell.cmdlets.common import TO_FILE, warn, write
+from packhorse.cli.powershell.declaring import Parameter, Properties, Shape, cmdlet, either, objects
+from packhorse.cli.powershell.kinds import FILE, INTEGER, SWITCH
+from packhorse.client.cluster import Cluster
+from packhorse.client.handles import Job, Task
+from packhorse.formats import files
+from packhorse.model import forms
+from packhorse.model.errors import InvalidInput
+from packhorse.model.specs import TaskSpec
+from packhorse.model.states import OPEN_ENDED_TYPES, TaskState, TaskType
+from packhorse.model.values import Sweep
+from packhorse.model.views import TaskInfo
+
+TASK = Shape("HpcTask", "Id", "Id Name State ExitCode CommandLine")
+
+_SUB_TASK_ID = Parameter(
+    "SubTaskId", kinds.text(forms.optional(forms.INTEGER)), "A sub-task, from 1.", by_name=True
+)
+_WHICH_TASK = either(
+    (
+        Parameter("JobId", jobs.JOB_ID, "The job's id.", required=True, position=0, by_name=True),
+        Parameter("TaskId", INTEGER, "The task, from 1.", required=True, position=1, by_name=True),
+        _SUB_TASK_ID,
+    ),
+    objects(TASK, "Task", "The task.", into="address", required=True),
+)
+
+
+def _task(
+    cluster: Cluster,
+    address: str = "",
+    job_id: int = 0,
+    task_id: int = 0,
+    sub_task_id: int | None = None,
+) -> Task:
+    return cluster.task(address) if address else cluster.job(job_id).task(task_id, sub_task_id)
+
+
+def _describe(task: TaskInfo, spec: TaskSpec) -> Properties:
+    sweep = spec.sweep
+    return {
+        "Id": task.id,
+        "JobId": task.job_id,
+        "TaskId": task.task_id,
+        "SubTaskId": task.instance,
+        "State": task.state,
+        **specs.describe(spec, task.resources),
+        "CommandLine": task.command,
+        "StartValue": sweep and sweep.start,
+        "EndValue": sweep and sweep.end,
+        "IncrementValue": sweep and sweep.step,
+        "AllocatedNodes": list(task.allocation),
+        "ExitCode": task.exit_code,
+        "ErrorMessage": task.error,
+        "Output": task.output,
+        "StartTime": task.start_time,
+        "EndTime": task.end_time,
+        "RequeueCount": task.attempt,
+    }
+
+
+@cmdlet(
+    "Add-HpcTask",
+    jobs.which_job("JobId"),
+    *specs.parameters_of(TaskSpec),
+    Parameter("Parametric", SWITCH, "The same as -Type ParametricSweep."),
+    Parameter("Start", INTEGER, "A sweep's first index, which replaces every *; 1 by default."),
+    Parameter("End", INTEGER, "Its last index."),
+    Parameter("Increment", INTEGER, "Its step; 1 by default.", into="step"),
+    Parameter("TaskFile", FILE, "A task file; the other parameters override it."),
+    gives=jobs.JOB,
+)
+def add_task(
+    cluster: Cluster, job_id: int, task_file: str = "", parametric: bool = False, **changes: Any
+) -> Iterator[Properties]:
+    """Adds a task to a job that has not ended, and gives the job."""
+    job, spec = cluster.job(job_id), TaskSpec("")
+    if task_file:
+        reader, resources = files.open_reader(task_file), job.info().spec.resources
+        spec = reader.task(resources.unit if resources else None)
+        warn(reader.warnings)
+    elif not changes.get("command"):
+        raise InvalidInput(
+            "bad-flag", "The task has no command.", "Give -CommandLine or -TaskFile."
+        )
+    indexes = {name: changes.pop(name) for name in ("start", "end", "step") if name in changes}
+    if indexes or parametric or changes.get("type") is TaskType.SWEEP:
+        if (type := changes.get("type", TaskType.SWEEP)) is not TaskType.SWEEP:
+            raise InvalidInput("bad-flag", f"A {type} task cannot be a sweep.", "Leave out -Type.")
+        changes["sweep"] = _sweep(spec.sweep, **indexes)
+    warn(job.add(spec.overridden_by(changes)).warnings)
+    yield jobs.describe(job.info())
+
+
+def _sweep(of_file: Sweep | None, **indexes: int) -> Sweep:
+    if of_file:
+        return dataclasses.replace(of_file, **indexes)
+    if "end" not in indexes:
+        raise InvalidInput("bad-flag", "The sweep has no last index.", "Give -End.")
+    return Sweep(**{"start": 1} | indexes)
+
+
+@cmdlet(
+    "Get-HpcTask",
+    jobs.which_job("JobId"),
+    Parameter("TaskId", INTEGER, "One task; of a sweep, the whole.", position=1, by_name=True),
+    _SUB_TASK_ID,
+    Parameter("State", kinds.states(TaskState), "States, or All.", into="states"),
+    gives=TASK,
+)
+def get_task(
+    cluster: Cluster,
+    job_id: int,
+    task_id: int | None = None,
+    sub_task_id: int | None = None,
+    states: Sequence[TaskState] = (),
+) -> Iterable[Properties]:
+    """Gets a task, or all the tasks of a job, with each sub-task of a sweep."""
+    job = cluster.job(job_id)
+    if task_id is None:
+        if sub_task_id is not None:
+            raise InvalidInput(
+                "bad-flag", "-SubTaskId does not say of which task.", "Give -TaskId."
+            )
+        return _every_task(job, states)
+    task = job.task(task_id, sub_task_id)
+    info = task.info()
+    return [_describe(info, task.spec())] if not states or info.state in states else []
+
+
+def _every_task(job: Job, states: Sequence[TaskState]) -> Iterator[Properties]:
+    by_id = dict(enumerate(job.spec().tasks, 1))
+    # A task such as NodePrep has no sub-task to stand for it until it runs.
+    open_ended = (job.task(n).info() for n, spec in by_id.items() if spec.type in OPEN_ENDED_TYPES)
+    unstarted = [
+        task
+        for task in open_ended
+        if not (task.subtask_counts and task.subtask_counts.total)
+        and (not states or task.state in states)
+    ]
+    expanded = job.tasks(expand=True, states=states)
+    for task in heapq.merge(unstarted, expanded, key=lambda task: task.task_id):
+        yield _describe(task, by_id.get(task.task_id) or job.task(task.task_id).spec())
+
+
+@cmdlet(
+    "Stop-HpcTask",
+    _WHICH_TASK,
+    Parameter("Force", SWITCH, "Kill it with no grace period."),
+    jobs.MESSAGE,
+    jobs.ENDING,
+    gives=TASK,
+)
+def stop_task(
+    cluster: Cluster, force: bool = False, message: str = "", state: str = "Canceled", **which: Any
+) -> Iterator[Properties]:
+    """Cancels a task, or with -State Finished stops it and counts it as finished."""
+    task = _task(cluster, **which)
+    if jobs.is_finishing(state, force):
+        task.finish(message)
+    else:
+        task.cancel(message, force=force)
+    yield _describe(task.info(), task.spec())
+
+
+@cmdlet("Restart-HpcTask", _WHICH_TASK, gives=TASK)
+def restart_task(cluster: Cluster, **which: Any) -> Iterator[Properties]:
+    """Runs a task of a running job again, as its Requeue() does. HPC Pack has no such cmdlet."""
+    task = _task(cluster, **which)
+    task.requeue()
+    yield _describe(task.info(), task.spec())
+
+
+@cmdlet("Export-HpcTask", _WHICH_TASK, *TO_FILE)
+def export_task(cluster: Cluster, path: str, force: bool = False, **which: Any) -> None:
+    """Writes a task file."""
+    write(path, files.to_xml(_task(cluster, **which).spec()), force)
