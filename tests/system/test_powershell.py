@@ -131,10 +131,11 @@ def test_parameters_reach_the_job(ps, cluster):
         Export-HpcJob {job["Id"]} -Path files/job.xml
         Export-HpcTask -JobId {job["Id"]} -TaskId 1 -Path files/task.xml
         (New-HpcJob -JobFile files/job.xml | New-HpcJob -Name copy).Id
-        New-HpcJob | Add-HpcTask -TaskFile files/task.xml -End 30 | Get-HpcTask -TaskId 1
+        New-HpcJob | Add-HpcTask -TaskFile files/task.xml -End 30 | Get-HpcTask -TaskId 1 |
+            Set-HpcTask -Start 15 -Name renamed
     """)
     assert cluster.api.job(copy).spec() == spec.overridden_by({"name": "copy"})
-    assert (task["StartValue"], task["EndValue"]) == (10, 30)
+    assert (task["StartValue"], task["EndValue"], task["Name"]) == (15, 30, "renamed")
     assert "Use -Force" in ps.error(f"Export-HpcJob {copy} -Path files/job.xml")
 
 
@@ -289,7 +290,7 @@ def test_errors(ps, cluster):
         "Submit-HpcJob 1 -Credential someone": "other-user",
         "Get-HpcGroup ComputeNode": "Did you mean ComputeNodes?",
         "Get-HpcNode -Scheduler unix:/nowhere": "Get-HpcNode",
-        "1 | Set-HpcTask -JobId 1 -Name x": "Packhorse has no Set-HpcTask. A task cannot be",
+        "1 | Get-HpcPool -Name x": "Packhorse has no Get-HpcPool. There are no resource pools.",
     }.items():
         assert told in ps.error(script)
     assert ps("""

@@ -19,7 +19,6 @@ CMDLETS = {
 }
 
 _REASONS = {
-    "Set-HpcTask": "A task cannot be changed. Cancel it with Stop-HpcTask, and add another.",
     "Add-HpcPool Get-HpcPool Set-HpcPool Remove-HpcPool": "There are no resource pools.",
     "Start-HpcNode Restart-HpcNode Shutdown-HpcNode": (
         "It does not control power. `clusrun` runs a command on nodes."

@@ -33,6 +33,13 @@ _WHICH_TASK = either(
     ),
     objects(TASK, "Task", "The task.", into="address", required=True),
 )
+_SETTABLE = (
+    *specs.parameters_of(TaskSpec),
+    Parameter("Parametric", SWITCH, "The same as -Type ParametricSweep."),
+    Parameter("Start", INTEGER, "A sweep's first index, which replaces every *; 1 by default."),
+    Parameter("End", INTEGER, "Its last index."),
+    Parameter("Increment", INTEGER, "Its step; 1 by default.", into="step"),
+)
 
 
 def _task(
@@ -71,16 +78,12 @@ def _describe(task: TaskInfo, spec: TaskSpec) -> Properties:
 @cmdlet(
     "Add-HpcTask",
     jobs.which_job("JobId"),
-    *specs.parameters_of(TaskSpec),
-    Parameter("Parametric", SWITCH, "The same as -Type ParametricSweep."),
-    Parameter("Start", INTEGER, "A sweep's first index, which replaces every *; 1 by default."),
-    Parameter("End", INTEGER, "Its last index."),
-    Parameter("Increment", INTEGER, "Its step; 1 by default.", into="step"),
+    *_SETTABLE,
     Parameter("TaskFile", FILE, "A task file; the other parameters override it."),
     gives=jobs.JOB,
 )
 def add_task(
-    cluster: Cluster, job_id: int, task_file: str = "", parametric: bool = False, **changes: Any
+    cluster: Cluster, job_id: int, task_file: str = "", **changes: Any
 ) -> Iterator[Properties]:
     """Adds a task to a job that has not ended, and gives the job."""
     job, spec = cluster.job(job_id), TaskSpec("")
@@ -92,21 +95,35 @@ def add_task(
         raise InvalidInput(
             "bad-flag", "The task has no command.", "Give -CommandLine or -TaskFile."
         )
-    indexes = {name: changes.pop(name) for name in ("start", "end", "step") if name in changes}
-    if indexes or parametric or changes.get("type") is TaskType.SWEEP:
-        if (type := changes.get("type", TaskType.SWEEP)) is not TaskType.SWEEP:
-            raise InvalidInput("bad-flag", f"A {type} task cannot be a sweep.", "Leave out -Type.")
-        changes["sweep"] = _sweep(spec.sweep, **indexes)
-    warn(job.add(spec.overridden_by(changes)).warnings)
+    warn(job.add(spec.overridden_by(_with_sweep(spec.sweep, **changes))).warnings)
     yield jobs.describe(job.info())
 
 
-def _sweep(of_file: Sweep | None, **indexes: int) -> Sweep:
-    if of_file:
-        return dataclasses.replace(of_file, **indexes)
-    if "end" not in indexes:
+def _with_sweep(before: Sweep | None, parametric: bool = False, **changes: Any) -> dict[str, Any]:
+    """The changes as fields of a TaskSpec, where a sweep's several parameters are one."""
+    indexes = {name: changes.pop(name) for name in ("start", "end", "step") if name in changes}
+    if not (indexes or parametric or changes.get("type") is TaskType.SWEEP):
+        return changes
+    if (type := changes.get("type", TaskType.SWEEP)) is not TaskType.SWEEP:
+        raise InvalidInput("bad-flag", f"A {type} task cannot be a sweep.", "Leave out -Type.")
+    if not (before or "end" in indexes):
         raise InvalidInput("bad-flag", "The sweep has no last index.", "Give -End.")
-    return Sweep(**{"start": 1} | indexes)
+    return changes | {"sweep": dataclasses.replace(before or Sweep(1, 1), **indexes)}
+
+
+@cmdlet("Set-HpcTask", _WHICH_TASK, *_SETTABLE, gives=TASK)
+def set_task(
+    cluster: Cluster,
+    address: str = "",
+    job_id: int = 0,
+    task_id: int = 0,
+    sub_task_id: int | None = None,
+    **changes: Any,
+) -> Iterator[Properties]:
+    """Changes a task; once its job is submitted, only its custom properties."""
+    task = _task(cluster, address, job_id, task_id, sub_task_id)
+    task.modify(**_with_sweep(task.spec().sweep, **changes))
+    yield _describe(task.info(), task.spec())
 
 
 @cmdlet(
