@@ -2,12 +2,13 @@
 
 import getpass
 import re
+import sys
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
 import pytest
 import requests
-from support import CASES, lines, until
+from support import CASES, ROOT, lines, until
 
 from packhorse import JobSpec, Resources, Sweep, TaskSpec
 from packhorse.api.hpc_pack.door import ROUTES
@@ -85,6 +86,14 @@ def door(pair):
     with Door(pair) as door:
         yield door
     pair.api.manage.revoke_token(door.token.info.id)
+
+
+def test_the_manuals_example_runs(door, pair):
+    (source,) = re.findall(
+        "```python\n(.*?)```", (ROOT / "docs/hpc-pack-rest.md").read_text(), re.S
+    )
+    env = {"HPC_URL": door.base, "HPC_PASSWORD": door.auth[1], "REQUESTS_CA_BUNDLE": door.verify}
+    assert pair.run(f"{sys.executable} -", input=source, env=env).stdout == "hello\n"
 
 
 def test_the_password_is_a_token_of_that_user(door):

@@ -41,6 +41,12 @@ from packhorse.reports.service import Reports
 
 _PEER = struct.Struct("iII")  # pid, uid, gid
 _FIRST_REQUEST_WITHIN_S = 30.0
+_REFUSAL = {
+    "description": "The request was refused.",
+    "model": Problem,
+    # It is JSON even where the route's own answer is not.
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
 
 
 def build_app(head: Head, tests: Diagnostics, reporting: Reports) -> FastAPI:
@@ -51,7 +57,7 @@ def build_app(head: Head, tests: Diagnostics, reporting: Reports) -> FastAPI:
         redoc_url=None,
         separate_input_output_schemas=False,
         dependencies=[Depends(refuse_unknown_parameters)],
-        responses={"default": {"model": Problem, "description": "The request was refused."}},
+        responses={"default": _REFUSAL},
         generate_unique_id_function=lambda route: route.name,
     )
     for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines, metrics):
