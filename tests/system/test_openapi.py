@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 from receivers import free_port
-from support import until
+from support import request, until
 
-from packhorse import Cluster
 from packhorse.protocol.home import Home
 from packhorse.protocol.options import Options, save
 
@@ -51,4 +50,4 @@ def test_no_request_makes_the_head_fail_or_answer_out_of_form(own, url):
     )
     assert done.returncode == 0, done.stdout
     assert len(list(own.api.jobs())) > 1, "The requests did not get in."
-    assert Cluster(url, token=token).identity()
+    assert request(own, "GET", "/v1/whoami", Authorization=f"Bearer {token}")[0] == 200
