@@ -1,8 +1,8 @@
 """What must hold of the scheduler's state after every event, worked out from scratch."""
 
 import copy
-from collections import Counter
-from itertools import pairwise
+from collections import Counter, defaultdict
+from itertools import chain
 
 from packhorse.model import policy
 from packhorse.model.records import Phase
@@ -84,18 +84,22 @@ def _check_cores(state, job):
 
 
 def _check_tasks(job):
+    leased, running = defaultdict(list), Counter()
+    for lease in job.leases.values():
+        if not lease.is_companion:
+            leased[lease.task_id] += lease.instances
+            running[lease.task_id] += lease.start_time is not None
     for task in job.tasks:
-        held = [lease for lease in job.leases.values() if lease.task_id == task.id]
-        held = [lease for lease in held if not lease.is_companion]
-        leased = [instance for lease in held for instance in lease.instances]
-        assert task.leased == len(leased)
-        assert task.running == sum(lease.start_time is not None for lease in held)
-        sets = (task.pending, task.failed, task.canceled)
-        spans = [(first, last) for each in sets for _, first, last in each]
-        spans = sorted(spans + [(instance, instance) for instance in (*leased, *task.retries)])
-        assert all(a[1] < b[0] for a, b in pairwise(spans)), "in two places"
+        assert (task.leased, task.running) == (len(leased[task.id]), running.get(task.id, 0))
+        spans = [(instance, instance) for instance in (*leased[task.id], *task.retries)]
+        for _, first, last in chain(task.pending, task.failed, task.canceled):
+            spans.append((first, last))
+        placed, end = task.finished, -1
+        for first, last in sorted(spans):
+            assert end < first, "in two places"
+            placed, end = placed + last - first + 1, last
         first, last = task.bounds
-        assert sum(b - a + 1 for a, b in spans) + task.finished == last - first + 1
+        assert placed == last - first + 1
     tallies = [task.tally() for task in job.tasks]
     assert job.tally == Tally(*map(sum, zip(*tallies, strict=True)))
     if job.graph:

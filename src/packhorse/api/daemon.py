@@ -3,6 +3,7 @@
 Usage: python -m packhorse.api.daemon HOME
 """
 
+import gc
 import logging
 import os
 import resource
@@ -47,6 +48,7 @@ def _run(home: Home) -> None:
     ganglia = listen_on_network(options.ganglia, "--ganglia") if options.ganglia else None
     local = _listen_here(home, options)
 
+    gc.disable()  # Until the head serves: starting makes many objects, and little garbage.
     import uvloop
 
     from packhorse.api.server import serve

@@ -1,13 +1,16 @@
 """Serves the HTTP APIs on the head's Unix socket, and on the network if it listens."""
 
 import asyncio
+import functools
 import gc
 import socket
 import struct
+from typing import Any
 
 import uvicorn
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -30,7 +33,7 @@ from packhorse.api.express import Express
 from packhorse.api.ganglia import Ganglia
 from packhorse.api.gate import Gate
 from packhorse.api.hpc_pack.door import HpcPackRest
-from packhorse.api.support import Problem, on_error, refuse_unknown_parameters
+from packhorse.api.support import Problem, answer, on_error, refuse_unknown_parameters
 from packhorse.diagnostics.service import Diagnostics
 from packhorse.head.head import Head
 from packhorse.model.errors import PackhorseError
@@ -49,23 +52,47 @@ _REFUSAL = {
 }
 
 
+class _UndescribedRoute(APIRoute):
+    """The models of its answers serve OpenAPI alone, and would slow down every start."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options.update(response_model=None, responses=None)
+        super().__init__(*arguments, **options)
+
+
 def build_app(head: Head, tests: Diagnostics, reporting: Reports) -> FastAPI:
+    app = _with_routes(_UndescribedRoute, head, tests, reporting)
+    for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, on_error)
+
+    @functools.cache
+    def description() -> object:
+        return _with_routes(APIRoute, head, tests, reporting).openapi()
+
+    @app.get("/openapi.json")
+    async def describe() -> Response:
+        return answer(await asyncio.to_thread(description))
+
+    return app
+
+
+def _with_routes(
+    kind: type[APIRoute], head: Head, tests: Diagnostics, reporting: Reports
+) -> FastAPI:
     app = FastAPI(
         title="Packhorse",
         version=__version__,
-        docs_url=None,  # Those pages load scripts from the internet.
-        redoc_url=None,
+        openapi_url=None,  # So it adds no pages either, which load scripts from the internet.
         separate_input_output_schemas=False,
         dependencies=[Depends(refuse_unknown_parameters)],
         responses={"default": _REFUSAL},
         generate_unique_id_function=lambda route: route.name,
     )
+    app.router.route_class = kind
     for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines, metrics):
         routes.add_routes(app, head)
     diagnostics.add_routes(app, tests)
     reports.add_routes(app, reporting)
-    for kind in (PackhorseError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, on_error)
     return app
 
 
@@ -167,5 +194,6 @@ async def serve(
         timeout_graceful_shutdown=2,
     )
     gc.freeze()  # The libraries' objects stay for good, and would only make collections long.
+    gc.enable()
     async with head.running(), tests.running(), reporting.running(), Ganglia(head).serving(ganglia):
         await _Server(config, head, tests, network).serve([local])
