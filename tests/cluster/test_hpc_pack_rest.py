@@ -95,8 +95,16 @@ def test_an_administrator_acts_as_a_user_with_that_users_rights(door, head):
     assert door("alice", "GET", "/jobs", **as_alice)[0] == 200
 
 
+def test_an_account_that_has_no_home_runs_in_the_root_directory(door, head):
+    text = '<Job><Tasks><Task CommandLine="pwd"/></Tasks></Job>'
+    _, number = door("root", "POST", "/jobs/jobFile", text, **{"x-ms-as-user": "nobody"})
+    door("root", "POST", f"/jobs/{number}/submit")
+    assert head.api.job(number).wait(60).state == "Finished"
+    assert head.api.job(number).output() == "/\n"
+
+
 def test_another_user_changes_nothing_and_reads_no_secret(door, head):
-    task = TaskSpec("echo $A $B", env={"B": "secret"}, stdin="/dev/null")
+    task = TaskSpec("echo $A $B", env={"B": "secret"}, stdin="/dev/null", rerunnable=False)
     spec = JobSpec(env={"A": "secret"}, run_until_canceled=True, tasks=[task])
     job = head.api.submit(spec, owner="alice")
     next(job.follow())
@@ -110,4 +118,7 @@ def test_another_user_changes_nothing_and_reads_no_secret(door, head):
         if is_guarded and route.path not in ("/jobs", "/jobs/jobFile"):
             assert status == 403, route
     assert "secret" not in str(door("bob", "GET", f"/jobs/{job.id}/tasks?properties=Output"))
+    _, pairs = door("bob", "GET", f"/jobs/{job.id}/tasks/1?properties=IsRerunnable,StdInFilePath")
+    assert [pair["Value"] for pair in pairs] == ["False", ""]
+    assert job.id in [each.id for each in head.api.jobs(owner="LAB\\ALICE")]
     assert "secret" in str(door("alice", "GET", f"/jobs/{job.id}/tasks?properties=Output"))

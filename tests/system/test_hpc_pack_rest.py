@@ -136,7 +136,12 @@ def test_a_job_is_made_of_pairs_and_runs(door, tmp_path):
 
     ended = door.wait(job, "Finished")
     wanted = {"Name": "Größe", "Priority": "AboveNormal", "ExpandedPriority": "3000"}
-    wanted |= {"UnitType": "Node", "MaxNodes": "2", "PreviousState": "Finishing"}
+    wanted |= {
+        "FinishedTaskCount": "3",
+        "UnitType": "Node",
+        "MaxNodes": "2",
+        "PreviousState": "Finishing",
+    }
     assert wanted.items() <= ended.items()
     assert "secret" not in str(ended)
     end = datetime.strptime(ended["EndTime"], "%m/%d/%Y %I:%M:%S %p").replace(tzinfo=UTC)
@@ -302,6 +307,7 @@ def test_jobs_are_found_by_the_nodes_they_run_on(door):
     door.wait(job, "Running")
     assert door.pages("/jobs", nodeNames="NODE2,other") == [[job[6:]]]
     assert door.pages("/jobs", nodeNames="node1") == [[]]
+    assert "StartTime" in by_name(door.ok("GET", "/jobs", nodeNames="node2")[0]["Properties"])
     assert [node["Name"] for node in door.ok("GET", "/cluster/nodes", jobs=job[6:])] == ["node2"]
 
 
@@ -334,6 +340,26 @@ def test_any_page_of_a_million_sub_tasks_is_found_without_a_scan(door):
     rows, headers = door.page(f"{job}/tasks", startRow=999_998)
     assert rows == [f"{job[6:]}.1.999999", f"{job[6:]}.1.1000000"]
     assert headers["x-ms-row-count"] == "1000000"
+    door.ok("POST", f"{job}/tasks", pairs(CommandLine="true"))
+    assert door.pages(f"{job}/tasks", filter="TaskIds eq 2") == [[f"{job[6:]}.2"]]
+
+
+def test_a_page_that_would_take_too_much_memory_is_refused(door):
+    long = "x" * 99_000
+    job = door.create(f'<Task CommandLine="{long}*" Type="ParametricSweep" EndValue="9000"/>')
+    for asked in ("sortTasksBy=State", "rowsPerRead=9000", "rowsPerRead=9000&startRow=0"):
+        assert "too much" in door.refused("GET", f"{job}/tasks?{asked}")
+
+
+@pytest.mark.parametrize("asked", [{}, {"filter": "TaskState eq Configuring"}])
+def test_on_the_way_down_pages_follow_on_though_tasks_come_and_go(door, asked):
+    tasks = f"{door.create(SLEEPS + SLEEP_THRICE)}/tasks"
+    asked = asked | {"asc": False, "rowsPerRead": 2}
+    first, headers = door.page(tasks, **asked)
+    door.ok("POST", f"{tasks}/2/subtasks/3/cancel")
+    door.ok("POST", tasks, pairs(CommandLine="true"))
+    (rest,) = door.pages(tasks, **asked, queryId=headers["x-ms-continuation-queryId"])
+    assert [each.partition(".")[2] for each in first + rest] == ["2.3", "2.2", "2.1", "1"]
 
 
 def test_nodes_and_groups_as_pairs(door):
@@ -380,6 +406,7 @@ def test_operations_on_a_node_are_counted_and_logged(door):
     assert whole == door.ok("GET", "/cluster/operations/first", fromTime=start)
     assert whole["Entries"][0]["Message"] == "Taken offline."
     assert door.ok("GET", "/cluster/operations", fromTime=first["UpdateTime"]) == [later]
+    assert door.ok("GET", "/cluster/operations", limit=1.0) == [later]
     before = door.ok("GET", "/cluster/operations", fromTime=start, toTime=later["UpdateTime"])
     assert before == [first]
 
@@ -445,6 +472,7 @@ def test_any_output_is_valid_json(door):
         ("POST /jobs", pairs(Pool="Finance"), "resource pools"),
         ("POST /jobs", pairs(HoldUntil="0001-01-01T00:00+05:00"), "HoldUntil"),
         ("POST /jobs", {"Name": "a"}, '[{"Name"'),
+        ("POST /cluster/nodeGroups", {"Name": "g", "Description": ["a"]}, "must be"),
         ("POST /jobs/jobFile", {}, "JSON string"),
     ],
 )
@@ -469,7 +497,9 @@ def test_no_body_makes_a_route_fail(door):
         if not route.path.endswith("requeue"):
             for body in bodies:
                 door.refused(route.method, route.path.format_map(values), data=body)
-    assert "over" in door.refused("POST", "/jobs", data=b" " * (2**21 + 1))
+    assert door.send_to("POST", "/jobs", data=iter([b"[", b"]"])).ok
+    for data in (b" " * (2**21 + 1), iter([b" " * 2**20] * 3)):
+        assert "over" in door.refused("POST", "/jobs", data=data)
     too_long = {"content-length": str(2**26 + 1)}
     request = door.prepare_request(requests.Request("POST", f"{door.base}/jobs/jobFile"))
     request.headers.update(too_long)

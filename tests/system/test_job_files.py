@@ -167,6 +167,15 @@ def test_the_path_map_reaches_tasks_and_variables_that_come_later(site):
     assert lines("logs/out") == [" ".join(f"{Path.cwd()}/{name}" for name in "abc")]
 
 
+def test_what_was_made_before_the_path_map_stays_as_it_is(site):
+    job = site.api.create(JobSpec(env={"A": r"Z:\a"}))
+    task = job.add(r"echo Z:\b")
+    site.api.set_parameters({"PathMap": "Z:=/z"})
+    task.modify(name="renamed")
+    job.modify(env={"B": r"Z:\b"})
+    assert (job.spec().env, task.spec().command) == ({"A": r"Z:\a", "B": "/z/b"}, r"echo Z:\b")
+
+
 def test_a_check_needs_no_cluster_and_starts_none(own):
     done = own.run(f"job check {CASES}/job-minimal.xml")
     assert "no path map" in done.stderr

@@ -280,7 +280,7 @@ def test_metrics(ps, cluster):
 def test_errors(ps, cluster):
     for script, told in {
         "Get-HpcJob 999": "no-such-job,Get-HpcJob: There is no job 999. `hpc job list",
-        "Get-HpcJob -Id $unset": "-Id",
+        "Get-HpcJob -Id $unset": "parameter 'Id'. The argument is null",
         "New-HpcJob -Priority High": "bad-value,New-HpcJob: -Priority is 'High', but must be",
         "New-HpcJob -NumCores 1 -NumNodes 1": "-NumCores and -NumNodes cannot be used together",
         "New-HpcJob -JobFile gone.xml": f"Cannot read {Path.cwd()}/gone.xml",
@@ -288,6 +288,7 @@ def test_errors(ps, cluster):
         "Add-HpcTask 1 -Command x -Parametric": "Give -End.",
         "Get-HpcTask 1 -TaskId 1 | Stop-HpcJob": "-Id is '1.1'",
         "Submit-HpcJob 1 -Credential someone": "other-user",
+        'Export-HpcJob 1 -Path "a`0b"': "null byte",
         "Get-HpcGroup ComputeNode": "Did you mean ComputeNodes?",
         "Get-HpcNode -Scheduler unix:/nowhere": "Get-HpcNode",
         "1 | Get-HpcPool -Name x": "Packhorse has no Get-HpcPool. There are no resource pools.",
@@ -299,6 +300,15 @@ def test_errors(ps, cluster):
         try { Get-HpcJob 999 -ErrorAction Stop } catch { "$($_.CategoryInfo.Category)" }
         try { Get-HpcNode -Scheduler unix:/nowhere } catch { "$($_.CategoryInfo.Category)" }
     """) == [1, False, "ObjectNotFound", "ResourceUnavailable"]
+
+
+def test_a_job_may_be_given_by_position(ps):
+    assert ps("""
+        $job = New-HpcJob
+        $null = Add-HpcTask $job -CommandLine true
+        (Submit-HpcJob $job | Wait-HpcJob).State
+        (Get-HpcTask $job).CommandLine
+    """) == ["Finished", "true"]
 
 
 def test_a_scheduler_over_tls_which_objects_remember(ps, cluster, tmp_path):

@@ -125,12 +125,15 @@ def test_a_job_that_was_built_up_is_filtered_when_it_is_submitted(site):
     assert f' Id="{good.id}"' in Path("seen").read_text()
 
 
-def test_a_task_that_is_added_while_the_filter_runs_does_not_slip_past(site, later):
+@pytest.mark.parametrize("is_added", [True, False])
+def test_a_task_that_is_added_or_changed_while_the_filter_runs_does_not_slip_past(
+    site, later, is_added
+):
     set_filter(site, "Submission", f"{SLOW_ONCE}; {NO_FORBIDDEN}")
     job = site.api.create(JobSpec(tasks=[TaskSpec("true")]))
     submission = later(job.submit)
     until(Path("begun").exists)
-    site.run(f"job add {job.id} forbidden")
+    job.add("forbidden") if is_added else job.task(1).modify(command="forbidden")
     Path("go").touch()
     assert "Not that." in str(submission.exception())
 

@@ -88,6 +88,8 @@ def test_posix_alone_or_beside_the_profiles_application():
         ("<Exact>4e0</Exact>", 4, 4),
         ('<Exact epsilon="1">4</Exact>', 3, 5),
         ("<Exact>2</Exact><Exact>1</Exact>", 1, 2),
+        ("<Exact>1</Exact><LowerBoundedRange>2</LowerBoundedRange>", 1, None),
+        ("<Exact>2</Exact><Exact>4</Exact><UpperBoundedRange>4</UpperBoundedRange>", 1, 4),
         ("<LowerBoundedRange>1.5</LowerBoundedRange>", 2, None),
         ('<UpperBoundedRange exclusiveBound="true">8</UpperBoundedRange>', 1, 7),
         ("<UpperBoundedRange>8</UpperBoundedRange><LowerBoundedRange>2</LowerBoundedRange>", 2, 8),

@@ -23,6 +23,8 @@ OF_LINUX = [
     "scp z:/data . && echo Z: done 2>&1 >/dev/null",
     r"echo a\ b 'copy this & that'",
     "./a & ./b & wait",
+    r"""printf "%CCP_JOBID%\tdone\n" "Z:\n"; printf '%s%\x41'""",
+    r'echo -e "x:\t1\ny:\t2\n"',
     "set -e; type -p make; date +%Y%m%d",
     "mpiexec -hosts %CCP_NODES% ./solve.executor",
 ]
@@ -44,7 +46,7 @@ OF_LINUX = [
 )
 def test_a_path_is_mapped_by_its_longest_root(windows, linux):
     assert MAP.task(TaskSpec("true", stdout=windows)).stdout == linux
-    assert NO_MAP.path(windows) == windows
+    assert NO_MAP.task(TaskSpec("true", stdout=windows)).stdout == windows
 
 
 @pytest.mark.parametrize(
@@ -58,20 +60,24 @@ def test_a_path_is_mapped_by_its_longest_root(windows, linux):
             r"cd /mnt/projects && ls \\files\projects2",
         ),
         (r".\run %DATA%\in\a; echo \$x", r"./run %DATA%/in/a; echo \$x"),
-        *((line, line) for line in OF_LINUX),
+        (r"cat Z:\t\n.txt -oZ:\x Z:/in", "cat /z/t/n.txt -o/z/x /z/in"),
+        (r'sh -c "Z:\a.sh \$HOME; cat Z:\my dir\x"', r'sh -c "/z/a.sh \$HOME; cat /z/my dir/x"'),
+        (r'cat "%DATA%\temp\a b" "%OTHER%\tab"', r'cat "%DATA%/temp/a b" "%OTHER%\tab"'),
+        (r"'Z:\my app' '--in=\\files\projects\a'", "'/z/my app' '--in=/mnt/projects/a'"),
+        *((line, line) for line in (*OF_LINUX, r"sed 'z:\.txt$::'")),
     ],
 )
 def test_in_a_command_only_mapped_paths_change(windows, linux):
-    assert MAP.task(TaskSpec(windows)).command == linux
+    assert MAP.task(TaskSpec(windows, env={"DATA": "Z:\\in"})).command == linux
     assert MAP.task(TaskSpec(linux)).command == linux
 
 
 def test_variables_are_mapped_and_lists_of_paths_get_colons():
-    given = {"DATA": r"Z:\my data\in", "Path": r"Z:\bin;%Path%", "RE": r"a;\d+"}
-    assert MAP.variables(given) == {
+    given = {"DATA": r"Z:\my data\in", "Path": r"Z:\bin;%Path%", "RE": r".\d+;"}
+    assert MAP.fields({"env": given})["env"] == {
         "DATA": "/z/my data/in",
         "Path": "/z/bin:%Path%",
-        "RE": r"a;\d+",
+        "RE": r".\d+;",
     }
 
 
@@ -93,7 +99,17 @@ def found_in(tmp_path, *commands, paths=NO_MAP):
     ("command", "kind", "words"),
     [
         (r"solve \\files\in\a.dat", "Path", r"Put \\files\in in the PathMap"),
-        (r'solve "D:\my files\a"', "Path", "Put D: in the PathMap"),
+        (r'solve "D:\my files\a"', "Path", r"D:\my files\a is a Windows path. Put D: in"),
+        (r"solve -oZ:\t\a", "Path", r"Z:\t\a is"),
+        ("solve Z:/in/a", "Path", "Put Z: in"),
+        (r'solve "in\a b.dat"', "Path", "has backslashes"),
+        ("echo done (ok)", "Syntax", "bash cannot read"),
+        ("echo it's done", "Syntax", "bash cannot read"),
+        ("@echo off", "Syntax", "or nothing"),
+        ("Z: && solve", "Syntax", "`cd`"),
+        ("echo %CCP_NODES:~0,3%", "Syntax", "${NAME:start"),
+        ("powershell -File a.ps1", "Syntax", "pwsh"),
+        ("mpiexec -n 8 -cores 4 solve", "Syntax", "MPICH"),
         (r"solve in\a.dat", "Path", r"drops the backslashes of in\a.dat"),
         ("mpiexec Solver.EXE -n 1", "Program", "Solver.EXE is a Windows program"),
         ("run-*.bat", "Program", "run-*.bat is a Windows script"),
@@ -114,6 +130,13 @@ def test_each_habit_of_windows_is_found_with_its_cure(tmp_path, command, kind, w
     (finding,) = found_in(tmp_path, command)
     assert (finding.kind, finding.tasks) == (kind, [1])
     assert words in f"{finding.cause} {finding.fix}"
+
+
+def test_a_variable_that_only_windows_takes_for_path_is_found(tmp_path):
+    variable = "<Variable><Name>Path</Name><Value>/opt/bin</Value></Variable>"
+    file = tmp_path / "job.xml"
+    file.write_text(f"<Job><EnvironmentVariables>{variable}</EnvironmentVariables></Job>")
+    assert [each.kind for each in check_file(str(file), NO_MAP)] == ["Variable"]
 
 
 def test_commands_of_linux_pass(tmp_path):

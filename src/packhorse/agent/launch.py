@@ -82,7 +82,7 @@ class Launcher:
         if named:
             directory = os.path.normpath(self._path(self._work_dir, index, directory))
         elif not os.path.isdir(directory):
-            directory = self._home
+            directory = self._home if os.path.isdir(self._home) else "/"  # As login does.
         if not uses_index(named) and "%" not in named:
             self._fixed_directory = directory
         self._env["PWD"] = self._env["CCP_WORKDIR"] = directory

@@ -62,6 +62,7 @@ class Gate:
 
     challenge = "Bearer"
     problem = staticmethod(problem)
+    takes_chunks = False  # Its routes must count the bytes themselves.
 
     def __init__(self, app: ASGIApp, head: Head) -> None:
         self._app = app
@@ -106,7 +107,7 @@ class Gate:
             raise
 
     def _refusal_by_size(self, headers: dict[bytes, bytes], most_bytes: int) -> Response | None:
-        if b"transfer-encoding" in headers:
+        if b"transfer-encoding" in headers and not self.takes_chunks:
             return self.problem(411, "bad-request", "The request has no Content-Length.")
         if int(headers.get(b"content-length", 0)) > most_bytes:
             return self.problem(413, "too-large", f"The request is over {most_bytes:,} bytes.")

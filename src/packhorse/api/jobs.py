@@ -57,6 +57,7 @@ def add_routes(app: FastAPI, head: Head) -> None:
         limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
     ) -> Response:
         """By id. For the next page, pass the last id as `after`. `name` may end in `*`."""
+        owner = await head.accounts.spelling_of(caller, owner)
         wanted = JobFilter(state, owner, name, project, submitted_since, template)
         return answer(await queries.jobs(caller, wanted, after, limit))
 

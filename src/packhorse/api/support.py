@@ -61,6 +61,18 @@ async def on_error(request: Request, error: Exception) -> Response:
     return problem(500, "internal", f"The head failed: {error!r}.", "Its log has the details.")
 
 
+async def body_within(request: Request, most_bytes: int) -> bytes | None:
+    """None if it is larger. It may come in chunks, with no length."""
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        return None
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > most_bytes:
+            return None
+    return bytes(data)
+
+
 async def parsed_apart(parse: Callable[[], T]) -> T:
     """In a new thread, as lxml keeps every name that a thread has parsed until that ends."""
     thread = ThreadPoolExecutor(1)

@@ -25,10 +25,10 @@ from packhorse.cli.waiting import wait_for
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job
 from packhorse.model import forms
-from packhorse.model.errors import Forbidden, InvalidInput
+from packhorse.model.errors import InvalidInput
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskType
-from packhorse.model.users import account_of
+from packhorse.model.users import account_of, require_runs_as
 
 if TYPE_CHECKING:
     from packhorse.formats.job_reader import Reader
@@ -39,9 +39,8 @@ jobfile_option = click.option(
 
 
 def _check_owner(job: Job, user: str | None) -> None:
-    if user and account_of(user).casefold() != (owner := job.info().owner).casefold():
-        cause = f"Job {job.id} runs as its owner, {owner}, and not as {user}."
-        raise Forbidden("other-user", cause, "Leave out --user.")
+    if user:
+        require_runs_as(job.id, job.info().owner, user)
 
 
 def _open(path: str) -> "Reader":

@@ -24,7 +24,6 @@ from packhorse.model import forms
 from packhorse.model.errors import not_built
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import ACTIVE_JOB_STATES, JobState, TaskState
-from packhorse.model.users import account_of
 
 
 def _table(headings: str, rows: Iterable[list[show.Field]]) -> None:
@@ -99,7 +98,7 @@ def list_jobs(
 def _owner(cluster: Cluster, user: str | None, everything: bool) -> str:
     if user is None:
         return "" if everything else cluster.whoami()
-    return "" if user == "*" else account_of(user)
+    return "" if user == "*" else user
 
 
 @command("listtasks")

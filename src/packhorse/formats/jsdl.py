@@ -8,7 +8,7 @@ import math
 import platform
 import shlex
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from packhorse.formats import xml
@@ -147,15 +147,18 @@ class JsdlReader:
             raise InvalidInput("not-supported", f"{self._at(element)}: {cause}", "Leave it out.")
 
     def _cores(self, count: Element) -> Resources:
-        """Exact values and ranges are alternatives. The two open bounds narrow them."""
+        """Its parts are alternatives, except that the two open bounds make one range."""
         spans = [self._exact(exact) for exact in self._all(count, "Exact")]
         spans += (self._span(s, "LowerBound", "UpperBound") for s in self._all(count, "Range"))
-        least, most = self._span(count, "LowerBoundedRange", "UpperBoundedRange")
-        spans = [(max(low, least), min(high, most)) for low, high in spans] or [(least, most)]
+        open_bounds = "LowerBoundedRange", "UpperBoundedRange"
+        if not spans or any(self._all(count, name) for name in open_bounds):
+            spans.append(self._span(count, *open_bounds))
+        spans = [(max(low, 1), min(high, limits.INTEGER)) for low, high in spans]
         spans = sorted((low, high) for low, high in spans if low <= high)
         if not spans:
             raise self._invalid(count, "<TotalCPUCount> allows no whole number of cores above 0.")
-        if any(low > high + 1 for (_, high), (low, _) in pairwise(spans)):
+        reached = accumulate((high for _, high in spans), max)
+        if any(low > high + 1 for high, (low, _) in zip(reached, spans[1:], strict=False)):
             self.blamed = [_clark(count)]
             cause = f"{self._at(count)}: Packhorse takes no <TotalCPUCount> with gaps in it."
             raise InvalidInput("not-supported", cause, "Give one <Range>.")

@@ -46,9 +46,11 @@ class Accounts:
             return account
         raise NotFound("no-such-user", f"The head's machine has no account named {user}.")
 
-    async def spelling_of(self, user: str) -> str:
+    async def spelling_of(self, caller: Caller, user: str) -> str:
         """As jobs have their owner, who may have no account any more."""
-        return user and (await _account_named(user) or account_of(user))
+        if user in ("", caller.user):
+            return user
+        return await _account_named(user) or account_of(user)
 
     async def users(self, caller: Caller) -> list[UserInfo]:
         caller.require_administrator("list users")

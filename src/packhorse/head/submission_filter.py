@@ -16,6 +16,7 @@ from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState
 from packhorse.scheduler import submission
 from packhorse.scheduler.job import Job
+from packhorse.scheduler.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -113,10 +114,11 @@ class Baseline:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._spec = job.record.spec
-        self._unsubmitted_tasks = self._count_unsubmitted_tasks()
+        self._tasks = self._unsubmitted_tasks()
 
-    def _count_unsubmitted_tasks(self) -> int | None:
-        return len(self._job.tasks) if self._job.record.state is JobState.CONFIGURING else None
+    def _unsubmitted_tasks(self) -> list[Task] | None:
+        """One that is changed is replaced."""
+        return list(self._job.tasks) if self._job.record.state is JobState.CONFIGURING else None
 
     def carry_over(self, spec: JobSpec) -> JobSpec | None:
         """`spec` with the progress reported meanwhile. None if more than that has changed.
@@ -124,7 +126,7 @@ class Baseline:
         Starting over for each report would never end, with a filter that is slower than they are.
         """
         now = self._job.record.spec
-        if self._count_unsubmitted_tasks() != self._unsubmitted_tasks:
+        if self._unsubmitted_tasks() != self._tasks:
             return None
         if now is self._spec:
             return spec

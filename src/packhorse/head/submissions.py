@@ -33,7 +33,7 @@ from packhorse.scheduler.job import Job
 from packhorse.scheduler.parents import EndedJobs
 from packhorse.scheduler.state import State
 
-Spec = TypeVar("Spec", JobSpec, TaskSpec)
+T = TypeVar("T")
 
 _KINDS: dict[type, tuple[str, TypeAdapter[Any], dict[str, str]]] = {
     JobSpec: ("job", TypeAdapter(JobSpec), {}),
@@ -81,10 +81,20 @@ class Submissions:
     async def _checked(self, specs: list[JobSpec]) -> list[JobSpec]:
         """With the path map applied."""
         checks.check_count(len(specs), limits.JOBS_PER_REQUEST, "The request", "jobs")
-        check = partial(_mapped_and_checked, self._loop.state.settings.paths)
+        specs = await self._mapped(lambda paths: list(map(paths.job, specs)))
         if sum(len(spec.tasks) + 1 for spec in specs) > _TASKS_CHECKED_ON_LOOP:
-            return await asyncio.to_thread(submission.for_each_job, check, specs)
-        return submission.for_each_job(check, specs)
+            await asyncio.to_thread(submission.for_each_job, submission.check_description, specs)
+        else:
+            submission.for_each_job(submission.check_description, specs)
+        return specs
+
+    async def _mapped(self, rewrite: Callable[[PathMap], T]) -> T:
+        paths = self._loop.state.settings.paths
+        return await asyncio.to_thread(rewrite, paths) if paths else rewrite(paths)
+
+    def _variables_of(self, job_id: int) -> dict[str, str]:
+        job = self._loop.state.jobs.get(job_id)
+        return job.record.spec.env if job else {}
 
     async def _configuring(self, owner: str, spec: JobSpec) -> Receipt:
         with self._loop.changing() as state:
@@ -171,9 +181,11 @@ class Submissions:
         self, caller: Caller, job_id: int, tasks: list[TaskSpec], origin: Origin
     ) -> Receipt:
         checks.check_origin(origin)
+        env = self._variables_of(job_id)
+        mapped = await self._mapped(lambda paths: [paths.task(task, env) for task in tasks])
         job = await self._history.live(caller, job_id, "take more tasks")
         with self._loop.changing() as state:
-            receipt = _receipt(job, submission.add_tasks(state, job, tasks, origin))
+            receipt = _receipt(job, submission.add_tasks(state, job, mapped, origin))
         await self._loop.committed()
         return receipt
 
@@ -190,6 +202,8 @@ class Submissions:
     async def modify_task(
         self, caller: Caller, address: TaskId, changes: Mapping[str, Any]
     ) -> None:
+        given, env = _validated(TaskSpec, changes), self._variables_of(address.job)
+        changes = await self._mapped(lambda paths: paths.fields(given, env))
         job = await self._history.live(caller, address.job, "have a task changed")
         if not 1 <= address.task <= len(job.tasks):
             raise no_such_task(address, job.id)
@@ -197,9 +211,8 @@ class Submissions:
         if address.instance:
             cause = f"Sub-task {address} has the properties of its task."
             raise InvalidInput("sub-task", cause, f"Change {task.address()} instead.")
-        spec = _with_changes(task.spec, changes)
         with self._loop.changing() as state:
-            submission.modify_task(state, job, task, spec)
+            submission.modify_task(state, job, task, task.spec.overridden_by(changes))
         await self._loop.committed()
 
     async def _changed(
@@ -210,12 +223,12 @@ class Submissions:
         action: str,
         vet: Callable[[Job, JobSpec], Awaitable[JobSpec]],
     ) -> tuple[Job, _Change]:
+        given = _validated(JobSpec, changes)
+        changes = await self._mapped(lambda paths: paths.fields(given))
         while True:
             job = await self._history.live(caller, job_id, action)
             before, baseline = job.record.spec, Baseline(job)
-            asked = _with_changes(before, changes)
-            if "env" in changes:
-                asked = self._loop.state.settings.paths.job(asked)
+            asked = before.overridden_by(changes)
             checks.check_job(asked)
             spec = await vet(job, asked)
             # A job that stays in the queue under the same template needs no permission.
@@ -231,12 +244,6 @@ class Submissions:
         spec = dataclasses.replace(spec, progress=None, progress_message="")
         (spec,) = await self._checked([spec])
         return await self._configuring(caller.user, spec)
-
-
-def _mapped_and_checked(paths: PathMap, spec: JobSpec) -> JobSpec:
-    spec = paths.job(spec)
-    submission.check_description(spec)
-    return spec
 
 
 @contextmanager
@@ -265,9 +272,7 @@ def _submitted(state: State, job: Job) -> Receipt:
     return receipt
 
 
-def _with_changes(spec: Spec, changes: Mapping[str, Any]) -> Spec:
-    """Variables and custom properties are merged; every other property is replaced."""
-    kind: type = type(spec)
+def _validated(kind: type, changes: Mapping[str, Any]) -> dict[str, Any]:
     noun, adapter, required = _KINDS[kind]
     known = [declared.field for declared in properties(kind)]
     for name in changes.keys() - known:
@@ -279,4 +284,4 @@ def _with_changes(spec: Spec, changes: Mapping[str, Any]) -> Spec:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise InvalidInput("bad-value", f"{where}: {first['msg']}.") from None
-    return spec.overridden_by({name: getattr(given, name) for name in changes})
+    return {name: getattr(given, name) for name in changes}

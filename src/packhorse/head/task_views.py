@@ -1,11 +1,15 @@
 """Tasks as clients see them, read from the store. A sub-task with no row is filled in."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby, islice
+from typing import Any
 
 from packhorse.head.access import Caller
 from packhorse.head.views import moment
 from packhorse.model.errors import no_such_task
+from packhorse.model.path_map import PATH_FIELDS
 from packhorse.model.records import JobRecord, Run, TaskRecord
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import ENDED_TASK_STATES, OPEN_ENDED_TYPES, JobType, TaskState, TaskType
@@ -15,6 +19,7 @@ from packhorse.store.reader import Reader
 
 _BATCH = 1000
 _QUEUED = TaskState.QUEUED
+_template = lru_cache(8)(index_template)
 
 
 class TaskViews:
@@ -60,10 +65,15 @@ class TaskViews:
         return TaskPage(self.add_output(found[:limit]), following)
 
     def walk(
-        self, expand: bool, states: Collection[TaskState], after: TaskId
+        self,
+        expand: bool,
+        states: Collection[TaskState],
+        after: TaskId,
+        numbers: Collection[int] = (),
     ) -> Iterator[TaskInfo]:
-        """They have no output until `add_output`."""
-        return (i for i in self._walk(expand, states, after) if not states or i.state in states)
+        """Of the tasks with these numbers, or all. They have no output until `add_output`."""
+        every = self._walk(expand, states, after, numbers)
+        return (info for info in every if not states or info.state in states)
 
     def sizes(self, expand: bool) -> list[int]:
         """How many of the rows of a walk each task has."""
@@ -76,14 +86,19 @@ class TaskViews:
         return list(map(size, self._reader.tasks(self.job.id)))
 
     def spec_of(self, info: TaskInfo) -> TaskSpec:
-        return self._specs[info.task_id] if self._is_own else TaskSpec(info.command)
+        spec = self._specs[info.task_id]
+        if self._is_own:
+            return spec
+        paths: dict[str, Any] = dict.fromkeys(PATH_FIELDS, "")
+        return replace(spec, command=info.command, env={}, custom_properties={}, **paths)
 
     def _walk(
-        self, expand: bool, states: Collection[TaskState], after: TaskId
+        self, expand: bool, states: Collection[TaskState], after: TaskId, numbers: Collection[int]
     ) -> Iterator[TaskInfo]:
         first = after.task if after.instance else after.task + 1
         while tasks := self._reader.tasks(self.job.id, first, _BATCH):
             first = tasks[-1].id + 1
+            tasks = [task for task in tasks if not numbers or task.id in numbers]
             for is_basic, group in groupby(tasks, lambda task: task.spec.type is TaskType.BASIC):
                 if is_basic:
                     yield from self._basic_tasks(list(group))
@@ -128,7 +143,7 @@ class TaskViews:
         name, command = spec.name, "" if hidden else spec.command
         if instance:
             index = spec.sweep.index(instance) if spec.sweep else instance
-            name, command = (index_template(text).format(index) for text in (name, command))
+            name, command = (_template(text).format(index) for text in (name, command))
         state, cause = self._waiting(task)
         resources = spec.resources or Resources(self.job.unit, 1, 1)
         address = TaskId(task.job_id, task.id, instance or None)

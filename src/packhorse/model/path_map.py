@@ -1,6 +1,7 @@
 r"""Turns the Windows paths of old jobs into Linux ones, by `\\server\share=/mnt/share;Z:=/mnt/z`.
 
-In a command a backslash may be bash's, so only what begins as a mapped path does is touched.
+In a command a backslash may be meant for Linux. So only what begins as a path does is touched, and
+in single quotes, which cmd does not have, only what is one path and no more.
 """
 
 import dataclasses
@@ -9,6 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from packhorse.model import limits
 from packhorse.model.forms import Form
 from packhorse.model.specs import JobSpec, TaskSpec
 
@@ -16,27 +18,28 @@ PATH_FIELDS = ("work_dir", "stdin", "stdout", "stderr")
 
 _ROOT = re.compile(r"""(?:[A-Za-z]:|\\\\[\w.$-]+)(?:\\[^\\/:*?"<>|]+)*""")
 _TARGET = re.compile(r"/[\w@+,./-]*")  # It goes into command lines unquoted.
-_NO_ESCAPE = r"(?![nt]\b)"  # `C:\n` is more likely a format string's.
-_NEXT_ROOT = r"[A-Za-z]:\\"
-_UNQUOTED_REST = r"""(?:\\(?!\\)[^\\\s"'<>|&;,()]*)*"""
-_QUOTED_REST = rf"""(?:\\(?!\\)(?:(?!{_NEXT_ROOT})[^\\"'<>|;])*)*"""
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
+_ONE_PATH = re.compile(r"""(?:[\w/-]+[=:])?(?:[A-Za-z]:|\\)\\[^:?"<>|]*""")
+_STARTS_WORD = r"(?:(?<![\w\\/])|(?<=\s-\w))"
+# A backslash; a slash after `Z:`, but not after a host's `z:`; or the end of a share's name.
+_ENDS_ROOT = r"(?=\\|(?-i:(?<=[A-Z]:))/|(?<!:)(?![^\s;,)]))"
+_BARE_REST = r"(?:\\(?![\\$])[^\\\s<>|&;,()]*)*"
+# It may have blanks, up to where another path or an escape begins.
+_QUOTED_REST = r"(?:\\(?![\\$])(?:(?![A-Za-z]:\\| \\)[^\\'<>|;])*)*"
+_NO_LINE_END = r"(?!\\n(?:\\n|[\s%]|$))"  # As in printf "C:\n".
 
 
 class PathMap:
     def __init__(self, targets: Mapping[str, str]) -> None:
-        self._targets = {root.casefold(): target for root, target in targets.items()}
+        self._targets = {root.casefold(): target.rstrip("/") for root, target in targets.items()}
         roots = "|".join(map(re.escape, sorted(targets, key=len, reverse=True)))
-        self._in_path = re.compile(rf"({roots})(?=/|\\|$)", re.IGNORECASE)
-        starts = (
-            rf"""(?<![\w\\/])(?P<root>{roots})(?=\\{_NO_ESCAPE}|(?<!:)(?![^\s"';,)]))""",
-            rf"""(?<![^\s"'=<>;])%\w+%(?=\\{_NO_ESCAPE}[\w*%])""",
-            r"^\.\.?(?=\\)",
-        )
-        start = f"(?P<start>{'|'.join(starts)})"
-        self._in_variable = re.compile(f"{start}(?P<rest>{_QUOTED_REST})", re.IGNORECASE)
-        self._in_command = re.compile(
-            rf"""(?P<quoted>(?<=["']))?{start}(?P<rest>(?(quoted){_QUOTED_REST}|{_UNQUOTED_REST}))""",
-            re.IGNORECASE,
+        root = rf"{_STARTS_WORD}(?P<root>{roots}){_ENDS_ROOT}"
+        variable = r"(?<![^\s=<>])%(?P<name>\w+)%(?=\\)"
+        self._in_path = re.compile(rf"(?i)({roots})(?=/|\\|$)")
+        self._in_variable = re.compile(rf"(?i){root}(?P<rest>{_QUOTED_REST})")
+        self._unquoted = re.compile(rf"(?i)(?:{root}|{variable})(?P<rest>{_BARE_REST})")
+        self._quoted = re.compile(
+            rf"(?i)(?:{root}|{variable}){_NO_LINE_END}(?P<rest>{_QUOTED_REST})"
         )
 
     def __bool__(self) -> bool:
@@ -45,43 +48,78 @@ class PathMap:
     def job(self, job: JobSpec) -> JobSpec:
         if not self:
             return job
-        tasks = list(map(self.task, job.tasks))
-        return dataclasses.replace(job, env=self.variables(job.env), tasks=tasks)
+        env = self._variables(job.env)
+        return dataclasses.replace(job, env=env, tasks=[self.task(each, env) for each in job.tasks])
 
-    def task(self, task: TaskSpec) -> TaskSpec:
+    def task(self, task: TaskSpec, job_env: Mapping[str, str] = {}) -> TaskSpec:
         if not self:
             return task
-        paths: dict[str, Any] = {name: self.path(getattr(task, name)) for name in PATH_FIELDS}
-        command = self._in_command.sub(self._rewrite, task.command)
-        return dataclasses.replace(task, command=command, env=self.variables(task.env), **paths)
+        given = {name: getattr(task, name) for name in ("command", "env", *PATH_FIELDS)}
+        return dataclasses.replace(task, **self.fields(given, job_env))
 
-    def path(self, path: str) -> str:
+    def fields(self, given: Mapping[str, Any], env: Mapping[str, str] = {}) -> dict[str, Any]:
+        """Some of a job's or task's. `env` has the variables that it has besides."""
+        mapped = dict(given)
+        if self:
+            mapped |= {name: self._path(given[name]) for name in PATH_FIELDS if name in given}
+            if "env" in given:
+                mapped["env"] = self._variables(given["env"])
+            if "command" in given:
+                mapped["command"] = self._command(
+                    given["command"], {**env, **mapped.get("env", {})}
+                )
+        return mapped
+
+    def _path(self, path: str) -> str:
         """One on a drive or server that the map lacks stays as it is, to be refused by its name."""
-        if not self:
-            return path
         if path.upper() == "NUL":
             return "/dev/null"
         if found := self._in_path.match(path):
             return self._joined(found[1], path[found.end() :])
         return path if path.startswith("\\") or _ROOT.match(path) else path.replace("\\", "/")
 
-    def variables(self, variables: Mapping[str, str]) -> dict[str, str]:
-        return {name: self._variable(name, value) for name, value in variables.items()}
+    def _variables(self, variables: Mapping[str, str]) -> dict[str, str]:
+        mapped = dict(variables)
+        for name, value in variables.items():
+            if _may_have_paths(value):
+                new = self._in_variable.sub(lambda m: self._joined(m["root"], m["rest"]), value)
+                is_list_of_paths = new != value and name.upper().endswith("PATH")
+                mapped[name] = new.replace(";", ":") if is_list_of_paths else new
+        return mapped
 
-    def _variable(self, name: str, value: str) -> str:
-        mapped = self._in_variable.sub(self._rewrite, value) if self else value
-        is_list_of_paths = mapped != value and name.upper().endswith("PATH")
-        return mapped.replace(";", ":") if is_list_of_paths else mapped
+    def _command(self, command: str, env: Mapping[str, str]) -> str:
+        def rewritten(found: re.Match[str]) -> str:
+            if found["root"]:
+                return self._joined(found["root"], found["rest"])
+            # Outside quotes, bash would only drop the backslashes.
+            is_path = found.re is self._unquoted or self._is_mapped(env.get(found["name"], ""))
+            return found[0].replace("\\", "/") if is_path else found[0]
 
-    def _rewrite(self, found: re.Match[str]) -> str:
-        if found["root"]:
-            return self._joined(found["root"], found["rest"])
-        return found[0].replace("\\", "/")
+        if not _may_have_paths(command):
+            return command
+        if program := re.match(rf"\.\.?(?=\\){_BARE_REST}", command):
+            command = program[0].replace("\\", "/") + command[program.end() :]
+        parts = _QUOTED.split(command)
+        for n, part in enumerate(parts):
+            if n % 2 == 0:
+                parts[n] = self._unquoted.sub(rewritten, part)
+            elif part[0] == '"':
+                parts[n] = f'"{self._quoted.sub(rewritten, part[1:-1])}"'
+            elif _ONE_PATH.fullmatch(part[1:-1]):  # As JSDL's arguments are.
+                parts[n] = f"'{self._quoted.sub(rewritten, part[1:-1])}'"
+        return "".join(parts)
+
+    def _is_mapped(self, path: str) -> bool:
+        return bool(path) and any(f"{path}/".startswith(f"{t}/") for t in self._targets.values())
 
     def _joined(self, root: str, rest: str) -> str:
         # Matching ignores case in more ways than folding does.
-        target = self._targets.get(root.casefold(), root)
-        return target.rstrip("/") + rest.replace("\\", "/") or "/"
+        return self._targets.get(root.casefold(), root) + rest.replace("\\", "/") or "/"
+
+
+def _may_have_paths(text: str) -> bool:
+    """What is too long is about to be refused."""
+    return len(text) <= limits.COMMAND_BYTES and ("\\" in text or ":/" in text)
 
 
 @functools.lru_cache(maxsize=4)
@@ -93,7 +131,7 @@ def parse(text: str) -> PathMap:
         if not _ROOT.fullmatch(root):
             raise ValueError(r"like '\\server\share=/mnt/share;Z:=/mnt/z', in single quotes")
         if not _TARGET.fullmatch(target):
-            raise ValueError("mapped to paths that start with / and need no quotes in a shell")
+            raise ValueError(f"one that maps {root} to a path with / first, and no blank or quote")
         targets[root] = target
     return PathMap(targets)
 

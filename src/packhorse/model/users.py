@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
+from packhorse.model.errors import Forbidden
+
 TOKEN_LIFETIME_S, JOIN_TOKEN_LIFETIME_S = 90 * 86_400, 86_400
 
 
@@ -15,6 +17,13 @@ def account_of(user: str) -> str:
 def is_named(account: str, name: str) -> bool:
     """As Windows sees it: in any case, with or without a domain."""
     return account.casefold() in (name.casefold(), account_of(name).casefold())
+
+
+def require_runs_as(job_id: int, owner: str, name: str) -> None:
+    if not is_named(owner, name):
+        cause = f"Job {job_id} runs as its owner, {owner}, and not as {name[:100]}."
+        fix = "Leave the user out. An administrator can name one when making a job."
+        raise Forbidden("other-user", cause, fix)
 
 
 class UserRole(StrEnum):

@@ -151,7 +151,6 @@ def add_tasks(state: State, job: Job, specs: Sequence[TaskSpec], origin: Origin)
     _require_changeable(job)
     _require_suitable(job, specs)
     checks.check_mix(job.types + Counter(spec.type for spec in specs))
-    specs = list(map(state.settings.paths.task, specs))
     for number, spec in enumerate(specs, len(job.tasks) + 1):
         checks.check_task(spec, number)
     if record.state is not JobState.CONFIGURING:
@@ -197,7 +196,6 @@ def modify_task(state: State, job: Job, task: Task, spec: TaskSpec) -> None:
             raise WrongState("wrong-state", f"Task {task.address()} was stopped, and stays as is.")
         _require_suitable(job, [spec])
         checks.check_mix(job.types - Counter([task.spec.type]) + Counter([spec.type]))
-        spec = state.settings.paths.task(spec)
         checks.check_task(spec, task.id)
         checks.check_task_in_job(spec, task.id, job.record.spec)
         task = job.replace(task, selection.in_task(state, spec))

@@ -1,9 +1,12 @@
 """Finds what in a job that was written for Windows will not carry over to Linux."""
 
 import re
+import shutil
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import islice
 from pathlib import PureWindowsPath
 
 from packhorse.formats.files import open_reader
@@ -35,6 +38,7 @@ class Finding:
 
 Doubt = tuple[Kind, str, str]
 
+_MOST_PARSED = 200
 _COMMANDS = {
     **dict.fromkeys(("copy", "xcopy"), "cp"),
     **dict.fromkeys(("del", "erase"), "rm"),
@@ -53,6 +57,7 @@ _COMMANDS = {
     "taskkill": "kill",
     "tasklist": "ps",
     "type": "cat",
+    "ver": "uname -a",
     "where": "which",
 }
 _VARIABLES = {
@@ -72,20 +77,31 @@ _SYNTAX = {
     rf"{_FIRST}set\s+(?:/[ap]\s|\"?\w+=)": "`export NAME=VALUE`, or the task's variables",
     rf"{_FIRST}if\s+(?:not\s+)?(?:exist|defined|errorlevel)\b": "`if [ ... ]; then ...; fi`",
     rf"{_FIRST}for\s+(?:/\w\s|%%?\w\b)": "`for x in ...; do ...; done`, or a sweep",
-    rf"{_FIRST}(?:cd|exit|rmdir|timeout)\s+/[a-z](?=\s|$)": "the Linux command's own flags",
+    rf"{_FIRST}(?:cd|find|rmdir|sort|timeout)\s+/[a-z](?=\s|$)": "the Linux command's own flags",
+    rf"{_FIRST}exit\s+/b\b": "`exit`",
+    rf"{_FIRST}[a-z]:(?=\s*(?:&|$))": "`cd`",
+    rf"{_FIRST}mpiexec\b[^&|]{{0,200}}\s[-/](?:cores|affinity|lines)\b": "MPICH's flags",
+    r"%\w+:[~\w][^%\s]{0,99}%": "bash's ${NAME:start:length} or ${NAME/old/new}",
     rf"{_FIRST}net\s+use\b": "a mount on the nodes, and the cluster's PathMap",
     rf"{_FIRST}ping\s[^&|]{{0,99}}-n\s+[0-9]+": "`sleep`: Linux's ping would never end",
-    rf"{_FIRST}echo\.": "`echo`",
+    rf"{_FIRST}echo(?:\.|\s+off\b)": "`echo`, or nothing",
     r">\s*nul\b": "`>/dev/null`",
     r"%~\w+": "a path",
     r"\^[&|<>]": "a backslash in place of ^",
 }
 _SYNTAX_PATTERNS = [(re.compile(sign, re.IGNORECASE), fix) for sign, fix in _SYNTAX.items()]
-_COMMAND = re.compile(rf"{_FIRST}({'|'.join(_COMMANDS)})(?:\.exe)?(?=\s|$)(?! -)", re.IGNORECASE)
+_COMMAND = re.compile(
+    rf"{_FIRST}(?!(?:dir|type) -)({'|'.join(_COMMANDS)})(?:\.exe)?(?=\s|$)", re.IGNORECASE
+)
 _PROGRAM = re.compile(r"(?<![\w*+.-])[\w*+.-]+\.(exe|bat|cmd|vbs|msi)(?![\w.])", re.IGNORECASE)
 _AMPERSAND = re.compile(r"(?<![&<>|\\^])&\s{0,9}\w")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
-_ROOTED = re.compile(r"""(?<![\w\\/])(?:[A-Za-z]:|\\\\[\w.$-]+)\\(?![nt]\b)[^\s"';<>|&]{0,200}""")
+# A small letter before \t or \n is more likely part of a format, unless a word follows.
+_ROOT = r"""(?:[A-Z]:[\\/](?!n[\s"'%])|[a-z]:\\(?![nt](?![a-z]{2}))|\\\\[\w.$-]+\\)"""
+_ROOTED = re.compile(
+    rf"""(?<=["']){_ROOT}[^"';<>|&]{{0,200}}|(?:(?<![\w\\/])|(?<=\s-\w)){_ROOT}[^\s"';<>|&]{{0,200}}"""
+)
+_QUOTED_FILE = re.compile(r"""["']([\w. %*-]+(?:\\[\w. %*-]+)+\.\w{1,5})["']""")
 _BACKSLASHED = re.compile(r"(?<![^\s=<>])[\w.%*-]+\\[\w.%*][\w.%*\\-]{0,200}")
 
 
@@ -101,6 +117,9 @@ def check_file(path: str, paths: PathMap) -> list[Finding]:
     for number, task in enumerate(job.tasks, 1):
         for doubt in dict.fromkeys(_in_task(task, job)):
             found.setdefault(doubt, Finding(*doubt)).tasks.append(number)
+    explained = {n for each in found.values() if each.kind is Kind.SYNTAX for n in each.tasks}
+    for number, doubt in _unparsed(job.tasks, explained):
+        found.setdefault(doubt, Finding(*doubt)).tasks.append(number)
     ignored = [Finding(Kind.IGNORED, _within(path, warning)) for warning in reader.warnings]
     return [*_refusals(job, is_whole=not reader.is_task_file), *ignored, *found.values()]
 
@@ -120,6 +139,24 @@ def _refusals(job: JobSpec, *, is_whole: bool) -> Iterator[Finding]:
             check_dependencies(job.group_dependencies, tasks)
     except PackhorseError as error:
         yield Finding(Kind.REFUSED, error.cause, error.fix)
+
+
+def _unparsed(tasks: list[TaskSpec], explained: set[int]) -> Iterator[tuple[int, Doubt]]:
+    """Bash is asked, where there is one, about the first few commands that could trip it."""
+    bash = shutil.which("bash")
+    doubtful = (
+        (number, task.command)
+        for number, task in enumerate(tasks, 1)
+        if bash and number not in explained and re.search(r"""['"()`]""", task.command)
+    )
+    for number, command in islice(doubtful, _MOST_PARSED):
+        said = subprocess.run([str(bash), "-n"], input=command.encode(), capture_output=True)
+        if said.returncode:
+            why = said.stderr.decode(errors="replace").partition("\n")[0].split(": ", 2)[-1]
+            yield (
+                number,
+                (Kind.SYNTAX, f"bash cannot read the command: {why}.", "Check its quotes."),
+            )
 
 
 def _in_task(task: TaskSpec, job: JobSpec) -> Iterator[Doubt]:
@@ -143,11 +180,16 @@ def _spelling(name: str, task: TaskSpec, job: JobSpec) -> str:
 
 
 def _in_variables(variables: dict[str, str]) -> Iterator[Doubt]:
-    return (_path(path) for value in variables.values() for path in _ROOTED.findall(value))
+    for name, value in variables.items():
+        yield from map(_path, _ROOTED.findall(value))
+        if name != name.upper() == "PATH":
+            yield Kind.VARIABLE, f"{name} is not PATH: case matters on Linux.", "Rename it."
 
 
 def _in_command(command: str) -> Iterator[Doubt]:
     yield from map(_path, _ROOTED.findall(command))
+    for path in _QUOTED_FILE.findall(command):
+        yield Kind.PATH, f"{path} has backslashes.", "Write / between its parts."
     for found in _PROGRAM.finditer(command):
         is_script = found[1].lower() in ("bat", "cmd", "vbs")
         fix = "Rewrite it for bash." if is_script else "Install its Linux build, and name that."
@@ -161,7 +203,7 @@ def _in_command(command: str) -> Iterator[Doubt]:
         yield Kind.SYNTAX, "bash does not wait for the command before `&`.", "Use `;`."
     for pattern, fix in _SYNTAX_PATTERNS:
         if sign := pattern.search(bare):
-            yield Kind.SYNTAX, f"`{sign[0].strip()}` is cmd's syntax.", f"Use {fix}."
+            yield Kind.SYNTAX, f"`{sign[0].strip()}` is Windows' syntax.", f"Use {fix}."
 
 
 def _path(path: str) -> Doubt:

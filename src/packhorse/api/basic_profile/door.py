@@ -19,7 +19,7 @@ from packhorse.api.basic_profile.factory import Factory
 from packhorse.api.basic_profile.faults import Fault
 from packhorse.api.basic_profile.names import SOAP
 from packhorse.api.gate import basic_credentials, refuse_other_sites
-from packhorse.api.support import parsed_apart
+from packhorse.api.support import body_within, parsed_apart
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
 from packhorse.model.errors import PackhorseError
@@ -100,22 +100,15 @@ class BasicProfile:
 async def _body(request: Request) -> bytes:
     if request.method != "POST":
         raise faults.invalid("POST a SOAP request here, or GET ?wsdl.", status=405)
-    data = bytearray()
     try:
         async with asyncio.timeout(REQUEST_WITHIN_S):
-            _check_size(int(request.headers.get("content-length", 0)))
-            async for chunk in request.stream():  # It may come without a length.
-                data += chunk
-                _check_size(len(data))
+            data = await body_within(request, REQUEST_BYTES)
     except TimeoutError:
         message = f"The request did not arrive within {REQUEST_WITHIN_S:g} seconds."
         raise faults.invalid(message, status=408) from None
-    return bytes(data)
-
-
-def _check_size(size_bytes: int) -> None:
-    if size_bytes > REQUEST_BYTES:
+    if data is None:
         raise faults.invalid(f"The request is over {REQUEST_BYTES:,} bytes.", status=413)
+    return data
 
 
 def _address(request: Request) -> str:

@@ -17,7 +17,6 @@ from packhorse.model.errors import InvalidInput, NotFound, PackhorseError, Unava
 from packhorse.model.nodes import EVERY_NODE, NodeInfo, NodeRole
 from packhorse.model.requests import NewJob
 from packhorse.model.states import ACTIVE_JOB_STATES, JobState
-from packhorse.model.users import account_of
 from packhorse.model.values import TaskId
 from packhorse.model.views import JobFilter
 
@@ -84,7 +83,7 @@ class Factory:
     async def _create(self, request: Element) -> list[Element]:
         job, user = await asyncio.to_thread(_definition, request)
         try:
-            new = NewJob(job, owner=account_of(user))
+            new = NewJob(job, owner=user)
             receipt = await self._head.submissions.create(self._caller, new)
         except Unavailable as error:
             if error.code == "store-in-doubt":  # The job may have been accepted.

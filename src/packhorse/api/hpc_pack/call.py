@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 import msgspec
 from starlette.requests import Request
 
+from packhorse.api.support import body_within
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
 from packhorse.model import forms, limits
@@ -74,11 +75,14 @@ class Call:
         found: list[str] = self.parameter(name, forms.NAMES, [])
         return found
 
+    async def data(self, most_bytes: int) -> bytes:
+        if (data := await body_within(self.request, most_bytes)) is None:
+            raise InvalidInput("too-large", f"The request is over {most_bytes:,} bytes.")
+        return data
+
     async def body(self, kind: Any, shape: str, most_bytes: int = _BODY_BYTES) -> Any:
         """None if there is none. `shape` tells a user what was expected."""
-        if int(self.request.headers.get("content-length", 0)) > most_bytes:
-            raise InvalidInput("too-large", f"The request is over {most_bytes:,} bytes.")
-        data = (await self.request.body()).removeprefix(codecs.BOM_UTF8)
+        data = (await self.data(most_bytes)).removeprefix(codecs.BOM_UTF8)
         try:
             return msgspec.json.decode(data.strip() or b"null", type=kind | None)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

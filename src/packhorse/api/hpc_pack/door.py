@@ -26,6 +26,7 @@ def problem(status: int, code: str, cause: str, fix: str = "") -> Response:
 class HpcPackRest(Gate):
     challenge = 'Basic realm="Packhorse", charset="UTF-8"'
     problem = staticmethod(problem)
+    takes_chunks = True
 
     def __init__(self, head: Head) -> None:
         super().__init__(self._serve, head)

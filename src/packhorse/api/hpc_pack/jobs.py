@@ -12,11 +12,11 @@ from packhorse.api.hpc_pack.values import TIME
 from packhorse.api.support import parsed_apart
 from packhorse.formats.job_reader import Reader
 from packhorse.model import forms, limits
-from packhorse.model.errors import Forbidden, InvalidInput
+from packhorse.model.errors import InvalidInput
 from packhorse.model.requests import NewJob
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import ACTIVE_JOB_STATES, JobState
-from packhorse.model.users import is_named
+from packhorse.model.users import require_runs_as
 from packhorse.model.values import Origin
 from packhorse.model.views import JobFilter, JobInfo
 
@@ -42,13 +42,15 @@ async def list_jobs(call: Call) -> object:
         tests.append(lambda job: nodes & set(map(str.casefold, job.allocation)))
     else:
         wanted.states = asked.get("JobState", [])
-        wanted.owner = await call.head.accounts.spelling_of(call.parameter("owner", default=""))
+        wanted.owner = await call.head.accounts.spelling_of(
+            call.caller, call.parameter("owner", default="")
+        )
         if since := asked.get("ChangeTimeFrom"):
             wanted.open_since = since
             tests.append(lambda job: job.change_time >= since)
         if group := asked.get("NodeGroup", "").casefold():
             tests.append(lambda job: group in map(str.casefold, job.spec.node_groups))
-    listing = Listing(call, JOBS, _USUAL, "Id", tests)
+    listing = Listing(call, JOBS, () if nodes else _USUAL, "Id", tests)
     if "." in listing.after:
         raise bad_query_id()
     after = int(listing.after) if listing.after else None
@@ -65,7 +67,7 @@ async def create_job(call: Call) -> object:
 @routes("POST", "/jobs/jobFile")
 async def create_job_from_file(call: Call) -> object:
     if "xml" in call.request.headers.get("content-type", ""):
-        data = await call.request.body()
+        data = await call.data(limits.DOCUMENT_BYTES)
     else:
         text = await call.body(str, "the job's XML as a JSON string", limits.DOCUMENT_BYTES)
         if not text:
@@ -99,10 +101,8 @@ async def get_job(call: Call) -> object:
 async def _changes(call: Call) -> dict[str, Any]:
     pairs, job = await call.pairs(), await job_of(call)
     fields, user = changes.of_job(pairs, job.spec.resources)
-    if user and not is_named(job.owner, user):
-        cause = f"Job {job.id} runs as its owner, {job.owner}, and not as {user[:100]}."
-        fix = "An administrator can give UserName or x-ms-as-user when making the job."
-        raise Forbidden("other-user", cause, fix)
+    if user:
+        require_runs_as(job.id, job.owner, user)
     return fields
 
 

@@ -22,13 +22,13 @@ _QUERY_ID = re.compile(r"row([0-9]{1,9})|after([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})"
 
 
 def _parse_count(text: str) -> int:
-    """The specification types startRow as a number, so some clients write 10.0."""
+    """The specification types some as numbers, so some clients write 10.0."""
     if (count := forms.parse_integer(text.removesuffix(".0"))) < 0:
         raise ValueError("0 or more")
     return count
 
 
-_COUNT = Form("N", _parse_count)
+COUNT = Form("N", _parse_count)
 
 
 def filters(call: Call, known: Mapping[str, Form]) -> dict[str, Any]:
@@ -66,9 +66,9 @@ class Listing(Generic[T]):
         self._write = table.writer(call.names("properties") or usual_properties)
         order = call.parameter(f"sort{table.noun}sBy", default="").strip()
         is_own = order not in table or table.proper(order) == own_order
-        start = call.parameter("startRow", _COUNT)
+        start = call.parameter("startRow", COUNT)
         self.window = Window[T](
-            limit=min(call.parameter("rowsPerRead", _COUNT) or _USUAL_ROWS, limits.ROWS_PER_READ),
+            limit=min(call.parameter("rowsPerRead", COUNT) or _USUAL_ROWS, limits.ROWS_PER_READ),
             offset=start or 0,
             keep=(lambda row: all(test(row) for test in tests)) if tests else None,
             key=None if is_own else table.order(order),

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from packhorse.api.hpc_pack.call import Call, Routes
+from packhorse.api.hpc_pack.lists import COUNT
 from packhorse.api.hpc_pack.values import TIME
 from packhorse.model import forms, limits
 from packhorse.model.errors import NotFound
@@ -86,7 +87,8 @@ async def _log(call: Call, limit: int, *, latest: bool) -> list[LogEntry]:
 @routes("GET", "/cluster/operations")
 async def list_operations(call: Call) -> object:
     with_detail = call.parameter("withDetail", forms.BOOLEAN, False)
-    entries = await _log(call, limits.ROWS_PER_READ, latest=True)
+    most = min(call.parameter("limit", COUNT) or limits.INTEGER, limits.ROWS_PER_READ)
+    entries = await _log(call, most, latest=True)
     return [_operation(entry, with_detail=with_detail) for entry in entries]
 
 

@@ -136,8 +136,10 @@ def _group(group: GroupInfo) -> object:
 
 
 async def _description(call: Call) -> tuple[str | None, str | None]:
-    given = await call.fields('{"Name": ..., "Description": ...}')
-    name, description = (str(given[k]) if k in given else None for k in ("name", "description"))
+    shape = '{"Name": "...", "Description": "..."}'
+    name, description = map((await call.fields(shape)).get, ("name", "description"))
+    if not (isinstance(name, str | None) and isinstance(description, str | None)):
+        raise InvalidInput("bad-request", f"The body must be {shape}.")
     return name and name.strip(), description
 
 

@@ -23,6 +23,8 @@ from packhorse.model.views import JobInfo
 T = TypeVar("T")
 Getters = dict[str, Callable[[T], Any]]
 
+_COUNTED = "configuring queued running finished failed canceled"
+
 
 class Table(Generic[T]):
     def __init__(self, noun: str, getters: Getters[T], orders: Getters[T]) -> None:
@@ -105,6 +107,8 @@ JOBS = Table[JobInfo](
         PendingReason="pending_reason",
         RequeueCount="requeue_count",
         AllocatedNodes="nodes",
+        TaskCount="task_counts.total",
+        **{f"{state.title()}TaskCount": f"task_counts.{state}" for state in _COUNTED.split()},
     )
     | {
         "Priority": lambda job: forms.priority_level(job.priority),

@@ -8,7 +8,7 @@ from packhorse.api.hpc_pack.jobs import JOB, job_of
 from packhorse.api.hpc_pack.lists import Listing, bad_query_id, filters
 from packhorse.api.hpc_pack.properties import TASKS, task_change_time
 from packhorse.api.hpc_pack.values import TIME
-from packhorse.head.listings import TaskRow
+from packhorse.head.listings import TaskFilter, TaskRow
 from packhorse.model import forms
 from packhorse.model.errors import NotFound
 from packhorse.model.specs import TaskSpec
@@ -35,8 +35,6 @@ def _address(call: Call) -> TaskId:
 async def list_tasks(call: Call) -> object:
     asked = filters(call, _FILTERS)
     tests: list[Callable[[TaskRow], object]] = []
-    if numbers := set(asked.get("TaskIds", ())):
-        tests.append(lambda row: row.info.task_id in numbers)
     if instances := set(asked.get("TaskInstanceIds", ())):
         tests.append(lambda row: (row.info.instance or 0) in instances)
     if since := asked.get("ChangeTimeFrom"):
@@ -48,12 +46,9 @@ async def list_tasks(call: Call) -> object:
         raise bad_query_id()
     states = [*asked.get("TaskState", ()), *asked.get("TaskStates", ())]
     expand = call.parameter("expandParametric", forms.BOOLEAN, True)
-    page = await call.head.listings.tasks(call.caller, after, expand, states, listing.window)
-    return await listing.answer(page, None if listing.window.descending else _id_of)
-
-
-def _id_of(row: TaskRow) -> str:
-    return row.info.id
+    wanted = TaskFilter(expand, states, set(asked.get("TaskIds", ())))
+    page = await call.head.listings.tasks(call.caller, after, wanted, listing.window)
+    return await listing.answer(page, lambda row: row.info.id)
 
 
 @routes("POST", f"{JOB}/tasks")

@@ -103,6 +103,8 @@ class Bridge:
                 yield _failure(error)
             except OSError as error:
                 yield _failure(InvalidInput("no-file", f"{error}."))
+            except Exception as fault:  # The next cmdlet needs this process too.
+                yield _failure(PackhorseError("internal", f"{call.cmdlet} failed: {fault!r}."))
 
     def _cluster(self, named: str) -> tuple[str, Cluster]:
         """With a name that leads to it whatever the usual cluster is by then."""

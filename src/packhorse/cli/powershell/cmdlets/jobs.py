@@ -21,14 +21,21 @@ from packhorse.cli.powershell.kinds import ACCOUNT, FILE, NAMES, SWITCH, TEXT, T
 from packhorse.client.cluster import Cluster
 from packhorse.formats import files
 from packhorse.model import forms, nodeset
-from packhorse.model.errors import Forbidden, InvalidInput, WrongState
+from packhorse.model.errors import InvalidInput, WrongState
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import ACTIVE_JOB_STATES, JobState
-from packhorse.model.users import account_of
+from packhorse.model.users import require_runs_as
 from packhorse.model.views import JobInfo
 
 JOB = Shape("HpcJob", "Id", "Id Name State Owner Priority NumberOfTasks")
-JOB_ID = kinds.text(forms.JOB_ID)
+# A job that is given by position lands here too.
+JOB_ID = kinds.Kind(
+    "object",
+    lambda job, what: forms.JOB_ID.read(
+        str(job.get("Key") if isinstance(job, dict) else job), what
+    ),
+    (kinds.NOT_EMPTY,),
+)
 ENDING = Parameter("State", kinds.one_of("Canceled", "Finished"), "How it is to end.")
 MESSAGE = Parameter("Message", TEXT, "Why; it is kept with the result.")
 
@@ -80,9 +87,8 @@ def describe(job: JobInfo) -> Properties:
 
 
 def _check_owner(job: JobInfo, user: str) -> None:
-    if user and user.casefold() != job.owner.casefold():
-        cause = f"Job {job.id} runs as its owner, {job.owner}, and not as {user}."
-        raise Forbidden("other-user", cause, "Leave out -Credential.")
+    if user:
+        require_runs_as(job.id, job.owner, user)
 
 
 @cmdlet(
@@ -186,7 +192,7 @@ def get_job(
         return (describe(cluster.job(number).info()) for number in sorted(ids))
     if not (owner or states):
         owner = cluster.whoami()
-    owner = "" if owner == "*" else account_of(owner)
+    owner = "" if owner == "*" else owner
     found = cluster.jobs(states=states or ACTIVE_JOB_STATES, owner=owner, **wanted)
     return (describe(job) for job in found if not before or (job.submit_time or before) < before)
 
