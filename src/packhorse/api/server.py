@@ -4,7 +4,6 @@ import asyncio
 import functools
 import gc
 import socket
-import struct
 from typing import Any
 
 import uvicorn
@@ -13,7 +12,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse import __version__
 from packhorse.api import (
@@ -29,6 +27,7 @@ from packhorse.api import (
     users,
 )
 from packhorse.api.basic_profile.door import BasicProfile
+from packhorse.api.connection import PeerAwareProtocol
 from packhorse.api.express import Express
 from packhorse.api.ganglia import Ganglia
 from packhorse.api.gate import Gate
@@ -42,8 +41,6 @@ from packhorse.protocol.home import Home
 from packhorse.protocol.options import Options
 from packhorse.reports.service import Reports
 
-_PEER = struct.Struct("iII")  # pid, uid, gid
-_FIRST_REQUEST_WITHIN_S = 30.0
 _REFUSAL = {
     "description": "The request was refused.",
     "model": Problem,
@@ -111,34 +108,6 @@ class _Doors:
         await self._others.get(name, self._native)(scope, receive, send)
 
 
-class _PeerAwareProtocol(HttpToolsProtocol):
-    """Puts in each request's state who the kernel says is calling: None on the network."""
-
-    _deadline: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        line, uid = transport.get_extra_info("socket"), None
-        if line.family == socket.AF_UNIX:
-            _, uid, _ = _PEER.unpack(
-                line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
-            )
-        else:
-            line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            self._deadline = self.loop.call_later(_FIRST_REQUEST_WITHIN_S, self._close_if_unused)
-        self.app_state = {**self.app_state, "peer_uid": uid}
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._deadline:
-            self._deadline.cancel()  # It would keep the connection's buffers.
-        super().connection_lost(exc)
-
-    def _close_if_unused(self) -> None:
-        """A refused request closes its connection too, so strangers can keep none open."""
-        if self.cycle is None:
-            self.transport.abort()
-
-
 class _Server(uvicorn.Server):
     def __init__(
         self, config: uvicorn.Config, head: Head, tests: Diagnostics, network: socket.socket | None
@@ -153,7 +122,7 @@ class _Server(uvicorn.Server):
         if self._network:
             # uvicorn would use TLS on all its sockets or on none.
             server = await asyncio.get_running_loop().create_server(
-                lambda: _PeerAwareProtocol(self.config, self.server_state, self.lifespan.state),
+                lambda: PeerAwareProtocol(self.config, self.server_state, self.lifespan.state),
                 sock=self._network,
                 ssl=self._head.face.tls,
                 backlog=socket.SOMAXCONN,
@@ -177,7 +146,7 @@ async def serve(
     tests, reporting = Diagnostics(head, home), Reports(head.loop)
     config = uvicorn.Config(
         _Doors(Gate(Express(build_app(head, tests, reporting), head), head), head),
-        http=_PeerAwareProtocol,
+        http=PeerAwareProtocol,
         ws="websockets-sansio",
         ws_max_size=messages.MAX_MESSAGE_BYTES,
         ws_ping_interval=None,  # Heartbeats, under the cluster's own timeout, do this job.
