@@ -38,6 +38,7 @@ def tried(site, alias, nodes="*", owner="", **parameters):
 def all_tried(site):
     """The disks and root's home belong to the machine that runs the suite, and are left out."""
     given = {"diskspace": {"parameters": {"paths": "/dev/shm"}}, "shareddir": {"owner": "alice"}}
+    given["ping"] = {"parameters": {"patience": 90}}  # On Slurm it queues behind all the others.
     runs = {name: site.api.diagnostics.start(name, **given.get(name, {})) for name in ALIASES}
     return {alias: report_of(run) for alias, run in runs.items()}
 

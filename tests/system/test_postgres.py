@@ -111,9 +111,17 @@ def test_a_server_that_hangs_hangs_neither_the_head_nor_its_callers(own, postgre
 
 
 @contextmanager
-def commits_unanswered(postgres):
-    """They reach the server's disk, and then wait for a standby that does not exist."""
+def submissions_unanswered(postgres, database):
+    """They reach the server's disk, and then wait for a standby that does not exist.
 
+    Give the head `synchronous_commit = local`, or any commit of its own could be the one to wait.
+    """
+    trigger = """
+        CREATE FUNCTION await_standby() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN SET LOCAL synchronous_commit = on; RETURN NULL; END';
+        CREATE TRIGGER await_standby AFTER INSERT ON jobs EXECUTE FUNCTION await_standby()
+    """
+    postgres.sql(trigger, database)
     postgres.sql("ALTER SYSTEM SET synchronous_standby_names = 'missing'")
     try:
         postgres.sql("SELECT pg_reload_conf()")
@@ -124,10 +132,13 @@ def commits_unanswered(postgres):
         postgres.restart()
 
 
-def test_a_commit_whose_answer_is_lost_is_told_as_such_and_counts_once(own, postgres, url):
+def test_a_commit_whose_answer_is_lost_is_told_as_such_and_counts_once(
+    own, postgres, database, url
+):
+    postgres.sql(f"ALTER DATABASE {database} SET synchronous_commit = local")
     own.run(f"hpc up --store {url}")
     waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-    with ThreadPoolExecutor() as pool, commits_unanswered(postgres):
+    with ThreadPoolExecutor() as pool, submissions_unanswered(postgres, database):
         submission = pool.submit(own.api.submit, TaskSpec("echo run >> ledger", rerunnable=False))
         until(lambda: postgres.sql(waiting))
     with pytest.raises(Unavailable, match="check whether the request took effect"):
