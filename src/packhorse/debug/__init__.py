@@ -1,0 +1,1 @@
+"""The MPI debugger, and the stacks of a running job."""
