@@ -91,6 +91,14 @@ for group in (
         {"report": "list run query view add remove"},
         usual_verb="run",
     ),
+    Group(
+        "debug",
+        "Debug an MPI program, here or on a cluster: `hpc debug -n 4 ./program`.",
+        {
+            "debug": "run dap",
+        },
+        usual_verb="run",
+    ),
     cluscfg,
     Group("user", "List users and give them roles.", {"user": "list add remove"}),
     Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),
