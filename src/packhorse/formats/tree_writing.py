@@ -1,0 +1,270 @@
+"""Entries from elsewhere, written below one directory and nowhere else.
+
+No link below the root is ever followed, and a directory is never replaced. Except on Windows, each
+step starts from an open directory, so not even another user's rename can lead it astray.
+"""
+
+import errno
+import itertools
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple, Self, TypeVar
+
+from packhorse.formats.tree import READING, WINDOWS, Entry, Kind, is_link
+from packhorse.model.errors import InvalidInput
+
+T = TypeVar("T")
+
+_ENTERING = READING | getattr(os, "O_DIRECTORY", 0)
+_PASSING = _ENTERING | getattr(os, "O_PATH", 0)  # Needs no right to list it.
+_CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_NAMELESS, _NAMELESS_BYTES = getattr(os, "O_TMPFILE", 0), 2**20
+_ODD_ON_WINDOWS = re.compile(
+    r'[\x00-\x1f\\:*?"<>|]|[. ]$|^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)',
+    re.IGNORECASE,
+)
+_ODD_PARTS = frozenset(("", ".", ".."))
+
+
+def check_name(name: str, windows: bool = WINDOWS) -> None:
+    parts = name.split("/")
+    if "\0" in name or not _ODD_PARTS.isdisjoint(parts):
+        raise InvalidInput("unsafe-name", f"{name[:200]!r} is no name inside a folder.")
+    if windows and any(map(_ODD_ON_WINDOWS.search, parts)):
+        raise InvalidInput("unsafe-name", f"Windows cannot have a file named {name[:200]!r}.")
+
+
+class _Directory(NamedTuple):
+    """A file in it is `prefix + leaf` with `dir_fd=fd`. Windows has the one, others the other."""
+
+    name: str
+    fd: int | None
+    prefix: str
+
+    def close(self) -> None:
+        if self.fd is not None:
+            os.close(self.fd)
+
+
+class Destination:
+    """Its methods raise InvalidInput for a name that is not safe, and otherwise OSError.
+
+    After either, it can go on with the next entry. Several may write the same tree at once.
+    """
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        os.makedirs(root, exist_ok=True)
+        path = os.path.realpath(root)
+        if WINDOWS:
+            self._root = _Directory("", None, os.path.join(path, ""))
+        else:
+            self._root = _Directory("", os.open(path, _PASSING), "")
+        self._last: _Directory | None = None
+        self._directories: dict[str, Entry] = {}
+        prefix = f".packhorse-{os.urandom(6).hex()}-"
+        self._temporary_names = (f"{prefix}{n}" for n in itertools.count())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Gives directories their modes and times. Those of other users keep theirs."""
+        for name in sorted(self._directories, reverse=True):
+            with suppress(OSError):
+                self._stamp_directory(self._directories[name])
+        self._directories.clear()
+        for directory in filter(None, (self._last, self._root)):
+            directory.close()
+
+    def write(self, entry: Entry, content: Iterable[bytes] = ()) -> None:
+        """A file appears whole, once `content` has ended. If that raises, nothing has changed."""
+        _check(entry)
+        parent, leaf = self._find(entry.name, create=True)
+        if entry.kind is Kind.DIRECTORY:
+            self._unlocking(parent, lambda: _make_directory(parent, leaf))
+            self._directories[entry.name] = entry
+            return
+        temporary = parent.prefix + next(self._temporary_names)
+        try:
+            if entry.kind is Kind.FILE:
+                self._fill(parent, temporary, entry, content)
+            elif entry.kind is Kind.SYMLINK:
+                self._unlocking(parent, lambda: _make_symlink(parent, temporary, entry))
+            else:
+                self._unlocking(parent, lambda: self._link(parent, temporary, entry.target))
+            self._unlocking(
+                parent,
+                lambda: os.replace(temporary, leaf, src_dir_fd=parent.fd, dst_dir_fd=parent.fd),
+            )
+        except BaseException:
+            _remove(parent, temporary)
+            raise
+        if entry.kind is Kind.HARD_LINK:  # A rename does nothing if both names are of one file.
+            _remove(parent, temporary)
+
+    def open_existing(self, entry: Entry) -> int | None:
+        """A descriptor to read what has a FILE's name now, if that is a file of its size."""
+        _check(entry)
+        try:
+            parent, leaf = self._find(entry.name, create=False)
+            status = os.lstat(leaf, dir_fd=parent.fd)
+            if stat.S_ISREG(status.st_mode) and status.st_size == entry.size:
+                return os.open(leaf, READING, dir_fd=parent.fd)
+        except OSError:
+            pass
+        return None
+
+    def keep(self, entry: Entry, descriptor: int) -> bool:
+        """Gives a file from `open_existing` its mode and time. False if it must be written anew."""
+        status = os.fstat(descriptor)
+        if (stat.S_IMODE(status.st_mode), status.st_mtime_ns) == (_mode(entry), entry.mtime_ns):
+            return True
+        if status.st_nlink > 1:  # Its other names may be outside.
+            return False
+        try:
+            parent, leaf = self._find(entry.name, create=False)
+            _stamp(leaf if parent.fd is None else descriptor, entry)
+        except OSError:
+            return False
+        return True
+
+    def _find(self, name: str, create: bool) -> tuple[_Directory, str]:
+        above, _, leaf = name.rpartition("/")
+        if not above:
+            return self._root, self._root.prefix + leaf
+        if not self._last or self._last.name != above:
+            former, self._last = self._last, self._descend(above, create)
+            if former:
+                former.close()
+        return self._last, self._last.prefix + leaf
+
+    def _descend(self, name: str, create: bool) -> _Directory:
+        here = self._root
+        for part in name.split("/"):
+            try:
+                below = _enter(here, part, create)
+            finally:
+                if here is not self._root:
+                    here.close()
+            here = below
+        return here
+
+    def _fill(self, parent: _Directory, name: str, entry: Entry, content: Iterable[bytes]) -> None:
+        nameless = None
+        if _NAMELESS and entry.size >= _NAMELESS_BYTES:  # Then even `kill -9` leaves nothing.
+            with suppress(OSError):  # NFS has no such files.
+                nameless = os.open(".", os.O_WRONLY | _NAMELESS, 0o600, dir_fd=parent.fd)
+        descriptor = nameless or self._unlocking(
+            parent, lambda: os.open(name, _CREATING, 0o600, dir_fd=parent.fd)
+        )
+        try:
+            for piece in content:
+                done = os.write(descriptor, piece)
+                while done < len(piece):
+                    done += os.write(descriptor, piece[done:])
+            if not WINDOWS:
+                _stamp(descriptor, entry)
+            if nameless:
+                own = f"/proc/self/fd/{nameless}"
+                self._unlocking(parent, lambda: os.link(own, name, dst_dir_fd=parent.fd))
+        finally:
+            os.close(descriptor)
+        if WINDOWS:
+            _stamp(name, entry)
+
+    def _link(self, parent: _Directory, name: str, target: str) -> None:
+        above, _, leaf = target.rpartition("/")
+        other = self._descend(above, create=False) if above else self._root
+        try:
+            leaf = other.prefix + leaf
+            if not stat.S_ISREG(os.lstat(leaf, dir_fd=other.fd).st_mode):
+                raise InvalidInput("unsafe-name", f"A hard link to {target!r} is to no file.")
+            os.link(leaf, name, src_dir_fd=other.fd, dst_dir_fd=parent.fd, follow_symlinks=WINDOWS)
+        finally:
+            if above:
+                other.close()
+
+    def _unlocking(self, parent: _Directory, change: Callable[[], T]) -> T:
+        """An earlier copy, or one beside this, may have made one of our directories read-only."""
+        for _ in range(100):
+            try:
+                return change()
+            except PermissionError:
+                entry = self._directories.get(parent.name)
+                if WINDOWS or not entry or os.stat(".", dir_fd=parent.fd).st_uid != os.geteuid():
+                    raise
+                os.chmod(".", _mode(entry) | stat.S_IRWXU, dir_fd=parent.fd)
+        return change()
+
+    def _stamp_directory(self, entry: Entry) -> None:
+        parent, leaf = self._find(entry.name, create=False)
+        if WINDOWS:
+            os.utime(leaf, ns=(entry.mtime_ns, entry.mtime_ns))
+            return
+        descriptor = os.open(leaf, _ENTERING, dir_fd=parent.fd)
+        try:  # A shared project's directories inherit this bit, and need it.
+            _stamp(descriptor, entry, os.fstat(descriptor).st_mode & stat.S_ISGID)
+        finally:
+            os.close(descriptor)
+
+
+def _check(entry: Entry) -> None:
+    check_name(entry.name)
+    if entry.kind is Kind.HARD_LINK:
+        check_name(entry.target)
+    if "\0" in entry.target or not -(2**63) <= entry.mtime_ns < 2**63:
+        raise InvalidInput("unsafe-name", f"{entry.name[:200]!r} has an impossible time or target.")
+
+
+def _enter(parent: _Directory, part: str, create: bool) -> _Directory:
+    name, path = f"{parent.name}/{part}".lstrip("/"), parent.prefix + part
+    try:
+        status = os.lstat(path, dir_fd=parent.fd)
+    except FileNotFoundError:
+        if not create:
+            raise
+        with suppress(FileExistsError):
+            os.mkdir(path, dir_fd=parent.fd)
+        status = os.lstat(path, dir_fd=parent.fd)
+    if is_link(status) or not stat.S_ISDIR(status.st_mode):
+        raise OSError(errno.ENOTDIR, f"{name!r} is a link or a file, not a directory")
+    if WINDOWS:
+        return _Directory(name, None, path + os.sep)
+    return _Directory(name, os.open(path, _PASSING, dir_fd=parent.fd), "")
+
+
+def _make_directory(parent: _Directory, leaf: str) -> None:
+    """It is private until the end, when it gets its mode."""
+    with suppress(FileNotFoundError, IsADirectoryError):
+        status = os.lstat(leaf, dir_fd=parent.fd)
+        if stat.S_ISDIR(status.st_mode) and not is_link(status):
+            return
+        os.unlink(leaf, dir_fd=parent.fd)
+    with suppress(FileExistsError):
+        os.mkdir(leaf, 0o777 if WINDOWS else 0o700, dir_fd=parent.fd)
+
+
+def _make_symlink(parent: _Directory, name: str, entry: Entry) -> None:
+    os.symlink(entry.target, name, dir_fd=parent.fd)
+    if not WINDOWS:
+        os.utime(name, ns=(entry.mtime_ns,) * 2, dir_fd=parent.fd, follow_symlinks=False)
+
+
+def _remove(parent: _Directory, name: str) -> None:
+    with suppress(OSError):
+        os.unlink(name, dir_fd=parent.fd)
+
+
+def _mode(entry: Entry) -> int:
+    return entry.mode & 0o1777  # What comes from elsewhere is never setuid or setgid.
+
+
+def _stamp(file: int | str, entry: Entry, more_bits: int = 0) -> None:
+    os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
+    os.chmod(file, _mode(entry) | more_bits)
