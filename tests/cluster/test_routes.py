@@ -70,6 +70,7 @@ GUARDED_BODIES = {
     "POST /v1/node-templates": {"name": "new"},
     "PUT /v1/node-templates": {"name": "new"},
     "POST /v1/slots/{slot}/nodes/{node}/streams/{stream}": {"type": "Read", "piece": 0},
+    "POST /v1/tasks/{task_id}/nodes/{node}/streams/{stream}": {"type": "Read", "piece": 0},
 }
 VERSION = {messages.VERSION_HEADER: str(messages.VERSION)}
 UPGRADE = VERSION | {

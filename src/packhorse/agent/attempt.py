@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import time
+from collections.abc import Callable
 
 from packhorse.agent import linux
 from packhorse.agent.capture import Capture
@@ -24,11 +25,18 @@ def exit_code(status: int) -> int:
 
 
 class Attempt:
-    def __init__(self, pid: int, runtime_s: float | None, grace_s: float) -> None:
+    def __init__(
+        self,
+        pid: int,
+        runtime_s: float | None,
+        grace_s: float,
+        on_other_exit: Callable[[int, int], None],
+    ) -> None:
         self.started = time.monotonic()
         self.gone = False  # No process is left.
         self.wake_at = self._sample_at = self.started + _FIRST_SAMPLE_S
         self._pid = pid
+        self._on_other_exit = on_other_exit
         self._runtime_s = runtime_s
         self._grace_s = grace_s
         self._kill_at = math.inf
@@ -45,16 +53,19 @@ class Attempt:
                 self._user_s += usage.ru_utime
                 self._kernel_s += usage.ru_stime
                 self._largest_kib = max(self._largest_kib, usage.ru_maxrss)
-                self._exited(pid, status)
+                if pid == self._pid:
+                    self._status = status
+                else:
+                    self._on_other_exit(pid, status)
         except ChildProcessError:
             self.gone = True
             return
         if self._status is not None and self._outcome is Outcome.EXITED:
             self._kill_at = self.wake_at = 0
 
-    def _exited(self, pid: int, status: int) -> None:
-        if pid == self._pid:
-            self._status = status
+    @property
+    def is_ending(self) -> bool:
+        return self._status is not None or self._outcome is not Outcome.EXITED
 
     def stop(self, grace_s: float, outcome: Outcome = Outcome.STOPPED) -> None:
         if self._outcome is Outcome.EXITED:

@@ -19,7 +19,7 @@ class Take(Struct, tag=True):
 
 
 class Spawn(Struct, tag=True):
-    """Start a stream's process. The packet brings its Open call and its three pipes."""
+    """Start a stream's process. The packet brings its opening call and its three pipes."""
 
     lease: int
     stream: str

@@ -26,7 +26,9 @@ class CouldNotStart(Exception):
 class Launcher:
     def __init__(self, assign: Assign, account: dict[str, str]) -> None:
         self._assign = assign
+        self.account = account
         self._home = account["HOME"]
+        self._index = assign.first_index  # Of the sub-task that started last.
         self._env = {name: value for name, value in {**account, **assign.env}.items() if value}
         self._command = self._template(assign.command)
         self._work_dir = self._template(assign.work_dir)
@@ -47,7 +49,7 @@ class Launcher:
 
     def spawn(self, instance: int, watched: Callable[[], AbstractContextManager[None]]) -> int:
         """Files are opened inside `watched`, since a FIFO or a hung mount can block for ever."""
-        index = self._assign.first_index + (instance - 1) * self._assign.index_step
+        index = self._index = self._assign.first_index + (instance - 1) * self._assign.index_step
         self._env["CCP_TASKINSTANCEID"] = str(instance)
         if not self._names_paths:
             self._enter_directory(index)
@@ -61,6 +63,10 @@ class Launcher:
         finally:
             for fd in opened.values():
                 os.close(fd)
+
+    def surroundings(self) -> tuple[str, dict[str, str]]:
+        """The directory and variables of the sub-task that runs."""
+        return self._fixed_directory or self._choose_directory(self._index), self._env
 
     def _path(self, template: str, index: int, start: str) -> str:
         path = shell.fill_path(template.format(index), self._env)

@@ -107,6 +107,9 @@ class Pool:
     def is_idle(self) -> bool:
         return not self._by_lease
 
+    def holds(self, lease: int) -> bool:
+        return lease in self._by_lease
+
     def load(self) -> tuple[int, int]:
         """How many tasks run here, and on how many cores."""
         return len(self._by_slot), len({c for r in self._by_slot.values() for c in r.cores})

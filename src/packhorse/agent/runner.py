@@ -18,6 +18,7 @@ from packhorse.agent import control, journal, linux, memory, owner
 from packhorse.agent.attempt import Attempt
 from packhorse.agent.capture import CHUNK_BYTES, Capture
 from packhorse.agent.launch import CouldNotStart, Launcher
+from packhorse.agent.sidecars import Sidecars
 from packhorse.agent.visit import Visit
 from packhorse.model.journal import Closed, Closure, Ended, Entry, GaveBack, Outcome, Started
 from packhorse.protocol.messages import Recall, encode
@@ -71,6 +72,7 @@ class Runner:
         self._memory_kills = 0
         self._leases: deque[OpenLease] = deque()
         self._running: tuple[int, Attempt] | None = None  # A sub-task of the first lease.
+        self._sidecars = Sidecars(self._tell)
         self._overdue = False
         self._leaving: Closure | None = None
         self._rang_at = 0.0
@@ -135,12 +137,12 @@ class Runner:
             self._account = {**owner.become(self._leases[0].assign.owner), control.MARK: self._mark}
         return self._account
 
-    def _host(self, lease: OpenLease) -> None:
-        def tell(stream: str, exit_code: int) -> None:
-            with suppress(ConnectionError):
-                self._agent.send(encode(control.Exited(lease.assign.lease, stream, exit_code)))
+    def _launcher(self, lease: OpenLease) -> Launcher:
+        lease.launcher = lease.launcher or Launcher(lease.assign, self._as_owner())
+        return lease.launcher
 
-        visit, output = Visit(lease.assign.grace_s, tell), Capture(0)
+    def _host(self, lease: OpenLease) -> None:
+        visit, output = Visit(lease.assign.grace_s, self._sidecars.exited), Capture(0)
         self._running = lease.waiting.popleft(), visit
         self._watch(lease, visit, output)
         self._running, self._overdue = None, False
@@ -148,24 +150,22 @@ class Runner:
         if self._is_guest:
             self._slurm_is_ending_us(0)
 
-    def _spawn(self, spawn: control.Spawn, fds: list[int]) -> None:
-        for fd in fds:
-            os.set_inheritable(fd, False)
-        if self._running and isinstance(visit := self._running[1], Visit):
-            visit.spawn(spawn.stream, fds, self._as_owner)
-        for fd in fds:
-            os.close(fd)
+    def _start_sidecars(self) -> None:
+        if self._running and not self._running[1].is_ending:
+            lease = self._leases[0]
+            self._sidecars.start_waiting(lease.assign.lease, lambda: self._launcher(lease))
+        else:
+            self._sidecars.refuse_waiting("its task is ending")
 
     def _run(self, lease: OpenLease, instance: int) -> Ended:
         assign = lease.assign
         try:
-            lease.launcher = lease.launcher or Launcher(assign, self._as_owner())
-            pid = lease.launcher.spawn(instance, self._opening_files)
+            pid = self._launcher(lease).spawn(instance, self._opening_files)
         except CouldNotStart as error:
             self._overdue = False
             message = f"It could not start on {self._node}: {error}."
             return Ended(time.time(), Outcome.COULD_NOT_START, message=message[:4096])
-        attempt = Attempt(pid, assign.runtime_s, assign.grace_s)
+        attempt = Attempt(pid, assign.runtime_s, assign.grace_s, self._sidecars.exited)
         self._running = instance, attempt
         output = Capture(assign.output_limit_bytes)
         self._watch(lease, attempt, output)
@@ -258,14 +258,16 @@ class Runner:
             self._leave(Closure.INTERRUPTED, 0)
             return
         command = control.decode_command(packet)
+        for fd in fds:
+            os.set_inheritable(fd, False)
         if isinstance(command, control.Take):
-            os.set_inheritable(fds[0], False)
             self._memory_events = command.memory_events
             self._leases.append(OpenLease(fds[0]))
             if self._overdue or self._leaving:
                 self._give_back(self._leases[-1])
         elif isinstance(command, control.Spawn):
-            self._spawn(command, fds)
+            self._sidecars.waiting.append((command, fds))
+            self._start_sidecars()
         elif isinstance(command, Recall):
             self._recall(command)
         else:
@@ -300,8 +302,11 @@ class Runner:
     def _close(self, lease: OpenLease) -> None:
         self._leases.remove(lease)
         lease.close(self._leaving or Closure.DONE)
+        self._tell(control.Ring(lease.assign.lease, closed=True))
+
+    def _tell(self, notice: control.Ring | control.Exited) -> None:
         with suppress(ConnectionError):
-            self._agent.send(encode(control.Ring(lease.assign.lease, closed=True)))
+            self._agent.send(encode(notice))
 
     def _ring(self, lease: OpenLease) -> None:
         self._rang_at = time.monotonic()

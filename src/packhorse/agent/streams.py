@@ -1,6 +1,8 @@
 """The agent's end of streams. Their processes run under a runner; it holds their pipes."""
 
 import asyncio
+import fcntl
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,15 +11,17 @@ from packhorse.agent import control
 from packhorse.agent.pool import Pool
 from packhorse.agent.setting import OWN_TO_EACH_NODE
 from packhorse.protocol.messages import Ask, Assign, encode
-from packhorse.protocol.streams import PIECE_BYTES, Open, Read, Reply, Write
+from packhorse.protocol.streams import PIECE_BYTES, Enter, Open, Read, Reply, Write
 
 _WAIT_S = 10.0  # For output, or for room for input. The caller then asks again.
 _MOST_IN_LEASE = 1000
 
 
 class _Stream:
-    def __init__(self, stdin: int, stdout: int, stderr: int) -> None:
+    def __init__(self, stdin: int, stdout: int, stderr: int, patience_s: float | None) -> None:
         self.exit_code: int | None = None
+        self.patience_s = patience_s
+        self.expiry: asyncio.TimerHandle | None = None
         self._stdin: int | None = stdin
         self._outputs = {stdout: "stdout", stderr: "stderr"}  # Those that have not ended.
         self._input_bytes = 0
@@ -32,6 +36,8 @@ class _Stream:
         self._close_input()
 
     def close(self) -> None:
+        if self.expiry:
+            self.expiry.cancel()
         for fd in list(self._outputs):
             self._close_output(fd)
         self.exited(control.NO_EXIT_CODE if self.exit_code is None else self.exit_code)
@@ -60,7 +66,7 @@ class _Stream:
         for fd in self._outputs:
             self._loop.add_reader(fd, self._news.set)
         try:
-            await _wait(self._news)
+            await self._wait(self._news)
         finally:
             for fd in self._outputs:
                 self._loop.remove_reader(fd)
@@ -76,7 +82,7 @@ class _Stream:
                 self._room.clear()
                 self._loop.add_writer(self._stdin, self._room.set)
                 try:
-                    await _wait(self._room)
+                    await self._wait(self._room)
                 finally:
                     if self._stdin is not None:
                         self._loop.remove_writer(self._stdin)
@@ -104,10 +110,9 @@ class _Stream:
             self._stdin = None
             self._room.set()
 
-
-async def _wait(event: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), _WAIT_S)
+    async def _wait(self, event: asyncio.Event) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(event.wait(), min(_WAIT_S, (self.patience_s or math.inf) / 3))
 
 
 class Streams:
@@ -120,7 +125,6 @@ class Streams:
     def allow(self, assign: Assign) -> None:
         names = (name for name in OWN_TO_EACH_NODE if name in assign.env)
         self._own_variables[assign.lease] = {name: assign.env[name] for name in names}
-        self._streams[assign.lease] = {}
 
     def forget(self, lease: int) -> None:
         self._own_variables.pop(lease, None)
@@ -132,25 +136,27 @@ class Streams:
             stream.exited(exited.exit_code)
 
     async def answer(self, ask: Ask) -> Reply:
-        streams = self._streams.get(ask.lease)
-        if streams is None:
+        if ask.lease not in self._streams and not self._pool.holds(ask.lease):
             return Reply(known=False)
-        if isinstance(ask.call, Open):
+        streams = self._streams.setdefault(ask.lease, {})
+        if isinstance(ask.call, Open | Enter):
             try:
                 return Reply() if ask.stream in streams else self._open(ask, ask.call, streams)
             except OSError as error:
                 return _refusal(error.strerror or "")
         if ask.stream not in streams:
             return Reply(known=False)
+        _keep_alive(streams, ask.stream)
         if isinstance(ask.call, Read):
             return await streams[ask.stream].read(ask.call)
         return await streams[ask.stream].write(ask.call)
 
-    def _open(self, ask: Ask, call: Open, streams: dict[str, _Stream]) -> Reply:
+    def _open(self, ask: Ask, call: Open | Enter, streams: dict[str, _Stream]) -> Reply:
         if sum(stream.exit_code is None for stream in streams.values()) >= _MOST_IN_LEASE:
             return _refusal(f"the task runs {_MOST_IN_LEASE:,} commands there already")
-        inherited = {n: value for n, value in call.env.items() if n not in OWN_TO_EACH_NODE}
-        call.env = inherited | self._own_variables[ask.lease]
+        if isinstance(call, Open):
+            inherited = {n: value for n, value in call.env.items() if n not in OWN_TO_EACH_NODE}
+            call.env = inherited | self._own_variables.get(ask.lease, {})
         with _descriptors() as (ours, theirs):
             theirs.append(os.memfd_create("stream"))  # The call may not fit in a packet.
             os.write(theirs[0], encode(call))
@@ -160,11 +166,26 @@ class Streams:
                 ours.append(writing_end if is_input else reading_end)
                 os.set_blocking(ours[-1], False)
                 os.fchmod(reading_end, 0o666)  # Or its owner could not open /dev/stdout.
+            for fd in ours[:2] if isinstance(call, Enter) else ():
+                with suppress(PermissionError):  # Past the user's allowance, it is only slower.
+                    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIECE_BYTES)
             if not self._pool.spawn(control.Spawn(ask.lease, ask.stream), theirs):
                 return Reply(known=False)
-            streams[ask.stream] = _Stream(*ours)
+            stdin, stdout, stderr = ours
+            patience_s = call.patience_s if isinstance(call, Enter) else None
+            streams[ask.stream] = _Stream(stdin, stdout, stderr, patience_s)
             ours.clear()
+        _keep_alive(streams, ask.stream)
         return Reply()
+
+
+def _keep_alive(streams: dict[str, _Stream], name: str) -> None:
+    stream = streams[name]
+    if stream.expiry:
+        stream.expiry.cancel()
+    if stream.patience_s:
+        loop = asyncio.get_running_loop()
+        stream.expiry = loop.call_later(stream.patience_s, lambda: streams.pop(name).close())
 
 
 @contextmanager

@@ -11,10 +11,13 @@ from packhorse.api.support import answer
 from packhorse.head.head import Head
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.requests import JoinRequest
+from packhorse.model.values import TaskId
 from packhorse.protocol import messages, streams
 from packhorse.protocol.address import Address
 
 _MOST_CALL_BYTES = 2**22  # More than an exec takes.
+_StreamName = Annotated[str, Path(max_length=64)]
+_decode_call = msgspec.json.Decoder(streams.Call).decode
 
 
 def add_routes(app: FastAPI, head: Head) -> None:
@@ -58,20 +61,25 @@ def add_routes(app: FastAPI, head: Head) -> None:
 
     @app.post("/v1/slots/{slot}/nodes/{node}/streams/{stream}", include_in_schema=False)
     async def call_stream(
-        slot: int,
-        node: str,
-        stream: Annotated[str, Path(max_length=64)],
-        request: Request,
-        caller: Who,
+        slot: int, node: str, stream: _StreamName, request: Request, caller: Who
     ) -> Response:
-        body = await request.body()
-        if len(body) > _MOST_CALL_BYTES:
-            raise InvalidInput("too-large", f"The call is over {_MOST_CALL_BYTES:,} bytes.")
-        try:
-            call = _decode_call(body)
-        except msgspec.DecodeError as error:
-            raise InvalidInput("bad-request", f"This is no call on a stream: {error}.") from None
-        return answer(await head.streams.call(caller, slot, node, stream, call))
+        call = await _call_in(request)
+        return answer(await head.streams.from_task(caller, slot, node, stream, call))
+
+    @app.post("/v1/tasks/{task_id}/nodes/{node}/streams/{stream}", include_in_schema=False)
+    async def call_stream_of_task(
+        task_id: str, node: str, stream: _StreamName, request: Request, caller: Who
+    ) -> Response:
+        task, call = TaskId.parse(task_id), await _call_in(request)
+        return answer(await head.streams.from_outside(caller, task, node, stream, call))
 
 
-_decode_call = msgspec.json.Decoder(streams.Call).decode
+async def _call_in(request: Request) -> streams.Call:
+    body = await request.body()
+    if len(body) > _MOST_CALL_BYTES:
+        raise InvalidInput("too-large", f"The call is over {_MOST_CALL_BYTES:,} bytes.")
+    try:
+        call: streams.Call = _decode_call(body)
+    except msgspec.DecodeError as error:
+        raise InvalidInput("bad-request", f"This is no call on a stream: {error}.") from None
+    return call

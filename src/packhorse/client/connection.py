@@ -1,5 +1,6 @@
 """Calls to the head's REST API. Each thread keeps one connection open."""
 
+import copy
 import functools
 import http.client
 import os
@@ -54,6 +55,12 @@ class Connection:
         self._timeout_s = timeout_s
         self._threads = threading.local()
         self._was_reached = False
+
+    def with_timeout(self, timeout_s: float) -> "Connection":
+        """To the same head, over lines of its own."""
+        other = copy.copy(self)
+        other._timeout_s, other._threads = timeout_s, threading.local()
+        return other
 
     def get(self, path: str, kind: type[T], **query: object) -> T:
         return self.call("GET", path, kind, None, **query)

@@ -4,7 +4,7 @@ import http.client
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from packhorse.client.connection import Connection, decoder
 from packhorse.model.errors import Unavailable
@@ -23,6 +23,9 @@ from packhorse.model.views import (
     TaskInfo,
     TaskPage,
 )
+
+if TYPE_CHECKING:
+    from packhorse.client.streams import Stream
 
 Name = TypeVar("Name", bound=str)
 
@@ -114,6 +117,14 @@ class Task(_Printer):
     def requeue(self) -> None:
         """Run it again. Its job must be Running."""
         self._connection.send("POST", f"{self._path}/requeue")
+
+    def stream(self, command: str, node: str, patience_s: float = 150) -> "Stream":
+        """Run a shell line beside it, on one of its nodes. Private to Packhorse's tools."""
+        from packhorse.client.streams import Remote, Stream
+        from packhorse.protocol.streams import Enter
+
+        remote = Remote(self._connection, self._path, node, patience_s)
+        return Stream(remote, Enter(command, patience_s))
 
 
 class Job(_Printer):

@@ -71,7 +71,7 @@ class Head:
             loop, history, self.queries, self.accounts, self.job_templates, vetting
         )
         self.commands = Commands(loop, self.feed, self.accounts)
-        self.streams = Streams(loop, self.links)
+        self.streams = Streams(loop, self.links, history)
         client = SlurmClient(self.links, self.access, self.face, options, home)
         with loop.changing() as state:
             allocations.forget_foreign(state, client.cluster_id)

@@ -1,28 +1,62 @@
-"""Passes a task's calls on to the streams that it has on its other nodes."""
+"""Passes calls on to the streams of a running task: its own to its other nodes, and its owner's."""
 
 from packhorse.head.access import Caller
+from packhorse.head.history import History
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
 from packhorse.model.allocations import host_of
 from packhorse.model.errors import Forbidden, WrongState
-from packhorse.protocol.streams import Call, Reply
+from packhorse.model.records import Lease
+from packhorse.model.values import TaskId
+from packhorse.protocol import commands
+from packhorse.protocol.streams import Call, Enter, Open, Reply
 from packhorse.scheduler import leases
+from packhorse.scheduler.job import Job
 
 
 class Streams:
-    def __init__(self, loop: Loop, links: Links) -> None:
+    def __init__(self, loop: Loop, links: Links, history: History) -> None:
         self._loop = loop
         self._links = links
+        self._history = history
 
-    async def call(self, caller: Caller, slot: int, node: str, stream: str, call: Call) -> Reply:
+    async def from_task(
+        self, caller: Caller, slot: int, node: str, stream: str, call: Call
+    ) -> Reply:
         state = self._loop.state
         lead = state.leases.get(slot)
         if lead is None or lead.is_companion or lead.held_result:
             raise WrongState("task-ended", "The task has ended.")
         caller.require_owner(state.jobs[lead.job_id].record)
-        for companion in leases.companions(state, lead):
-            if state.nodes[companion.node].key == node.lower():
-                return await self._links.ask(companion.node, companion.id, stream, call)
+        return await self._pass_on(lead, leases.companions(state, lead), node, stream, call)
+
+    async def from_outside(
+        self, caller: Caller, task: TaskId, node: str, stream: str, call: Call
+    ) -> Reply:
+        job = await self._history.live(caller, task.job, "be reached")
+        lead = _running(job, task)
+        if job.is_admin and isinstance(call, Open | Enter):
+            # Such a job has passed no queue, so it must not let its owner run what they like.
+            own = job.tasks[lead.task_id - 1].spec.command
+            if not (isinstance(call, Enter) and call.command == own == commands.COPY):
+                caller.require_administrator("run commands on nodes")
+        parts = [lead, *leases.companions(self._loop.state, lead)]
+        return await self._pass_on(lead, parts, node, stream, call)
+
+    async def _pass_on(
+        self, lead: Lease, parts: list[Lease], node: str, stream: str, call: Call
+    ) -> Reply:
+        for part in parts:
+            if self._loop.state.nodes[part.node].key == node.lower():
+                return await self._links.ask(part.node, part.id, stream, call)
         own = ", ".join(map(host_of, lead.placement))
         cause = f"{node} is not running a part of this task."
         raise Forbidden("outside-allocation", cause, f"Its nodes are {own}.")
+
+
+def _running(job: Job, task: TaskId) -> Lease:
+    for lease in job.leases.values():
+        is_running = lease.start_time is not None and not lease.held_result
+        if is_running and (lease.task_id, lease.instances[0]) == (task.task, task.instance or 0):
+            return lease
+    raise WrongState("task-ended", f"Task {task} is not running.")

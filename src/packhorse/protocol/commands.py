@@ -8,6 +8,8 @@ from pathlib import Path
 
 from packhorse.protocol.home import Home, write_atomically
 
+COPY = "packhorse-copy"
+
 
 def python(module: str) -> list[str]:
     """The command that runs one of our modules, whatever the current directory holds."""

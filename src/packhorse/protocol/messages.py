@@ -14,7 +14,7 @@ from packhorse.model.machine import Machine
 from packhorse.protocol.samples import Samples, Watch
 from packhorse.protocol.streams import Call, Reply
 
-VERSION = 4
+VERSION = 5
 VERSION_HEADER = "packhorse-protocol"
 PATH = "/v1/agent"
 JOIN_PATH = "/v1/join"
@@ -101,7 +101,7 @@ class Confirm(Struct, tag=True):
 
 
 class Ask(Struct, tag=True):
-    """A call on a stream of a companion lease. Its Answer carries the same number."""
+    """A call on a stream of a lease. Its Answer carries the same number."""
 
     number: int
     lease: int

@@ -1,21 +1,32 @@
-"""Calls on a stream: a process on another node of a task, with its input and output.
+"""Calls on a stream: a process on a node of a running task, with its input and output.
 
 The agent keeps all of a stream's state, and the head only passes calls on. Every call may be
 repeated, so a stream outlives a broken connection or a restart of the head. Data moves one piece
 at a time, on request, which is all the flow control that it takes.
 """
 
-from msgspec import Struct
+from typing import Annotated
 
-PIECE_BYTES = 2**16
+from msgspec import Meta, Struct
+
+PIECE_BYTES = 2**18
 NODE_VARIABLE = "PACKHORSE_NODE"
 SLOT_VARIABLE = "PACKHORSE_SLOT"
+STREAM_VARIABLE = "PACKHORSE_STREAM"  # Set for a process that was let in by Enter.
 
 
 class Open(Struct, tag=True):
     command: str
     directory: str
     env: dict[str, str]
+
+
+class Enter(Struct, tag=True):
+    """As Open, but in the task's own directory and with its variables."""
+
+    command: str
+    # After this long with no call, the caller is taken for dead and the pipes are closed.
+    patience_s: Annotated[float, Meta(gt=0, le=86_400)]
 
 
 class Write(Struct, tag=True):
@@ -27,7 +38,7 @@ class Read(Struct, tag=True):
     piece: int  # From 0. Asking for one confirms the one before.
 
 
-Call = Open | Write | Read
+Call = Open | Enter | Write | Read
 
 
 class Reply(Struct, omit_defaults=True):

@@ -7,15 +7,17 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from typing import BinaryIO
 
+from packhorse.client.connection import Connection
 from packhorse.client.logins import chosen_head
+from packhorse.client.streams import Remote, like_us
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.node_checks import check_node_name
 from packhorse.protocol.home import Home
 from packhorse.protocol.streams import NODE_VARIABLE, SLOT_VARIABLE
 from packhorse.tools import hydra
-from packhorse.tools.remote import Remote
 
 _OUR_FAILURE = 255  # As ssh's.
 
@@ -38,7 +40,8 @@ def _run(node: str, line: str, stdout: BinaryIO) -> int:
     if not (head and slot):
         cause = f"{node} is not a node of this task."
         raise InvalidInput("outside-allocation", cause, "Ask for more with --numnodes.")
-    for piece in Remote(head, int(slot), node).run(line, sys.stdin.fileno()):
+    remote = Remote(Connection(head), f"/v1/slots/{int(slot)}", node)
+    for piece in remote.run(like_us(line), partial(os.read, sys.stdin.fileno())):
         for file, data in ((stdout, piece.stdout), (sys.stderr.buffer, piece.stderr)):
             file.write(data)
             file.flush()
