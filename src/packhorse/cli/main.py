@@ -13,6 +13,7 @@ job = Group(
         "job_control": "cancel finish requeue wait",
         "job_showing": "view list listtasks output export",
         "job_why": "why",
+        "job_stacks": "stacks",
         "job_check": "check",
     },
 )

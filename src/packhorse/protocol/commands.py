@@ -9,6 +9,7 @@ from pathlib import Path
 from packhorse.protocol.home import Home, write_atomically
 
 COPY = "packhorse-copy"
+STACKS = "packhorse-stacks"
 
 
 def python(module: str) -> list[str]:
@@ -21,6 +22,7 @@ def write_all(home: Home) -> None:
         write_shim(home.commands, name)
     _write_script(home.rsh, python("packhorse.tools.rsh"))
     _write_script(home.commands / "packhorse-check", python("packhorse.tools.checks"))
+    _write_script(home.commands / STACKS, python("packhorse.debug.stacks.probe"))
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
         _write_script(home.commands / "mpiexec", [str(mpiexec)])
     else:

@@ -1,0 +1,58 @@
+"""Finds the processes that do a task's work on this node, among all that are below its runner."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from packhorse.agent import linux
+from packhorse.protocol.streams import STREAM_VARIABLE
+
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID")
+_MPICH_PROXY = "hydra_pmi_proxy"
+_LAUNCHER = re.compile(rf"mpiexec(\..*)?|mpirun(\..*)?|[op]rte(d|run)?|srun|{_MPICH_PROXY}")
+# While these have children, they only wait for them.
+_WRAPPER = re.compile(r"(ba|da|z|k|t?c|a)?sh|time|timeout|xargs|flock")
+
+
+def workers(runner: int) -> Iterator[tuple[psutil.Process, int | None]]:
+    """Each with its MPI rank, if it has one."""
+    parents = [(runner, False)]
+    for parent, in_launcher in parents:
+        children = {pid: _program(pid) for pid in linux.children(parent)}
+        for pid, program in children.items():
+            with suppress(psutil.NoSuchProcess):
+                process = psutil.Process(pid)
+                variables = _variables(process)
+                if STREAM_VARIABLE in variables or process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                rank = _rank(variables)
+                # What stands beside MPICH's proxy is the pipeline of `tools/hydra.py`.
+                launches = bool(_LAUNCHER.fullmatch(program)) or _MPICH_PROXY in children.values()
+                parents.append((pid, in_launcher or launches))
+                is_plumbing = launches or (in_launcher and rank is None and bool(variables))
+                if not is_plumbing and not (_WRAPPER.fullmatch(program) and linux.children(pid)):
+                    yield process, rank
+
+
+def _program(pid: int) -> str:
+    """For a script, its interpreter."""
+    try:
+        return Path(os.readlink(f"/proc/{pid}/exe")).name.removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def _variables(process: psutil.Process) -> Mapping[str, str]:
+    try:
+        return process.environ()
+    except psutil.AccessDenied:
+        return {}
+
+
+def _rank(variables: Mapping[str, str]) -> int | None:
+    values = (variables.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(value) for value in values if re.fullmatch("[0-9]{1,9}", value)), None)
