@@ -98,6 +98,7 @@ async def _serve(permit: ticket.Ticket, home: Home, head: Address, stop: asyncio
     released = await link.serve_until(stop)
     if spool.leases() and not released:
         delivery.leave_behind(permit, home.spool(node), link.hello())
+    await work.stages.drop_all()
     if watch.done() and link.away_since == began:
         sys.exit(f"The head did not take this agent: {link.problem}")
     watch.cancel()

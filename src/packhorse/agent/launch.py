@@ -29,7 +29,7 @@ class Launcher:
         self.account = account
         self._home = account["HOME"]
         self._index = assign.first_index  # Of the sub-task that started last.
-        self._env = {name: value for name, value in {**account, **assign.env}.items() if value}
+        self.env = {name: value for name, value in {**account, **assign.env}.items() if value}
         self._command = self._template(assign.command)
         self._work_dir = self._template(assign.work_dir)
         self._streams = [self._template(p) for p in (assign.stdin, assign.stdout, assign.stderr)]
@@ -37,10 +37,10 @@ class Launcher:
         self._fixed_directory = ""
         # Of the variables that are set for each sub-task, only the names matter here.
         later = ("CCP_TASKINSTANCEID", "CCP_WORKDIR", "PWD", *(name for name, _ in _STREAMS))
-        names = {**self._env, **dict.fromkeys(later, "")}
+        names = {**self.env, **dict.fromkeys(later, "")}
         plain = not shell.needs_bash(self._command.format(assign.first_index), names)
         self._words = shell.split(self._command) if plain else None
-        os.putenv("PATH", self._env.get("PATH", ""))  # posix_spawnp searches our own.
+        os.putenv("PATH", self.env.get("PATH", ""))  # posix_spawnp searches our own.
 
     def _template(self, text: str) -> str:
         if self._assign.index_step:
@@ -50,7 +50,7 @@ class Launcher:
     def spawn(self, instance: int, watched: Callable[[], AbstractContextManager[None]]) -> int:
         """Files are opened inside `watched`, since a FIFO or a hung mount can block for ever."""
         index = self._index = self._assign.first_index + (instance - 1) * self._assign.index_step
-        self._env["CCP_TASKINSTANCEID"] = str(instance)
+        self.env["CCP_TASKINSTANCEID"] = str(instance)
         if not self._names_paths:
             self._enter_directory(index)
             return self._execute(index, None)
@@ -66,10 +66,10 @@ class Launcher:
 
     def surroundings(self) -> tuple[str, dict[str, str]]:
         """The directory and variables of the sub-task that runs."""
-        return self._fixed_directory or self._choose_directory(self._index), self._env
+        return self._fixed_directory or self._choose_directory(self._index), self.env
 
     def _path(self, template: str, index: int, start: str) -> str:
-        path = shell.fill_path(template.format(index), self._env)
+        path = shell.fill_path(template.format(index), self.env)
         if is_windows_path(path):
             raise CouldNotStart(f"{path} is a Windows path")
         if path == "~" or path.startswith("~/"):
@@ -91,7 +91,7 @@ class Launcher:
             directory = self._home if os.path.isdir(self._home) else "/"  # As login does.
         if not uses_index(named) and "%" not in named:
             self._fixed_directory = directory
-        self._env["PWD"] = self._env["CCP_WORKDIR"] = directory
+        self.env["PWD"] = self.env["CCP_WORKDIR"] = directory
         return directory
 
     def _open_streams(self, index: int, opened: dict[str, int]) -> list[tuple[int, int, int]]:
@@ -101,7 +101,7 @@ class Launcher:
             if not template:
                 continue
             variable, purpose = _STREAMS[stream]
-            path = self._env[variable] = self._path(template, index, self._env["PWD"])
+            path = self.env[variable] = self._path(template, index, self.env["PWD"])
             key = os.path.normpath(path) if stream else ""
             try:
                 if key not in opened:
@@ -115,12 +115,12 @@ class Launcher:
         if self._words:
             # If this fails, bash says why in its own words, or runs a script that has no #! line.
             try:
-                return _spawn([word.format(index) for word in self._words], self._env, actions)
+                return _spawn([word.format(index) for word in self._words], self.env, actions)
             except OSError:
                 pass
-        line, extra = shell.fill_line(self._command.format(index), self._env)
+        line, extra = shell.fill_line(self._command.format(index), self.env)
         try:
-            return _spawn([shell.BASH, "-c", "--", line], self._env | extra, actions)
+            return _spawn([shell.BASH, "-c", "--", line], self.env | extra, actions)
         except OSError as error:
             raise CouldNotStart(f"cannot run {shell.BASH}: {error.strerror}") from None
 

@@ -63,9 +63,9 @@ class Link:
 
     def hello(self) -> messages.Hello:
         held = self._spool.epoch, self._spool.leases()
-        return messages.Hello(
-            self._node, os.getpid(), self._machine, *held, self._allocation_size, self._leaving
-        )
+        who = self._node, os.getpid(), self._machine
+        stages = self._work.stages.held()
+        return messages.Hello(*who, *held, self._allocation_size, self._leaving, stages)
 
     async def serve_until(self, stop: asyncio.Event) -> bool:
         """Returns whether the head has revoked the node."""
@@ -76,6 +76,8 @@ class Link:
             revoked = serving.done() and serving.result()
             await self._leave(0 if revoked else _SHUTDOWN_GRACE_S)
             serving.cancel()
+        if revoked:
+            await self._work.stages.drop_all()
         return revoked
 
     async def _leave(self, grace_s: float) -> None:
@@ -139,6 +141,8 @@ class Link:
                     self._work.start(order)
                 case Confirm():
                     self._work.forget(order.lease)
+                case messages.Drop():
+                    self._work.stages.drop(order.root)
                 case Recall():
                     self._work.recall(order)
                 case Ask() | Errand():

@@ -156,7 +156,7 @@ class Pool:
     def recall(self, recall: Recall) -> None:
         if runner := self._by_lease.get(recall.lease):
             self._tell(runner, encode(recall))
-            if recall.stops_everything:
+            if recall.stops_everything and not recall.keeps_results:
                 patience_s = max(recall.stops.values(), default=0) + _OBEY_WITHIN_S
                 self._loop.call_later(patience_s, self._insist, recall.lease)
 

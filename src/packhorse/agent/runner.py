@@ -11,17 +11,20 @@ import signal
 import socket
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from packhorse.agent import control, journal, linux, memory, owner
 from packhorse.agent.attempt import Attempt
 from packhorse.agent.capture import CHUNK_BYTES, Capture
+from packhorse.agent.carrier import Carrier, with_redirections
 from packhorse.agent.launch import CouldNotStart, Launcher
 from packhorse.agent.sidecars import Sidecars
 from packhorse.agent.visit import Visit
 from packhorse.model.journal import Closed, Closure, Ended, Entry, GaveBack, Outcome, Started
 from packhorse.protocol.messages import Recall, encode
+from packhorse.protocol.stage import Stage
 
 # Short sub-tasks are reported in batches. One that outlasts the first look is reported at once.
 REPORT_EVERY_S = 0.25
@@ -45,8 +48,14 @@ class OpenLease:
         self.assign = journal.read_assign(fd)
         self.waiting = deque(self.assign.instances)
         self.launcher: Launcher | None = None
+        self.stop: Recall | None = None  # The one that has stopped its sub-task.
+        self.obstacle = ""  # Why nothing can start in its directory.
         self._fd = fd
         self._unwritten = b""
+
+    @property
+    def sends_results(self) -> bool:
+        return not self.stop or self.stop.keeps_results
 
     def note(self, entry: Entry) -> None:
         """Queue an entry for the `write` that follows before anything else happens."""
@@ -108,14 +117,19 @@ class Runner:
                 os.sched_setaffinity(0, cpus)
                 self._cpus = cpus
         self._rang_at = time.monotonic()
+        run = self._host if assign.is_companion else self._run
+        if assign.stage:
+            run = partial(self._with_files, run)
         if assign.is_companion and lease.waiting:
-            self._host(lease)
+            lease.note(run(lease, lease.waiting.popleft()))
+            if self._is_guest:
+                self._slurm_is_ending_us(0)
         while lease.waiting:
             instance = lease.waiting.popleft()
             lease.write(Started(start_time := time.time()))
             if assign.announce or time.monotonic() > self._rang_at + REPORT_EVERY_S:
                 self._ring(lease)
-            ended = self._run(lease, instance)
+            ended = run(lease, instance)
             if self._is_guest and self._slurm_is_ending_us(_suspicion_s(start_time, ended)):
                 break
             # For a task that was stopped because we are leaving, the closure is the result.
@@ -141,35 +155,68 @@ class Runner:
         lease.launcher = lease.launcher or Launcher(lease.assign, self._as_owner())
         return lease.launcher
 
-    def _host(self, lease: OpenLease) -> None:
+    def _host(self, lease: OpenLease, instance: int) -> Ended:
         visit, output = Visit(lease.assign.grace_s, self._sidecars.exited), Capture(0)
-        self._running = lease.waiting.popleft(), visit
-        self._watch(lease, visit, output)
-        self._running, self._overdue = None, False
-        lease.note(visit.result(output))
-        if self._is_guest:
-            self._slurm_is_ending_us(0)
+        self._watch(lease, instance, visit, output)
+        return visit.result(output)
+
+    def _with_files(
+        self, run: Callable[[OpenLease, int], Ended], lease: OpenLease, instance: int
+    ) -> Ended:
+        """A sub-task has not ended until its results are on the head."""
+        stage, lease.stop, lease.obstacle = lease.assign.stage, None, ""
+        assert stage
+        try:
+            env = self._launcher(lease).env  # We must be the owner before we look.
+            if not stage.is_ready():
+                self._carry(lease, instance, stage, is_sending=False)
+        except CouldNotStart as error:
+            lease.obstacle = f"its files were not staged in: {error}"
+        if lease.stop or self._leaving:
+            return Ended(time.time(), Outcome.STOPPED)
+        if lease.obstacle:  # A companion's task hears of it with its first stream.
+            is_companion = lease.assign.is_companion
+            return run(lease, instance) if is_companion else self._unstarted(lease.obstacle)
+        ended, stage = run(lease, instance), with_redirections(stage, env)
+        if not stage.results or ended.outcome is Outcome.COULD_NOT_START:
+            return ended
+        try:
+            may_send = lease.sends_results and not self._leaving
+            if not (may_send and self._carry(lease, instance, stage, is_sending=True)):
+                ended.outcome = Outcome.STOPPED
+        except CouldNotStart as error:
+            ended.outcome = Outcome.UNSENT
+            ended.message = f"Its results on {self._node} were not staged out: {error}."
+        return ended
+
+    def _carry(self, lease: OpenLease, instance: int, stage: Stage, *, is_sending: bool) -> bool:
+        """False if it was stopped."""
+        carrier = Carrier(stage, lease.assign.env, self._sidecars.exited, is_sending=is_sending)
+        self._watch(lease, instance, carrier, Capture(0))
+        return carrier.finish()
+
+    def _unstarted(self, cause: object) -> Ended:
+        self._overdue = False
+        message = f"It could not start on {self._node}: {cause}."
+        return Ended(time.time(), Outcome.COULD_NOT_START, message=message[:4096])
 
     def _start_sidecars(self) -> None:
-        if self._running and not self._running[1].is_ending:
-            lease = self._leases[0]
-            self._sidecars.start_waiting(lease.assign.lease, lambda: self._launcher(lease))
-        else:
+        if not self._running or self._running[1].is_ending:
             self._sidecars.refuse_waiting("its task is ending")
+        elif (lease := self._leases[0]).obstacle:
+            self._sidecars.refuse_waiting(lease.obstacle)
+        else:
+            self._sidecars.start_waiting(lease.assign.lease, lambda: self._launcher(lease))
 
     def _run(self, lease: OpenLease, instance: int) -> Ended:
         assign = lease.assign
         try:
             pid = self._launcher(lease).spawn(instance, self._opening_files)
         except CouldNotStart as error:
-            self._overdue = False
-            message = f"It could not start on {self._node}: {error}."
-            return Ended(time.time(), Outcome.COULD_NOT_START, message=message[:4096])
+            return self._unstarted(error)
         attempt = Attempt(pid, assign.runtime_s, assign.grace_s, self._sidecars.exited)
-        self._running = instance, attempt
         output = Capture(assign.output_limit_bytes)
-        self._watch(lease, attempt, output)
-        self._running, self._overdue = None, False
+        self._watch(lease, instance, attempt, output)
         while self._read_output(lease, output):
             pass
         fcntl.fcntl(1, fcntl.F_SETFL, 0)  # The task may have made the pipe non-blocking.
@@ -207,7 +254,10 @@ class Runner:
         if waited_s > (lease.assign.runtime_s or math.inf):
             raise CouldNotStart("its files did not open within its run-time limit")
 
-    def _watch(self, lease: OpenLease, attempt: Attempt, output: Capture) -> None:
+    def _watch(self, lease: OpenLease, instance: int, attempt: Attempt, output: Capture) -> None:
+        self._running = instance, attempt
+        if self._sidecars.waiting:  # They came while files were being staged.
+            self._start_sidecars()
         now, flush_at, announced = attempt.started, math.inf, False
         give_back_at = now + PATIENCE_S
         while True:
@@ -222,6 +272,7 @@ class Runner:
                 else:
                     self._hear()
             if attempt.gone:
+                self._running, self._overdue = None, False
                 return
             now = time.monotonic()
             if now >= attempt.wake_at:
@@ -267,7 +318,8 @@ class Runner:
                 self._give_back(self._leases[-1])
         elif isinstance(command, control.Spawn):
             self._sidecars.waiting.append((command, fds))
-            self._start_sidecars()
+            if not (self._running and isinstance(self._running[1], Carrier)):
+                self._start_sidecars()
         elif isinstance(command, Recall):
             self._recall(command)
         else:
@@ -278,7 +330,10 @@ class Runner:
         if lease is None:
             return
         if self._running and lease is self._leases[0] and self._running[0] in recall.stops:
-            self._running[1].stop(recall.stops[self._running[0]])
+            instance, attempt = self._running
+            lease.stop = recall if lease.sends_results else lease.stop
+            if not (isinstance(attempt, Carrier) and attempt.is_sending and lease.sends_results):
+                attempt.stop(recall.stops[instance])
         self._give_back(lease)
 
     def _leave(self, closure: Closure, grace_s: float) -> None:
@@ -300,6 +355,8 @@ class Runner:
             self._ring(lease)
 
     def _close(self, lease: OpenLease) -> None:
+        if lease is self._leases[0]:
+            self._sidecars.refuse_waiting("its task has ended")
         self._leases.remove(lease)
         lease.close(self._leaving or Closure.DONE)
         self._tell(control.Ring(lease.assign.lease, closed=True))

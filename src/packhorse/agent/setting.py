@@ -2,7 +2,7 @@
 
 from packhorse.agent.hardware import Hardware
 from packhorse.agent.mpi import Launchers
-from packhorse.protocol import address, streams
+from packhorse.protocol import address, stage, streams
 from packhorse.protocol.home import Home
 from packhorse.protocol.messages import Assign
 
@@ -38,6 +38,8 @@ class Setting:
         env |= self._fixed
         env["CCP_COREIDS"] = " ".join(map(str, assign.cores))
         env["PATH"] = f"{env['PATH']}:{self._commands}".lstrip(":")
+        if assign.stage:
+            assign.directory = env[stage.VARIABLE] = assign.stage.files
         if len(assign.nodes) > 1:
             env[streams.SLOT_VARIABLE] = str(assign.slot)
         if assign.gpus:

@@ -29,6 +29,7 @@ class Spool:
         self._directory = directory / "journals"
         self._directory.mkdir(0o700, parents=True, exist_ok=True)
         directory.chmod(0o711)  # Tasks read their host files from beside the journals.
+        self.stages_note = self._directory / "stages"
         identity = self._directory / "identity"
         if not identity.exists() or not identity.stat().st_size:
             identity.write_text(uuid.uuid4().hex)
@@ -38,7 +39,7 @@ class Spool:
         self.news = asyncio.Event()
         self._unread: dict[int, None] = {}  # Leases, in the order that they get a turn.
         self._journals: dict[int, _Journal] = {}
-        for path in self._directory.glob("*.*"):
+        for path in self._directory.glob("[0-9]*.*"):
             # A reboot may have cut a journal short.
             closure = Closure.INTERRUPTED if path.suffix[1:] == self._boot else Closure.LOST
             self._journals[int(path.stem)] = _Journal(path, closure=closure)

@@ -7,6 +7,7 @@ from packhorse.agent.errands import Errands
 from packhorse.agent.pool import Pool
 from packhorse.agent.setting import Setting
 from packhorse.agent.spool import Spool
+from packhorse.agent.stages import Stages
 from packhorse.agent.streams import Streams
 from packhorse.protocol.messages import Ask, Assign, Errand, Recall
 from packhorse.protocol.streams import Reply
@@ -23,10 +24,12 @@ class Work:
         self._setting = setting
         self._streams = Streams(pool)
         self._errands = Errands(pool)
+        self.stages = Stages(spool.stages_note, self._errands)
 
     def start(self, assign: Assign) -> None:
         try:
             self._setting.complete(assign)
+            self.stages.use(assign)
             self._pool.start(assign)
         except OSError as error:
             # Out of disk, descriptors or processes. The pause keeps the head from asking in a spin.
@@ -51,6 +54,7 @@ class Work:
     def forget(self, lease: int) -> None:
         self.spool.discard(lease)
         self._streams.forget(lease)
+        self.stages.release(lease)
         self._setting.mpi.forget(lease)
 
     async def keep_only(self, offsets: dict[int, int]) -> None:

@@ -23,6 +23,7 @@ from packhorse.api import (
     metrics,
     nodes,
     reports,
+    staging,
     tasks,
     users,
 )
@@ -86,7 +87,7 @@ def _with_routes(
         generate_unique_id_function=lambda route: route.name,
     )
     app.router.route_class = kind
-    for routes in (jobs, tasks, job_templates, cluster, nodes, users, machines, metrics):
+    for routes in (jobs, tasks, staging, job_templates, cluster, nodes, users, machines, metrics):
         routes.add_routes(app, head)
     diagnostics.add_routes(app, tests)
     reports.add_routes(app, reporting)

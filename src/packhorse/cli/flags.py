@@ -61,7 +61,8 @@ def changes(kind: type, given: Given) -> dict[str, Any]:
     """The fields that the flags set."""
     found: dict[str, Any] = {}
     for declared in properties(kind):
-        used = [flag for flag in (*declared.flags, *declared.old_flags) if given.get(flag)]
+        names = (flag.replace("-", "_") for flag in (*declared.flags, *declared.old_flags))
+        used = [name for name in names if given.get(name)]
         if len(used) > 1:
             cause = f"--{used[0]} and --{used[1]} cannot be used together."
             raise InvalidInput("bad-flag", cause, "Choose one.")

@@ -179,7 +179,7 @@ def submit(
     else:
         _announce(f"Job has been submitted. ID: {job.id}.", job.id, warnings, as_json)
     if wait:
-        wait_for(job, as_json=as_json, print_output=not as_json)
+        wait_for(job, as_json=as_json, print_output=not as_json, fetch=True)
 
 
 def _only_task(command: Sequence[str], given: Given, job: JobSpec) -> TaskSpec:

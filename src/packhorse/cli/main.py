@@ -12,6 +12,7 @@ job = Group(
         "job_making": "new add submit modify clone",
         "job_control": "cancel finish requeue wait",
         "job_showing": "view list listtasks output export",
+        "job_files": "fetch discard",
         "job_why": "why",
         "job_stacks": "stacks",
         "job_check": "check",

@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 import click
 
 from packhorse.cli import show
+from packhorse.cli.job_files import tell_problems
 from packhorse.client.handles import Job
 from packhorse.model.states import JobState
+from packhorse.model.values import plural
 from packhorse.model.views import OutputChunk
 
 _TIMED_OUT, _INTERRUPTED = 124, 130
@@ -17,7 +19,12 @@ _MOST_OPEN_LINES = 1000
 
 
 def wait_for(
-    job: Job, *, as_json: bool, print_output: bool = False, timeout_s: float | None = None
+    job: Job,
+    *,
+    as_json: bool,
+    print_output: bool = False,
+    fetch: bool = False,
+    timeout_s: float | None = None,
 ) -> None:
     """Returns only if the job Finished."""
     try:
@@ -35,6 +42,12 @@ def wait_for(
         show.json(info)
     if info.state is not JobState.FINISHED:
         click.echo(f"Job {job.id} ended {info.state}. {show.printable(info.error)}", err=True)
+    if fetch and info.spec.stages_files:
+        fetched = job.fetch()
+        if fetched.files or info.spec.stage_out:
+            click.echo(f"Fetched {plural(len(fetched.files), 'file')}.", err=True)
+        tell_problems(fetched)
+    if info.state is not JobState.FINISHED:
         sys.exit(1)
 
 

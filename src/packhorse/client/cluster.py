@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from packhorse.client.connection import Connection, path_to
-from packhorse.client.handles import Job, Task, as_list, read_events
+from packhorse.client.handles import Job, Task, as_list, read_events, staged
 from packhorse.client.line import NotRunning
 from packhorse.client.logins import chosen_head, local_head
 from packhorse.model.errors import InvalidInput
@@ -110,9 +110,11 @@ class Cluster:
         if isinstance(jobs, str):
             raise InvalidInput("bad-value", "submit_all takes a list.", "Use submit for one job.")
         request = NewJobs(list(map(_as_job, jobs)), self._connection.origin())
-        receipts = self._started(
-            lambda: self._connection.call("POST", "/v1/job-batches", list[Receipt], request)
-        )
+        with ExitStack() as uploads:
+            request.jobs = self._with_inputs(request.jobs, uploads)
+            receipts = self._started(
+                lambda: self._connection.call("POST", "/v1/job-batches", list[Receipt], request)
+            )
         return [Job(self._connection, receipt.id, receipt.warnings) for receipt in receipts]
 
     def create(self, job: JobSpec | None = None) -> Job:
@@ -120,8 +122,29 @@ class Cluster:
         return self._post(NewJob(job or JobSpec(), submit=False))
 
     def _post(self, request: NewJob) -> Job:
-        receipt = self._started(lambda: self._connection.call("POST", "/v1/jobs", Receipt, request))
+        with ExitStack() as uploads:
+            (request.job,) = self._with_inputs([request.job], uploads)
+            call = partial(self._connection.call, "POST", "/v1/jobs", Receipt, request)
+            receipt = self._started(call)
         return Job(self._connection, receipt.id, receipt.warnings)
+
+    def _with_inputs(self, jobs: list[JobSpec], uploads: ExitStack) -> list[JobSpec]:
+        """Jobs that stage in the same files share one upload."""
+        inputs = {}
+        for paths in {tuple(as_list(job.stage_in)) for job in jobs if job.stage_in}:
+            self.start()
+            inputs[paths] = uploads.enter_context(staged(self._connection, paths))
+        return [
+            job.overridden_by(inputs[tuple(as_list(job.stage_in))]) if job.stage_in else job
+            for job in jobs
+        ]
+
+    def upload(self, files: Mapping[str, str | os.PathLike[str]]) -> str:
+        """Files and directories, by their names on the nodes, for jobs' `staged_inputs`."""
+        from packhorse.client import staging
+
+        self.start()
+        return staging.upload_inputs(self._connection, files)
 
     def _started(self, call: Callable[[], T]) -> T:
         try:

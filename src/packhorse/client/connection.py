@@ -56,6 +56,11 @@ class Connection:
         self._threads = threading.local()
         self._was_reached = False
 
+    @property
+    def is_of_this_process(self) -> bool:
+        """False if it acts for someone else, whose jobs must get none of our files."""
+        return self.origin is current_origin
+
     def with_timeout(self, timeout_s: float) -> "Connection":
         """To the same head, over lines of its own."""
         other = copy.copy(self)
@@ -156,7 +161,9 @@ def _encode(path: str, body: object, query: dict[str, object]) -> tuple[str, byt
     given = {name: value for name, value in query.items() if value}
     try:
         target = f"{path}?{urlencode(given, doseq=True)}" if given else path
-        return target, None if body is None else msgspec.json.encode(body, enc_hook=_plain)
+        if body is None or isinstance(body, bytes):
+            return target, body
+        return target, msgspec.json.encode(body, enc_hook=_plain)
     except UnicodeEncodeError as error:
         cause = f"{error.object[:80]!a} is not valid UTF-8."
         raise InvalidInput("bad-text", cause, "Convert or rename it.") from None

@@ -2,12 +2,14 @@
 
 import http.client
 import math
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from packhorse.client.connection import Connection, decoder
-from packhorse.model.errors import Unavailable
+from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.explanation import Explanation
 from packhorse.model.requests import NewTasks, Submission
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -15,6 +17,7 @@ from packhorse.model.states import TaskState
 from packhorse.model.values import TaskId
 from packhorse.model.views import (
     Event,
+    Fetched,
     JobEvent,
     JobInfo,
     OutputChunk,
@@ -43,6 +46,24 @@ def read_events(response: http.client.HTTPResponse) -> Iterator[Event]:
     for line in response:
         if line.startswith(b"data: ") and line.endswith(b"\n"):
             yield decoder(Event)(line[6:])
+
+
+@contextmanager
+def staged(connection: Connection, stage_in: Iterable[str] | None) -> Iterator[dict[str, Any]]:
+    """Uploads the files, and gives the change to a JobSpec. A refusal takes them back."""
+    if stage_in is None or not connection.is_of_this_process:
+        yield {}
+        return
+    from packhorse.client import staging  # Most commands start without it.
+
+    sources = staging.sources_of(as_list(stage_in))
+    upload_id = staging.upload_inputs(connection, sources) if sources else ""
+    try:
+        yield {"staged_inputs": upload_id}
+    except PackhorseError as error:
+        if upload_id and not isinstance(error, Unavailable):
+            staging.withdraw(connection, upload_id)
+        raise
 
 
 class _Printer:
@@ -213,10 +234,10 @@ class Job(_Printer):
 
     def submit(self, **changes: Any) -> None:
         """Queue a job that is Configuring, with any last changes to the fields of its JobSpec."""
-        body = Submission(changes, self._connection.origin())
-        self.warnings = self._connection.call(
-            "POST", f"{self._path}/submit", Receipt, body
-        ).warnings
+        with staged(self._connection, changes.get("stage_in")) as inputs:
+            body = Submission(inputs | changes, self._connection.origin())
+            receipt = self._connection.call("POST", f"{self._path}/submit", Receipt, body)
+        self.warnings = receipt.warnings
 
     def dry_run(self, **changes: Any) -> Explanation:
         """What `submit` would lead to. It raises as that would."""
@@ -225,7 +246,18 @@ class Job(_Printer):
 
     def modify(self, **changes: Any) -> None:
         """Change fields of its JobSpec. `env` and `custom_properties` are merged."""
-        self._connection.send("PATCH", self._path, changes)
+        with staged(self._connection, changes.get("stage_in")) as inputs:
+            self._connection.send("PATCH", self._path, inputs | changes)
+
+    def fetch(self, directory: str | os.PathLike[str] = ".") -> Fetched:
+        """Bring the results that were staged out so far. They replace files of their names."""
+        from packhorse.client import staging
+
+        return staging.fetch(self._connection, self.id, directory)
+
+    def discard_files(self) -> None:
+        """Remove the staged inputs and results that the head keeps for it. It must have ended."""
+        self._connection.send("DELETE", f"{self._path}/files")
 
     def cancel(self, message: str = "", *, force: bool = False, graceful: bool = False) -> None:
         """`force` skips the grace period and NodeRelease; `graceful` lets running tasks end."""

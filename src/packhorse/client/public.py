@@ -77,6 +77,7 @@ from packhorse.model.values import Resources, Sweep
 from packhorse.model.views import (
     ClusterInfo,
     Event,
+    Fetched,
     HeadInfo,
     JobEvent,
     JobInfo,
@@ -107,6 +108,7 @@ __all__ = [
     "Diagnostics",
     "Event",
     "Explanation",
+    "Fetched",
     "Forbidden",
     "GroupInfo",
     "GroupOp",

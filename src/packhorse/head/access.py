@@ -177,6 +177,13 @@ class Access:
         stay = f"{job.id} {job.create_time} {job.submit_order}"
         return f"{_TASK_PREFIX}_{job.id}_{self._sign(stay)}"
 
+    def stage_root(self, job: JobRecord, allocation: int) -> str:
+        """Another user cannot guess it. Each allocation removes its own as it ends."""
+        stay = f"stage {job.id} {job.create_time} {job.ended_attempts} {allocation}"
+        return os.path.join(
+            os.path.normpath(job.spec.stage_dir), f"packhorse-{job.id}-{self._sign(stay)[:12]}"
+        )
+
     def slot_token(self, slot: int) -> str:
         """For MPI in an Admin job. A lease's id is never used again."""
         return f"{_SLOT_PREFIX}_{slot}_{self._sign(f'slot {slot}')}"

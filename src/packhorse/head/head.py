@@ -26,6 +26,7 @@ from packhorse.head.orders import Orders
 from packhorse.head.queries import Queries
 from packhorse.head.slurm import Slurm
 from packhorse.head.slurm_client import SlurmClient
+from packhorse.head.staging import Staging
 from packhorse.head.streams import Streams
 from packhorse.head.submission_filter import SubmissionFilter
 from packhorse.head.submissions import Submissions
@@ -67,8 +68,10 @@ class Head:
         runs = FilterRuns(self.links, home)
         loop.listeners.append(ActivationFilter(loop, runs))
         vetting = SubmissionFilter(loop, runs)
+        self.staging = Staging(loop, history, home.staging)
+        loop.listeners.append(self.staging)
         self.submissions = Submissions(
-            loop, history, self.queries, self.accounts, self.job_templates, vetting
+            loop, history, self.queries, self.accounts, self.job_templates, vetting, self.staging
         )
         self.commands = Commands(loop, self.feed, self.accounts)
         self.streams = Streams(loop, self.links, history)
@@ -84,7 +87,7 @@ class Head:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         chores = [self.loop.run(), self.links.watch(), self._history.purge_forever()]
-        chores.append(self._notices.run())
+        chores += (self._notices.run(), self.staging.purge_forever())
         chores += (self.metrics.collector.run(), self.metrics.keep_history())
         if self.loop.state.on_slurm:
             chores.append(self.slurm.run())

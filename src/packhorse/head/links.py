@@ -96,6 +96,7 @@ class Links:
                 state.note("", "It is reachable again.", host_of(name))
         link = self._links[name] = _Link(hello.pid)
         self._orders.addresses[name], self._silent_ticks[name] = peer, 0
+        link.post(self._orders.missed_drops(state, state.nodes[name], hello.stages))
         self._lost.discard(name)
         self.given_up.discard(name)
         self.refusals.pop(name, None)
@@ -213,6 +214,8 @@ class Links:
             (self._links[name], list(self._orders.of(state, todo)))
             for name, todo in actions.items()
         ]
+        for name, drop in self._orders.drops(changes):
+            mail += [(self._links[name], [drop])] if name in self._links else []
         if changes.settings:
             pace = messages.Pace(state.settings.heartbeat_s)
             mail += [(link, [pace]) for link in self._links.values()]

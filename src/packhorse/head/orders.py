@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from packhorse.head.access import Access
 from packhorse.model import limits
 from packhorse.model.allocations import host_of
-from packhorse.model.records import Lease
-from packhorse.model.states import Affinity, TaskType
+from packhorse.model.records import Changes, Lease
+from packhorse.model.states import Affinity, TaskState, TaskType
 from packhorse.protocol import messages
 from packhorse.protocol.address import TOKEN_VARIABLE
+from packhorse.protocol.stage import Stage
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node, bit_numbers
 from packhorse.scheduler.state import Action, Assign, Confirm, Recall, State, Welcome
@@ -32,7 +33,7 @@ class Orders:
                 case Assign(lease) if lease.id in state.leases:
                     yield self._assign(state, lease)
                 case Recall(lease):
-                    yield recall(lease)
+                    yield recall(lease, state.jobs.get(lease.job_id))
                 case Welcome(offsets):
                     yield messages.Pace(state.settings.heartbeat_s)
                     yield messages.Welcome(offsets)
@@ -81,7 +82,29 @@ class Orders:
             peer=next(filter(None, others), ""),
             shares_hosts=len({state.nodes[n].machine.hostname for n in lease.placement})
             < len(nodes),
+            stage=self._stage(job, node),
         )
+
+    def _stage(self, job: Job, node: Node) -> Stage | None:
+        record, spec = job.record, job.record.spec
+        if not spec.stages_files or job.is_admin:
+            return None
+        root = self._access.stage_root(record, node.record.allocation)
+        return Stage(job.id, root, bool(spec.staged_inputs), spec.stage_out)
+
+    def drops(self, changes: Changes) -> Iterator[tuple[str, messages.Drop]]:
+        """With the nodes that they are for. An agent on Slurm needs none."""
+        for record in changes.jobs.values():
+            if record.state.ended and record.spec.stages_files:
+                drop = messages.Drop(self._access.stage_root(record, 0))
+                yield from ((name, drop) for name in record.nodes_used)
+
+    def missed_drops(self, state: State, node: Node, held: dict[str, int]) -> list[messages.Order]:
+        def is_current(root: str, job_id: int) -> bool:
+            stage = job_id in state.jobs and self._stage(state.jobs[job_id], node)
+            return bool(stage and stage.root == root)
+
+        return [messages.Drop(root) for root, job in held.items() if not is_current(root, job)]
 
     def _environment(
         self, state: State, job: Job, task: Task, lease: Lease, cores: dict[str, int]
@@ -131,12 +154,19 @@ def _gpus(job: Job, node: Node, lease: Lease) -> list[int] | None:
     return None if has_node or job.is_admin or not node.gpus else []
 
 
-def recall(lease: Lease) -> messages.Recall:
+def recall(lease: Lease, job: Job | None = None) -> messages.Recall:
+    verdicts = [v for v in (lease.stop_all, *map(lease.stop_one.get, lease.instances)) if v]
+    # Not of a sub-task that will run again, nor of one that is to end at once.
+    keeps_results = bool(job and job.record.spec.stages_files) and all(
+        verdict.grace_s and verdict.state is not TaskState.QUEUED for verdict in verdicts
+    )
     if lease.is_companion:
-        return messages.Recall(lease.id, {0: lease.stop_all.grace_s if lease.stop_all else 0}, True)
+        grace_s = lease.stop_all.grace_s if lease.stop_all else 0
+        return messages.Recall(lease.id, {0: grace_s}, True, keeps_results)
     stops = {}
     for instance in lease.instances:
-        verdicts = (lease.stop_one.get(instance), lease.stop_all)
-        if any(verdicts):
-            stops[instance] = min(verdict.grace_s for verdict in verdicts if verdict)
-    return messages.Recall(lease.id, stops, len(stops) == len(lease.instances))
+        if own := [
+            verdict for verdict in (lease.stop_one.get(instance), lease.stop_all) if verdict
+        ]:
+            stops[instance] = min(verdict.grace_s for verdict in own)
+    return messages.Recall(lease.id, stops, len(stops) == len(lease.instances), keeps_results)

@@ -16,6 +16,7 @@ from packhorse.head.history import History
 from packhorse.head.job_templates import JobTemplates
 from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
+from packhorse.head.staging import Staging
 from packhorse.head.submission_filter import Baseline, SubmissionFilter
 from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput, PackhorseError, did_you_mean, no_such_task
@@ -61,6 +62,7 @@ class Submissions:
         accounts: Accounts,
         templates: JobTemplates,
         vetting: SubmissionFilter,
+        staging: Staging,
     ) -> None:
         self._loop = loop
         self._history = history
@@ -68,10 +70,12 @@ class Submissions:
         self._accounts = accounts
         self._templates = templates
         self._vetting = vetting
+        self._staging = staging
 
     async def create(self, caller: Caller, request: NewJob) -> Receipt:
         """A job that is to be submitted, and cannot be, is not made at all."""
         owner = await self._accounts.acting_as(caller, request.owner)
+        await self._staging.claim_inputs(caller, [request.job])
         if request.submit:
             return (await self._submit_all(owner, [request.job], request.origin))[0]
         (spec,) = await self._checked([request.job])
@@ -105,6 +109,7 @@ class Submissions:
     async def submit_all(
         self, caller: Caller, specs: list[JobSpec], origin: Origin
     ) -> list[Receipt]:
+        await self._staging.claim_inputs(caller, specs)
         return await self._submit_all(caller.user, specs, origin)
 
     async def _submit_all(self, owner: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
@@ -162,6 +167,7 @@ class Submissions:
         self, caller: Caller, job_id: int, changes: Mapping[str, Any], origin: Origin
     ) -> Receipt:
         checks.check_origin(origin)
+        await self._claim_new_inputs(caller, job_id, changes)
         job, change = await self._changed(caller, job_id, changes, _ENTER, self._vet)
         with self._loop.changing() as state, _noting_filter(change.was_edited):
             submission.submit(state, job, change.spec, origin, change.ended, change.owner)
@@ -190,6 +196,7 @@ class Submissions:
         return receipt
 
     async def modify(self, caller: Caller, job_id: int, changes: Mapping[str, Any]) -> None:
+        await self._claim_new_inputs(caller, job_id, changes)
         vet = partial(self._vetting.vet_change, caller)
         job, (spec, ended, owner, was_edited) = await self._changed(
             caller, job_id, changes, "be changed", vet
@@ -214,6 +221,17 @@ class Submissions:
         with self._loop.changing() as state:
             submission.modify_task(state, job, task, task.spec.overridden_by(changes))
         await self._loop.committed()
+
+    async def _claim_new_inputs(
+        self, caller: Caller, job_id: int, changes: Mapping[str, Any]
+    ) -> None:
+        if changes.keys() & {"stage_in", "staged_inputs"}:
+            given = _validated(JobSpec, changes)
+            spec = (await self._history.live(caller, job_id, "be changed")).record.spec
+            asked = spec.overridden_by(given)
+            if asked.stage_in != spec.stage_in and "staged_inputs" not in given:
+                asked.staged_inputs = ""
+            await self._staging.claim_inputs(caller, [asked], spec.staged_inputs)
 
     async def _changed(
         self,
@@ -242,6 +260,7 @@ class Submissions:
         """The copy meets its template when it is submitted, and may be given another till then."""
         spec = await self._queries.spec(caller, job_id)
         spec = dataclasses.replace(spec, progress=None, progress_message="")
+        await self._staging.claim_inputs(caller, [spec], spec.staged_inputs)
         (spec,) = await self._checked([spec])
         return await self._configuring(caller.user, spec)
 

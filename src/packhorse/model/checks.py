@@ -151,6 +151,7 @@ def check_job(job: JobSpec) -> None:
         mail.ADDRESSES.read(job.email_address, "The job: EmailAddress")
     if job.slurm_options:
         slurm_options.split(job.slurm_options, "The job")
+    _check_staging(job)
     for name in job.explicit:
         if name not in TEMPLATED:
             cause = f"The job: explicit lists '{name[:80]}', which no template can set."
@@ -159,6 +160,16 @@ def check_job(job: JobSpec) -> None:
         raise invalid("The job: HoldUntil has no time zone.", "Give one, as in 2031-03-09T16:05Z.")
     if job.hold_until and not _FIRST_MOMENT <= job.hold_until <= _LAST_MOMENT:
         raise invalid("The job: HoldUntil is not between the years 1 and 9999 in UTC.")
+
+
+def _check_staging(job: JobSpec) -> None:
+    if not job.stage_dir.startswith("/"):
+        cause = f"The job: StageDirectory is '{job.stage_dir}', which does not start with /."
+        raise invalid(cause, "Give a path on the nodes, such as /scratch.")
+    for pattern in job.stage_out:
+        if pattern.startswith(("/", "~")) or ".." in pattern.split("/") or is_windows_path(pattern):
+            cause = f"The job: StageOut has {pattern}, which is not inside the job's directory."
+            raise invalid(cause, "Write a path from where its tasks start, with / between parts.")
 
 
 def check_task(task: TaskSpec, number: int) -> None:

@@ -19,6 +19,7 @@ class Outcome(IntEnum):
     COULD_NOT_START = 1
     TIMED_OUT = 2
     STOPPED = 3  # At the head's request.
+    UNSENT = 4  # It ended, but its results could not be staged out.
 
 
 class Closure(IntEnum):

@@ -117,6 +117,9 @@ class Settings:
     output_limit_mb: float = prop(
         64, "TaskOutputLimit", NUMBER, "MiB of a task's output that the cluster keeps.",
         valid=(0, 100_000))
+    staging_limit_mb: float = prop(
+        20_480, "StagingLimit", NUMBER, "MiB of staged files that the head keeps for a user.",
+        valid=(0, limits.INTEGER))
     keeps_history: bool = prop(
         True, "DataExtensibilityEnabled", BOOLEAN, "Whether history is kept for reports.")
     history_days: float = prop(

@@ -19,6 +19,7 @@ DEFAULT_TEMPLATE = "Default"
 _RESOURCE_FLAGS = {f"num{unit.lower()}s": forms.bounds(unit) for unit in Unit}
 _CORES_FLAG = {"corespernode": forms.span(forms.LIMIT)}
 _MEMORY_FLAG = {"memorypernode": forms.span(forms.MEGABYTES)}
+_PATHS = NAMES._replace(metavar="PATH,...")
 _POSITIVE = (1, limits.INTEGER)
 
 
@@ -246,6 +247,16 @@ class JobSpec(_Spec):
     slurm_options: str = prop(
         "", "SlurmOptions", TEXT, "On Slurm: more for sbatch, as in '--constraint=ib --time=90'.",
         flag="slurmoptions")
+    stage_in: list[str] = prop(
+        [], "StageIn", _PATHS, "Files and directories here that its tasks find where they start.",
+        flag="stage-in")
+    stage_out: list[str] = prop(
+        [], "StageOut", _PATHS, "What to keep of the files that they make there, as in out/*.csv.",
+        flag="stage-out")
+    stage_dir: str = prop(
+        "/var/tmp", "StageDirectory", PATH, "Where nodes make its directory for staged files.",
+        flag="stage-dir")
+    staged_inputs: str = prop("", "", TEXT, "The id of the upload that holds its inputs.")
     env: dict[str, str] = prop(
         {}, "", PAIRS, "Variables for every task; A= unsets one. May be repeated.", flag="jobenv")
     custom_properties: dict[str, str] = prop(
@@ -262,6 +273,10 @@ class JobSpec(_Spec):
         explicit = _templated((*self.explicit, *changes))
         return _Spec.overridden_by(self, {**changes, "explicit": explicit})
 
+    @property
+    def stages_files(self) -> bool:
+        return bool(self.staged_inputs or self.stage_in or self.stage_out)
+
     def leaves_unset(self, name: str) -> bool:
         return name not in self.explicit and getattr(self, name) == TEMPLATED[name].default
 
@@ -273,12 +288,16 @@ class JobSpec(_Spec):
         return core_schema.no_info_before_validator_function(_with_explicit, handler(source))
 
 
-_OF_ONE_RUN = ("template", "parent_job_ids", "hold_until", "progress", "progress_message")
+_OF_ONE_RUN = (
+    *("template", "parent_job_ids", "hold_until", "progress", "progress_message"),
+    *("stage_in", "stage_out"),
+)
 # By field, what a job template can set and limit, apart from the job's size.
 TEMPLATED = {p.field: p for p in properties(JobSpec) if p.name and p.field not in _OF_ONE_RUN}
 FIXED_ONCE_RUNNING = {
     *("exclusive", "single_node", "node_group_op"),
     *("licenses", "parent_job_ids", "hold_until"),
+    *("stage_in", "stage_out", "stage_dir", "staged_inputs"),
 }
 
 UNBUILT_JOB_PROPERTIES = (Unbuilt("Pool", "pool", "resource pools", ("default",)),)

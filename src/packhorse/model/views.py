@@ -149,6 +149,21 @@ class Receipt:
 
 
 @dataclass(slots=True)
+class Upload:
+    id: str
+    size_bytes: int
+
+
+@dataclass(slots=True)
+class Fetched:
+    """What has come of a job's staged results."""
+
+    files: list[str]
+    set_aside: list[str]  # NAME.NODE, where a later file of another node has taken the NAME.
+    problems: list[str]  # With those that could not be written.
+
+
+@dataclass(slots=True)
 class CommandReceipt:
     """The answer to a request that started a command on nodes."""
 

@@ -33,6 +33,7 @@ class Home:
         self.rsh = self.commands / "packhorse-rsh"
         self.filters = self.root / "filters"  # The job files that they are looking at.
         self.diagnostics = self.root / "diagnostics"  # A directory for each run's own files.
+        self.staging = self.root / "staging"
         self.logs = self.root / "logs"
         self.pids = self.root / "pids"
         self.nodes = self.root / "nodes"

@@ -12,6 +12,7 @@ from packhorse.model.errors import WrongState
 from packhorse.model.journal import Report
 from packhorse.model.machine import Machine
 from packhorse.protocol.samples import Samples, Watch
+from packhorse.protocol.stage import Stage
 from packhorse.protocol.streams import Call, Reply
 
 VERSION = 5
@@ -40,6 +41,7 @@ class Hello(Struct):
     leases: set[int]  # Those that it has a journal for.
     allocation_size: int = 0  # On Slurm, the number of nodes in its allocation.
     is_leaving: bool = False
+    stages: dict[str, int] = {}  # The roots of those that it has, with their jobs.
 
 
 class Leaving(Struct, tag=True):
@@ -84,6 +86,7 @@ class Assign(Struct, tag=True):
     is_companion: bool  # It runs no command, but the streams of a task on another node.
     peer: str  # The network address of another of the task's nodes, if the head knows one.
     shares_hosts: bool  # Some of the task's nodes have the same host name.
+    stage: Stage | None = None
 
 
 class Recall(Struct, tag=True):
@@ -92,6 +95,13 @@ class Recall(Struct, tag=True):
     lease: int
     stops: dict[int, float]
     stops_everything: bool
+    keeps_results: bool = False  # Staged ones are sent even so, however long that takes.
+
+
+class Drop(Struct, tag=True):
+    """The job whose Stage has this root has ended."""
+
+    root: str
 
 
 class Confirm(Struct, tag=True):
@@ -126,7 +136,7 @@ class Answer(Struct, tag=True):
     reply: Reply
 
 
-Order = Welcome | Pace | Assign | Recall | Confirm | Ask | Errand | Watch
+Order = Welcome | Pace | Assign | Recall | Confirm | Drop | Ask | Errand | Watch
 News = list[Report] | Leaving | Answer | Samples
 
 encode = msgpack.Encoder().encode

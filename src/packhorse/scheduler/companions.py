@@ -4,7 +4,7 @@ The sub-task's result counts only once they have all closed. By then none of its
 anywhere, and the head knows whether it failed by itself or for the loss of a node.
 """
 
-from packhorse.model.journal import Closed, Closure, Ended, Entry
+from packhorse.model.journal import Closed, Closure, Ended, Entry, Outcome
 from packhorse.model.records import Lease, Verdict
 from packhorse.model.states import TaskState
 from packhorse.scheduler import leases
@@ -22,6 +22,8 @@ def apply(state: State, companion: Lease, entries: list[Entry]) -> None:
                 user_s + (entry.user_cpu_s or 0),
                 kernel_s + (entry.kernel_cpu_s or 0),
             )
+            if entry.outcome is Outcome.UNSENT and lead.held_result:
+                lead.held_result.outcome, lead.held_result.message = entry.outcome, entry.message
             state.changes.leases[lead.id] = lead
         elif isinstance(entry, Closed):
             _closed(state, companion, lead, entry.closure)
@@ -38,6 +40,8 @@ def _closed(state: State, companion: Lease, lead: Lease | None, closure: Closure
         grace_s = state.settings.cancel_grace_s
         verdict = Verdict(TaskState.QUEUED, message, grace_s, companion.node, costs_retry)
         leases.recall(state, lead, verdict)
+        if lead.held_result and state.jobs[lead.job_id].record.spec.stage_out:
+            lead.held_result.outcome = Outcome.STOPPED  # Its results there have gone with the node.
     if not leases.companions(state, lead):
         LeaseUpdate(state, lead).release_result()
         if lead.id not in state.leases:

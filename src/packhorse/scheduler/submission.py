@@ -274,7 +274,7 @@ def _check_changeable(job: Job, spec: JobSpec, unit: Unit) -> None:
         for declared in properties(JobSpec):
             changed = getattr(spec, declared.field) != getattr(record.spec, declared.field)
             if changed and declared.field in FIXED_ONCE_RUNNING:
-                raise wrong_state(record, f"get another {declared.name}")
+                raise wrong_state(record, f"get another {declared.name or declared.field}")
 
 
 def _set_spec(state: State, job: Job, spec: JobSpec) -> None:

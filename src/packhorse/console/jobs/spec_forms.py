@@ -95,7 +95,8 @@ class JobForm(PropertyForm):
                 self.add_field(name)
 
     def add_rest(self, title: str, leaving: Sequence[str] = ()) -> None:
-        super().add_rest(title, leaving)
+        # The files would be those of the console's machine, not the browser's.
+        super().add_rest(title, [*leaving, "stage_in", "staged_inputs"])
         self.follow_template()
 
     @property

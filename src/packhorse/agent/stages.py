@@ -1,0 +1,78 @@
+"""Removes the directories of jobs with staged files, once those jobs have ended.
+
+Each is noted on disk before it is made, so that the node's next agent knows of it too.
+"""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from msgspec import Struct, msgpack
+
+from packhorse.agent.errands import Errands
+from packhorse.protocol.home import write_atomically
+from packhorse.protocol.messages import Assign, Errand
+
+log = logging.getLogger(__name__)
+
+# As the owner, since what is in it is theirs to arrange. A read-only directory would stop rm.
+_REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx -- "$0"; rm -rf -- "$0"; }'
+_REMOVE_WITHIN_S = 3600.0
+
+
+class _Note(Struct):
+    job_id: int
+    owner: str
+
+
+class Stages:
+    def __init__(self, file: Path, errands: Errands) -> None:
+        self._file = file
+        self._errands = errands
+        self._notes: dict[str, _Note] = {}  # By root.
+        if file.exists():
+            self._notes = msgpack.decode(file.read_bytes(), type=dict[str, _Note])
+        self._used_by: dict[int, str] = {}  # By lease.
+        self._ended: set[str] = set()
+        self._removals: set[asyncio.Task[None]] = set()
+
+    def held(self) -> dict[str, int]:
+        return {root: note.job_id for root, note in self._notes.items()}
+
+    def use(self, assign: Assign) -> None:
+        if stage := assign.stage:
+            if stage.root not in self._notes:
+                self._save(self._notes | {stage.root: _Note(stage.job_id, assign.owner)})
+            self._used_by[assign.lease] = stage.root
+
+    def release(self, lease: int) -> None:
+        """No process of the lease is left."""
+        if (root := self._used_by.pop(lease, None)) in self._ended:
+            self.drop(root)
+
+    def drop(self, root: str) -> None:
+        if root in self._used_by.values():
+            self._ended.add(root)
+        elif note := self._notes.get(root):
+            self._ended.discard(root)
+            removal = asyncio.create_task(self._remove(root, note.owner))
+            self._removals.add(removal)
+            removal.add_done_callback(self._removals.discard)
+
+    async def drop_all(self) -> None:
+        """For an agent that has no successor. Its tasks have ended."""
+        self._used_by.clear()
+        for root in self._notes:
+            self.drop(root)
+        await asyncio.gather(*self._removals)
+
+    async def _remove(self, root: str, owner: str) -> None:
+        argv = ["/bin/sh", "-c", _REMOVE, root]
+        reply = await self._errands.run(Errand(0, owner, argv, {}, b"", _REMOVE_WITHIN_S, False))
+        if reply.exit_code != 0:
+            log.warning("Cannot remove %s: %s", root, reply.stderr[:1000].decode(errors="replace"))
+        self._save({each: note for each, note in self._notes.items() if each != root})
+
+    def _save(self, notes: dict[str, _Note]) -> None:
+        write_atomically(self._file, msgpack.encode(notes), 0o600)
+        self._notes = notes

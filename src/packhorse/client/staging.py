@@ -1,0 +1,171 @@
+"""Files on their way to a job, and from it: uploading inputs and fetching results."""
+
+import glob
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import PurePath
+
+from packhorse.client.connection import Connection
+from packhorse.formats import archive, tree
+from packhorse.formats.archive import Member
+from packhorse.formats.tree import Entry, Kind
+from packhorse.formats.tree_writing import Destination, check_name
+from packhorse.model.errors import InvalidInput, PackhorseError
+from packhorse.model.views import Fetched, Upload
+
+Sources = Mapping[str, str | os.PathLike[str]]  # By their names in the job's directory.
+
+_PIECE_BYTES = 2**22
+
+
+def sources_of(patterns: Iterable[str]) -> Sources:
+    """A path below the current directory keeps its name. Any other keeps only its last part."""
+    sources: dict[str, str] = {}
+    for pattern in map(os.path.expanduser, patterns):
+        found = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)
+        if not found:
+            cause = f"There is no {pattern} to stage in."
+            raise InvalidInput("no-such-file", cause, f"Paths count from {os.getcwd()}.")
+        for path in sorted(found):
+            plain = PurePath(os.path.normpath(path))
+            is_below = not plain.anchor and os.pardir not in plain.parts
+            name = "/".join(plain.parts) if is_below else os.path.basename(os.path.abspath(path))
+            if not os.path.samefile(sources.setdefault(name, _existing(path)), path):
+                cause = f"{sources[name]} and {path} would both be staged in as {name}."
+                raise InvalidInput("name-taken", cause, "Stage a directory that holds one of them.")
+    return sources
+
+
+def _existing(path: str) -> str:
+    if not os.path.exists(path):
+        raise InvalidInput("no-such-file", f"{path} is a link to nothing.", "Leave it out.")
+    return path
+
+
+def upload_inputs(connection: Connection, sources: Sources) -> str:
+    for name in filter(None, sources):
+        check_name(name)
+    try:
+        return upload(connection, archive.pack(_inputs(sources)))
+    except OSError as error:
+        cause = f"Cannot stage in {error.filename}: {error.strerror}."
+        raise InvalidInput("unreadable-file", cause, "Nothing was kept.") from None
+
+
+def _inputs(sources: Sources) -> Iterator[Member]:
+    seen: dict[tuple[int, int], str] = {}
+    names: set[str] = set()  # One path may be inside another.
+    for name, path in sources.items():
+        for found in tree.walk(path, name, seen):
+            if isinstance(found, tree.Skipped):
+                if found.failed:
+                    raise OSError(0, found.reason, found.source)
+            elif found.name not in names:
+                names.add(found.name)
+                yield Member(found, tree.read(found) if found.kind is Kind.FILE else ())
+
+
+def upload(connection: Connection, data: Iterable[bytes]) -> str:
+    """In pieces, so that one which is too large is refused before it is all sent."""
+    pieces = _in_pieces(data)
+    made = connection.call("POST", "/v1/uploads", Upload, next(pieces))
+    try:
+        for piece in pieces:
+            path = f"/v1/uploads/{made.id}"
+            made = connection.call("PUT", path, Upload, piece, offset=made.size_bytes)
+    except BaseException:
+        withdraw(connection, made.id)
+        raise
+    return made.id
+
+
+def withdraw(connection: Connection, upload_id: str) -> None:
+    with suppress(PackhorseError):  # The head purges what is left.
+        connection.send("DELETE", f"/v1/uploads/{upload_id}")
+
+
+def _in_pieces(data: Iterable[bytes]) -> Iterator[bytes]:
+    piece = bytearray()
+    for more in data:
+        if len(piece) >= _PIECE_BYTES:
+            yield bytes(piece)
+            piece.clear()
+        piece += more
+    yield bytes(piece)
+
+
+def download(connection: Connection, path: str, take: Callable[[Member], None]) -> None:
+    with connection.stream(path) as response:
+        if response.peek(1):
+            for member in archive.unpack(response):
+                take(member)
+        response.read()  # So that an answer which was cut off between two files raises.
+
+
+def fetch(connection: Connection, job_id: int, directory: str | os.PathLike[str]) -> Fetched:
+    with Destination(directory) as destination:
+        landing = _Landing(destination)
+        download(connection, f"/v1/jobs/{job_id}/results", landing.take)
+    return Fetched(list(landing.files), landing.set_aside, list(landing.problems.values()))
+
+
+@dataclass
+class _Landing:
+    """Results come oldest first. A newer file replaces an older, unless another node made that."""
+
+    destination: Destination
+    files: dict[str, tuple[str, bytes]] = field(default_factory=dict)  # Their nodes and hashes.
+    set_aside: list[str] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
+
+    def take(self, member: Member) -> None:
+        name = member.entry.name
+        try:
+            if member.entry.kind is Kind.FILE:
+                self._take_file(member)
+            else:
+                self.destination.write(member.entry)
+            self.problems.pop(name, None)
+        except (ConnectionError, TimeoutError):
+            raise
+        except OSError as error:
+            self.problems[name] = f"Cannot write {name}: {error.strerror}."
+        except InvalidInput as error:
+            self.problems[name] = error.cause
+
+    def _take_file(self, member: Member) -> None:
+        entry, digest = member.entry, hashlib.sha256()
+        content = _noting(member.content, digest.update)
+        node, earlier = self.files.get(entry.name, (member.node, b""))
+        if node == member.node:
+            self.destination.write(entry, content)
+        else:
+            with tempfile.TemporaryFile() as held:
+                held.writelines(content)
+                held.seek(0)
+                if digest.digest() != earlier:
+                    self._set_aside(entry, node)
+                self.destination.write(entry, iter(partial(held.read, _PIECE_BYTES), b""))
+        self.files[entry.name] = member.node, digest.digest()
+        if (stale := f"{entry.name}.{member.node}") in self.set_aside:
+            self.destination.write(_link(entry, stale))
+
+    def _set_aside(self, entry: Entry, node: str) -> None:
+        self.destination.write(_link(entry, name := f"{entry.name}.{node}"))
+        if name not in self.set_aside:
+            self.set_aside.append(name)
+
+
+def _link(file: Entry, name: str) -> Entry:
+    return replace(file, name=name, kind=Kind.HARD_LINK, target=file.name, size=0)
+
+
+def _noting(pieces: Iterable[bytes], note: Callable[[bytes], None]) -> Iterator[bytes]:
+    for piece in pieces:
+        note(piece)
+        yield piece

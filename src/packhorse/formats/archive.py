@@ -1,0 +1,80 @@
+"""Staged files as tar, written and read as streams. Several archives may follow one another."""
+
+import errno
+import itertools
+import tarfile
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import partial
+from typing import IO, NamedTuple
+
+from packhorse.formats.tree import Entry, Kind
+from packhorse.model.errors import InvalidInput
+
+_NODE = "SCHILY.xattr.user.packhorse.node"  # A header of our own would make GNU tar complain.
+_PIECE_BYTES = 2**18
+_TYPES = {
+    Kind.FILE: tarfile.REGTYPE,
+    Kind.DIRECTORY: tarfile.DIRTYPE,
+    Kind.SYMLINK: tarfile.SYMTYPE,
+    Kind.HARD_LINK: tarfile.LNKTYPE,
+}
+_KINDS = dict.fromkeys(tarfile.REGULAR_TYPES, Kind.FILE) | {t: k for k, t in _TYPES.items()}
+
+
+class Member(NamedTuple):
+    entry: Entry
+    content: Iterable[bytes] = ()  # Use it up before the next member is taken.
+    node: str = ""  # Where a result was made.
+
+
+def pack(members: Iterable[Member]) -> Iterator[bytes]:
+    """Content that is shorter than its entry says is filled up with zeros."""
+    for entry, content, node in members:
+        info = tarfile.TarInfo(entry.name)
+        info.type, info.mode, info.size = _TYPES[entry.kind], entry.mode, entry.size
+        info.linkname = entry.target
+        info.pax_headers = {"mtime": f"{Decimal(entry.mtime_ns).scaleb(-9):f}"} | (
+            {_NODE: node} if node else {}
+        )
+        yield info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+        left = entry.size + -entry.size % tarfile.BLOCKSIZE
+        for piece in content:
+            left -= len(piece)
+            yield piece
+        while left:
+            yield bytes(size := min(left, _PIECE_BYTES))
+            left -= size
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def unpack(source: IO[bytes]) -> Iterator[Member]:
+    """Devices and FIFOs are left out. Names are not checked: `Destination` does that."""
+    try:
+        with tarfile.open(mode="r|*", fileobj=source, ignore_zeros=True, encoding="utf-8") as tar:
+            while info := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
+                name = _plain(info.name)
+                if (kind := _KINDS.get(info.type)) is None or name == ".":
+                    continue
+                mtime_ns = int(Decimal(info.pax_headers.get("mtime", info.mtime)).scaleb(9))
+                target = _plain(info.linkname) if kind is Kind.HARD_LINK else info.linkname
+                entry = Entry(name, kind, info.mode, mtime_ns, info.size, target)
+                content = _content(tar, info) if kind is Kind.FILE else ()
+                yield Member(entry, content, info.pax_headers.get(_NODE, ""))
+    except (tarfile.TarError, ArithmeticError, ValueError) as error:
+        raise InvalidInput("bad-archive", f"The files are no whole tar archive: {error}.") from None
+
+
+def _plain(name: str) -> str:
+    """`tar -c .` starts each name with `./`."""
+    return "/".join(itertools.dropwhile(".".__eq__, name.split("/"))) or "."
+
+
+def _content(tar: tarfile.TarFile, info: tarfile.TarInfo) -> Iterator[bytes]:
+    file = tar.extractfile(info)
+    assert file
+    try:
+        yield from iter(partial(file.read, _PIECE_BYTES), b"")
+    except tarfile.TarError as error:
+        raise OSError(errno.EIO, f"The archive is cut short ({error})") from None

@@ -1,0 +1,164 @@
+"""Staged files on the head's disk. They are never opened as archives here. For one thread.
+
+An upload is loose until a job claims it, as its inputs or as a piece of its results. Its id starts
+with a tag for its user, whose allowance it counts against.
+"""
+
+import hashlib
+import os
+import re
+import secrets
+import shutil
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from packhorse.model.errors import InvalidInput, NotFound, WrongState
+from packhorse.model.views import Upload
+
+_ID = re.compile("[0-9a-f]{16}-[0-9a-f]{32}")
+_LOOSE_KEPT_S = 3600.0
+_LEAST_COST_BYTES = 4096
+_LEFT_FREE_BYTES = 2**28  # For the store.
+
+
+def tag_of(user: str) -> str:
+    return hashlib.sha256(user.encode(errors="replace")).hexdigest()[:16]
+
+
+def tag_in(upload_id: str) -> str:
+    if not _ID.fullmatch(upload_id):
+        raise _no_such_upload(upload_id)
+    return upload_id[:16]
+
+
+class Shelves:
+    def __init__(self, root: Path) -> None:
+        self._loose, self._inputs, self._results = (root / n for n in ("loose", "in", "out"))
+        self._used: Counter[str] = Counter()  # Bytes, by tag.
+        self._last_piece = 0
+
+    def create(self, user: str, data: bytes, allowance: int) -> Upload:
+        upload_id = f"{tag_of(user)}-{secrets.token_hex(16)}"
+        self._loose.mkdir(parents=True, exist_ok=True)
+        self._spend(upload_id, _LEAST_COST_BYTES + len(data), allowance)
+        (self._loose / upload_id).write_bytes(data)
+        return Upload(upload_id, len(data))
+
+    def append(self, upload_id: str, offset: int, data: bytes, allowance: int) -> Upload:
+        """What it has already is skipped, so that a request can be repeated."""
+        path = self._loose / upload_id
+        if not path.exists():
+            raise _no_such_upload(upload_id)
+        with path.open("ab") as file:
+            if offset > file.tell():
+                cause = f"The upload has {file.tell():,} bytes, so none can follow at {offset:,}."
+                raise WrongState("wrong-offset", cause)
+            new = data[file.tell() - offset :]
+            self._spend(upload_id, len(new), allowance)
+            file.write(new)
+            return Upload(upload_id, file.tell())
+
+    def _spend(self, upload_id: str, size: int, allowance: int) -> None:
+        tag, fix = tag_in(upload_id), "`hpc job discard ID` removes an ended job's staged files."
+        if self._used[tag] + size > allowance:
+            cause = f"Your staged files would be over the StagingLimit of {allowance >> 20:,} MiB."
+            raise InvalidInput("too-large", cause, fix)
+        if shutil.disk_usage(self._loose).free < size + _LEFT_FREE_BYTES:
+            raise InvalidInput("too-large", "The head's disk has no room for the files.", fix)
+        self._used[tag] += size
+
+    def claim_inputs(self, upload_id: str) -> None:
+        self._move(upload_id, self._inputs / upload_id)
+        try:
+            os.utime(self._inputs / upload_id)
+        except FileNotFoundError:
+            raise _no_such_upload(upload_id) from None
+
+    def claim_results(self, job: str, upload_id: str) -> None:
+        self._last_piece = max(self._last_piece + 1, time.time_ns())
+        moved = self._move(upload_id, self._results / job / f"{self._last_piece:020}.{upload_id}")
+        if not moved and not any((self._results / job).glob(f"*.{upload_id}")):
+            raise _no_such_upload(upload_id)
+
+    def _move(self, upload_id: str, to: Path) -> bool:
+        """False if it is not loose. Otherwise it is on disk afterwards."""
+        if not (source := self._loose / upload_id).exists():
+            return False
+        is_new = not to.parent.exists()
+        to.parent.mkdir(parents=True, exist_ok=True)
+        _sync(source)
+        source.rename(to)
+        for directory in to.parents[: 4 if is_new else 1]:
+            _sync(directory)
+        return True
+
+    def inputs(self, upload_id: str) -> Path:
+        if not (path := self._inputs / upload_id).exists():
+            raise _no_such_upload(upload_id)
+        return path
+
+    def results(self, job: str) -> list[Path]:
+        """Oldest first."""
+        return sorted((self._results / job).glob("*"))
+
+    def discard_upload(self, upload_id: str) -> None:
+        self._remove(self._loose / upload_id)
+        self._remove(self._inputs / upload_id)
+
+    def discard_results(self, job: str) -> None:
+        for piece in self.results(job):
+            self._remove(piece)
+        with suppress(FileNotFoundError):
+            (self._results / job).rmdir()
+
+    def _remove(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            cost = _cost(path)
+            path.unlink()
+            self._used[_tag_of_file(path)] -= cost
+
+    def renew(self, names: Collection[str]) -> None:
+        """These inputs and jobs' results count as used now."""
+        for path in (shelf / name for name in names for shelf in (self._inputs, self._results)):
+            with suppress(FileNotFoundError):
+                os.utime(path)
+
+    def purge(self, in_use: Collection[str], kept_s: float) -> None:
+        self.renew(in_use)
+        for path in (*_idle(self._loose, _LOOSE_KEPT_S), *_idle(self._inputs, kept_s)):
+            if path.name not in in_use:
+                self._remove(path)
+        for path in _idle(self._results, kept_s):
+            if path.name not in in_use:
+                self.discard_results(path.name)
+        self._used.clear()
+        for path in (*self._loose.glob("*"), *self._inputs.glob("*"), *self._results.glob("*/*")):
+            self._used[_tag_of_file(path)] += _cost(path)
+
+
+def _idle(shelf: Path, for_s: float) -> Iterator[Path]:
+    return (path for path in shelf.glob("*") if path.stat().st_mtime < time.time() - for_s)
+
+
+def _cost(path: Path) -> int:
+    return _LEAST_COST_BYTES + path.stat().st_size
+
+
+def _tag_of_file(path: Path) -> str:
+    return path.name.rpartition(".")[2][:16]
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _no_such_upload(upload_id: str) -> NotFound:
+    cause = f"The head has no staged files by the id {upload_id[:60]}."
+    return NotFound("no-such-upload", cause, "They were discarded or purged. Stage them in anew.")

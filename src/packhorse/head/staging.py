@@ -1,0 +1,155 @@
+"""Who may put staged files on the head and take them away, and how long they stay."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from packhorse.head import shelves
+from packhorse.head.access import Caller
+from packhorse.head.history import History
+from packhorse.head.loop import Loop
+from packhorse.model import checks
+from packhorse.model.errors import Forbidden, NotFound, PackhorseError, WrongState
+from packhorse.model.records import Changes, JobRecord
+from packhorse.model.specs import JobSpec
+from packhorse.model.views import Upload
+from packhorse.scheduler.state import Action
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PURGE_EVERY_S, _DAY_S = 3600.0, 86_400
+_LEAST_KEPT_S = 60.0  # Inputs are claimed a moment before their job is made.
+_PIECE_BYTES = 2**20
+
+
+class Staging:
+    def __init__(self, loop: Loop, history: History, root: Path) -> None:
+        self._loop = loop
+        self._history = history
+        self._shelves = shelves.Shelves(root)
+        self._thread = ThreadPoolExecutor(1, "staging")
+        self._settings_changed = asyncio.Event()
+
+    async def _on_disk(self, work: Callable[..., T], *arguments: object) -> T:
+        try:
+            return await asyncio.wrap_future(self._thread.submit(work, *arguments))
+        except OSError as error:
+            cause = f"The head cannot keep staged files: {error.strerror}."
+            raise PackhorseError("staging-failed", cause, "Check its disk.") from None
+
+    @property
+    def _allowance(self) -> int:
+        return int(self._loop.state.settings.staging_limit_mb * 2**20)
+
+    async def create(self, caller: Caller, data: bytes) -> Upload:
+        return await self._on_disk(self._shelves.create, caller.user, data, self._allowance)
+
+    async def append(self, caller: Caller, upload_id: str, offset: int, data: bytes) -> Upload:
+        _require_uploader(caller, upload_id)
+        return await self._on_disk(self._shelves.append, upload_id, offset, data, self._allowance)
+
+    async def withdraw(self, caller: Caller, upload_id: str) -> None:
+        _require_uploader(caller, upload_id)
+        if upload_id in self._in_use():
+            raise WrongState("upload-in-use", "A job that has not ended needs these files.")
+        await self._on_disk(self._shelves.discard_upload, upload_id)
+
+    async def claim_inputs(self, caller: Caller, specs: Iterable[JobSpec], own: str = "") -> None:
+        """`own` is what the job has, or the one that it is a clone of, whoever uploaded it."""
+        for spec in specs:
+            if spec.staged_inputs:
+                if spec.staged_inputs != own:
+                    _require_uploader(caller, spec.staged_inputs)
+                await self._on_disk(self._shelves.claim_inputs, spec.staged_inputs)
+            elif spec.stage_in:
+                raise checks.invalid(
+                    "The job has StageIn, but its files were not uploaded.",
+                    "`hpc job`, the cmdlets and the Python API do that. See POST /v1/uploads.",
+                )
+
+    async def add_results(self, caller: Caller, job_id: int, upload_id: str) -> None:
+        job = await self._history.live(caller, job_id, "take results")
+        _require_uploader(caller, upload_id)
+        await self._on_disk(self._shelves.claim_results, _shelf_of(job.record), upload_id)
+
+    async def inputs(self, caller: Caller, job_id: int) -> Iterator[bytes]:
+        record = await self._record(caller, job_id)
+        if not record.spec.staged_inputs:
+            raise NotFound("no-inputs", f"Job {job_id} has no staged inputs.")
+        return _read([await self._on_disk(self._shelves.inputs, record.spec.staged_inputs)])
+
+    async def results(self, caller: Caller, job_id: int) -> Iterator[bytes]:
+        record = await self._record(caller, job_id)
+        return _read(await self._on_disk(self._shelves.results, _shelf_of(record)))
+
+    async def discard(self, caller: Caller, job_id: int) -> None:
+        record = await self._record(caller, job_id)
+        if not record.state.ended:
+            cause = f"Job {job_id} is {record.state}, and still needs its files."
+            raise WrongState("wrong-state", cause, f"`hpc job cancel {job_id}` ends it.")
+        if (inputs := record.spec.staged_inputs) and inputs not in self._in_use():
+            await self._on_disk(self._shelves.discard_upload, inputs)
+        await self._on_disk(self._shelves.discard_results, _shelf_of(record))
+
+    async def _record(self, caller: Caller, job_id: int) -> JobRecord:
+        job = self._loop.state.jobs.get(job_id)
+        record = job.record if job else await self._loop.read_in_turn(lambda r: r.job(job_id))
+        caller.require_owner(record)
+        return record
+
+    def _in_use(self) -> set[str]:
+        return _names(job.record for job in self._loop.state.jobs.values())
+
+    def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
+        if ended := _names(record for record in changes.jobs.values() if record.state.ended):
+            self._thread.submit(self._shelves.renew, ended)  # They are kept as long as the job.
+        if changes.settings:
+            self._settings_changed.set()
+        return lambda: None
+
+    def reset(self) -> None:
+        pass
+
+    async def purge_forever(self) -> NoReturn:
+        while True:
+            self._settings_changed.clear()
+            try:
+                kept_s = max(self._loop.state.settings.keep_ended_days * _DAY_S, _LEAST_KEPT_S)
+                await self._on_disk(self._shelves.purge, self._in_use(), kept_s)
+            except PackhorseError as fault:
+                log.warning("Could not purge staged files: %s", fault)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._settings_changed.wait(), _PURGE_EVERY_S)
+
+
+def _require_uploader(caller: Caller, upload_id: str) -> None:
+    if shelves.tag_in(upload_id) != shelves.tag_of(caller.user) and not caller.is_administrator:
+        raise Forbidden("not-your-upload", "Another user has uploaded these files.")
+
+
+def _shelf_of(job: JobRecord) -> str:
+    """A store that was restored gives ids out again."""
+    return f"{job.id}-{job.create_time:.6f}"
+
+
+def _names(jobs: Iterable[JobRecord]) -> set[str]:
+    staging = (job for job in jobs if job.spec.stages_files)
+    return {name for job in staging for name in (job.spec.staged_inputs, _shelf_of(job)) if name}
+
+
+def _read(paths: list[Path]) -> Iterator[bytes]:
+    """Small files go out together, since each piece costs a turn in a thread."""
+    piece = bytearray()
+    for path in paths:
+        with path.open("rb") as file:
+            while data := file.read(_PIECE_BYTES):
+                piece += data
+                if len(piece) >= _PIECE_BYTES:
+                    yield bytes(piece)
+                    piece.clear()
+    yield bytes(piece)

@@ -1,0 +1,150 @@
+"""Fills a job's directory on a node before a task, and sends the head its results after one.
+
+Usage: python -m packhorse.tools.staging in|out  (a runner does, with the Stage on standard input)
+
+Tasks of one job share the directory, and take turns here. It waits for a head that is away.
+"""
+
+import fcntl
+import glob
+import itertools
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct, msgpack
+
+from packhorse.client import staging
+from packhorse.client.connection import Connection
+from packhorse.client.logins import chosen_head
+from packhorse.formats import archive, tree
+from packhorse.formats.archive import Member
+from packhorse.formats.tree import Entry, Kind
+from packhorse.formats.tree_writing import Destination
+from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.protocol.home import Home, write_atomically
+from packhorse.protocol.stage import Stage
+from packhorse.protocol.streams import NODE_VARIABLE
+
+T = TypeVar("T")
+
+_ANSWER_WITHIN_S, _RETRY_AFTER_S = 120.0, 0.5
+
+
+class Ledger(Struct):
+    node: str  # The first to use the directory. Nodes that share it must not pass for rivals.
+    known: dict[bytes, tuple[int, int]] = {}  # Sizes and times, by name.
+
+    def has(self, entry: Entry) -> bool:
+        return self.known.get(tree.encode(entry.name)) == _version(entry)
+
+    def note(self, entry: Entry) -> None:
+        self.known[tree.encode(entry.name)] = _version(entry)
+
+    def save(self, stage: Stage) -> None:
+        write_atomically(Path(stage.ledger), msgpack.encode(self), 0o600)
+
+
+def _version(entry: Entry) -> tuple[int, int]:
+    return (0, 0) if entry.kind is Kind.DIRECTORY else (entry.size, entry.mtime_ns)
+
+
+def bring_in(stage: Stage, head: Connection) -> None:
+    if stage.is_ready():
+        return
+    with Destination(stage.files) as destination:
+        if stage.has_inputs:
+            staging.download(
+                head,
+                f"/v1/jobs/{stage.job_id}/inputs",
+                lambda member: destination.write(member.entry, member.content),
+            )
+    ledger = Ledger(os.environ[NODE_VARIABLE])
+    for entry in _entries(stage.files, ""):
+        ledger.note(entry)
+    ledger.save(stage)
+
+
+def send_out(stage: Stage, head: Connection) -> None:
+    ledger = msgpack.decode(Path(stage.ledger).read_bytes(), type=Ledger)
+    members = _news(stage, ledger)
+    if first := next(members, None):
+        upload_id = staging.upload(head, archive.pack(itertools.chain([first], members)))
+        path = f"/v1/jobs/{stage.job_id}/results"
+        _patiently(lambda: head.send("POST", path, upload=upload_id))
+        ledger.save(stage)
+
+
+def _news(stage: Stage, ledger: Ledger) -> Iterator[Member]:
+    for pattern in stage.results:
+        for name in glob.glob(pattern, root_dir=stage.files, recursive=True):
+            plain = os.path.normpath(name)
+            for entry in _entries(os.path.join(stage.files, plain), "" if plain == "." else plain):
+                if not ledger.has(entry):
+                    ledger.note(entry)
+                    if entry.kind is not Kind.FILE:
+                        yield Member(entry, (), ledger.node)
+                    elif content := _opened(entry):
+                        yield Member(entry, content, ledger.node)
+
+
+def _entries(path: str, name: str) -> Iterator[Entry]:
+    for found in tree.walk(path, name):
+        if isinstance(found, Entry) and found.kind is Kind.HARD_LINK:
+            found = next(tree.walk(found.source, found.name))  # Its other name may be no result.
+        if isinstance(found, Entry):
+            yield found
+        elif found.failed and os.path.exists(found.source):
+            raise OSError(0, found.reason, found.source)
+
+
+def _opened(entry: Entry) -> Iterator[bytes] | None:
+    """Another task may be writing or removing it. What it ends as is sent when that task ends."""
+
+    def pieces() -> Iterator[bytes]:
+        with suppress(BlockingIOError):
+            yield from tree.read(entry)
+
+    try:
+        rest = pieces()
+        return itertools.chain([next(rest, b"")], rest)
+    except FileNotFoundError:
+        return None
+
+
+def _patiently(call: Callable[[], T]) -> T:
+    while True:
+        try:
+            return call()
+        except Unavailable:
+            time.sleep(_RETRY_AFTER_S)
+
+
+def _take_turn(stage: Stage) -> None:
+    os.makedirs(stage.root, 0o700, exist_ok=True)
+    if not stage.is_private():
+        raise OSError(0, "It is not the owner's alone", stage.root)
+    fcntl.flock(os.open(f"{stage.root}/lock", os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    stage, address = msgpack.decode(sys.stdin.buffer.read(), type=Stage), chosen_head(None, Home())
+    assert address
+    work = bring_in if sys.argv[1] == "in" else send_out
+    try:
+        _take_turn(stage)
+        _patiently(lambda: work(stage, Connection(address, _ANSWER_WITHIN_S)))
+    except OSError as error:
+        sys.exit(f"{error.filename or stage.root}: {error.strerror}.")
+    except PackhorseError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

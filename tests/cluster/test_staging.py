@@ -1,0 +1,63 @@
+"""Staged files between machines that do not share them."""
+
+import os
+from pathlib import Path
+
+import mpis
+import pytest
+from support import lines, until
+
+from packhorse import JobState
+
+STAGES = "/var/lib/stages"  # Each machine has its own.
+
+
+@pytest.fixture(autouse=True)
+def _own_directories(nodes):
+    for node in nodes.values():
+        node.run(f"mkdir -p -m 1777 {STAGES}")
+    yield
+    until(lambda: not any(node.out(f"ls {STAGES}") for node in nodes.values()))
+
+
+def test_a_program_runs_as_its_owner_on_nodes_that_lack_it_and_all_their_files_return(alice, bob):
+    mpis.with_ranks("MPICH")
+    each = "./ranks; id -un >by; echo $PACKHORSE_NODE | tee where >$PACKHORSE_NODE.out"
+    Path("each").write_text(each)
+    flags = f"--stage-in ranks,each --stage-out '*.out,by,where' --stage-dir {STAGES}"
+    job = alice.finish(f"{flags} --requirednodes n1,n2 mpiexec -n 2 -ppn 1 sh each")
+    done = alice.run(f"hpc job fetch {job.id} back")
+    assert "different files under one name" in done.stderr
+    found = {path.name: path.read_text().strip() for path in Path("back").iterdir()}
+    older = {"n1": "n2", "n2": "n1"}[found.pop("where")]
+    assert found == {"by": "alice", "n1.out": "n1", "n2.out": "n2", f"where.{older}": older}
+
+    assert "belongs to alice" in bob.refused(f"hpc job fetch {job.id}")
+    theirs = f"staged_inputs='{job.spec().staged_inputs}'"
+    code = f"import packhorse as p; p.Cluster().create(p.JobSpec({theirs}))"
+    done = bob.run(f'python -c "{code}"', check=False, stderr=open(os.devnull))  # noqa: SIM115
+    assert done.returncode == 1
+    assert max(info.id for info in alice.api.jobs()) == job.id
+
+
+def test_a_task_runs_again_if_a_node_is_lost_before_its_results_have_left(head, alice, nodes):
+    head.api.set_parameters({"HeartbeatInterval": 0.5, "InactivityCount": 6})
+    # On n2, the first attempt holds up the sending by taking its lock for good.
+    here = Path.cwd()
+    Path("each").write_text(
+        f"""echo $CCP_RETRY_COUNT >$PACKHORSE_NODE.out
+        echo $PACKHORSE_STAGE >{here}/stage; until test -e {here}/go; do sleep 0.1; done"""
+    )
+    flags = f"--stage-in each --stage-out '*.out' --stage-dir {STAGES} --requirednodes n1,n2"
+    job = alice.submit(f"{flags} mpiexec -n 2 -ppn 1 sh each")
+    lock = f"{until(lambda: lines('stage'))[0]}/../lock"
+    until(lambda: nodes["n2"].run(f"test -e {lock}", check=False).returncode == 0)
+    with nodes["n2"].start(f"flock {lock} sh -c 'echo held; exec sleep 600'") as holder:
+        holder.stdout.readline()
+        Path("go").touch()
+        until(lambda: job.fetch("early").files and nodes["n2"].running("tools.staging out"))
+        nodes["n2"].kill()
+    nodes["n2"].run("hpc up")
+    assert job.wait(60).state is JobState.FINISHED
+    job.fetch("back")
+    assert (lines("back/n1.out"), lines("back/n2.out")) == (["1"], ["1"])
