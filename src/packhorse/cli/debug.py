@@ -1,28 +1,37 @@
 """`hpc debug`: the debugger in a terminal, and for editors."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-import click
-
-from packhorse.cli import flags
+from packhorse.cli import flags, show
 from packhorse.cli.parsing import command
 from packhorse.debug.launch_config import LaunchConfig
-from packhorse.model.errors import InvalidInput, not_built
+from packhorse.model.errors import InvalidInput
 
 
 @command("run")
 @flags.spec_flags(LaunchConfig)
 @flags.command_line
 def run(command: Sequence[str], **given: Any) -> None:
-    """Run a program and its arguments under the debugger. `run` may be left out."""
+    """Run a program and its arguments under the debugger. The word `run` may be left out.
+
+    -n is short for --processes. At the prompt, `help` lists the commands.
+    """
+    from packhorse.debug.terminal import Terminal
+
     if not command:
         raise InvalidInput("no-command", "No program is named.", "Try `hpc debug -n 2 ./program`.")
-    LaunchConfig(program=command[0], args=list(command[1:]), **flags.changes(LaunchConfig, given))
-    raise not_built("hpc debug", "its core")
+    settings = flags.changes(LaunchConfig, given)
+    config = LaunchConfig(program=command[0], args=list(command[1:]), **settings)
+    sys.exit(Terminal(show.text).run(config))
 
 
 @command("dap")
 def dap() -> None:
     """Speak the Debug Adapter Protocol on standard input and output, for an editor."""
-    raise click.ClickException("Not yet.")
+    import asyncio
+
+    from packhorse.debug.dap import Adapter
+
+    asyncio.run(Adapter(show.raw).serve())

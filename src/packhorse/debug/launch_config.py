@@ -87,8 +87,7 @@ class LaunchConfig:
         {}, "sourceMap", PAIRS, "For each directory that it was built in, where that is here.",
         flag="sourcemap")
     stop_on_entry: bool = prop(
-        False, "stopOnEntry", BOOLEAN, "Stop every rank at the start of the program.",
-        flag="stoponentry")
+        False, "stopOnEntry", BOOLEAN, "Stop every rank at the start of the program.")
     job_file: str = prop(
         "", "jobFile", PATH, "Job XML for the job's other properties, such as its template.",
         flag="jobfile")

@@ -23,6 +23,7 @@ def write_all(home: Home) -> None:
     _write_script(home.rsh, python("packhorse.tools.rsh"))
     _write_script(home.commands / "packhorse-check", python("packhorse.tools.checks"))
     _write_script(home.commands / STACKS, python("packhorse.debug.stacks.probe"))
+    _write_script(home.commands / "packhorse-debug", python("packhorse.debug.node"))
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
         _write_script(home.commands / "mpiexec", [str(mpiexec)])
     else:

@@ -1,0 +1,203 @@
+"""One run of a program, from its settings to a session of ranks, and the tidying up after it."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from packhorse.debug import libraries, messages
+from packhorse.debug.debugger import Debugger, DebuggerError, Listener
+from packhorse.debug.launch_config import LaunchConfig
+from packhorse.debug.link import Link
+from packhorse.debug.program import Program
+from packhorse.debug.session import Event, Lines, Output, Rank, Session, State
+from packhorse.debug.sources import Sources
+from packhorse.debug.venues import InJob, ThisMachine, Venue
+from packhorse.model.errors import NotFound, PackhorseError
+
+_LIBRARY_PIECE_BYTES = 2**18
+_STRAGGLERS_WITHIN_S = 5.0  # Between the end of the launcher and of its ranks, either way round.
+_RELAYS_END_WITHIN_S = 30.0
+
+Backend = Callable[[Callable[[bytes], None], Sources, Listener], Debugger]
+
+
+class Launch:
+    """Call `open`, set breakpoints and start the session, await `wait`, and always `close`."""
+
+    _launcher: asyncio.Task[messages.Exited]
+
+    def __init__(self, config: LaunchConfig, tell: Callable[[Event], None]) -> None:
+        self.session = Session(tell, config.stop_on_entry)
+        self._config = config
+        self._program = Program(config.program)
+        self._backend = _backend(self._program)
+        self._sources = Sources(config.source_map)
+        self._venue: Venue = (
+            InJob(config, self._program, self._say)
+            if config.on_cluster
+            else ThisMachine(config, self._program)
+        )
+        self._links: list[Link] = []  # Those that are open.
+        self._printed: dict[Link, Lines] = {}
+        self._all_arrived, self._all_left = asyncio.Event(), asyncio.Event()
+        self._trouble: asyncio.Future[PackhorseError] = asyncio.get_running_loop().create_future()
+
+    def _say(self, line: str) -> None:
+        self.session.tell(Output(None, f"{line}\n"))
+
+    async def open(self) -> None:
+        """Returns when every rank is under its debugger."""
+        for warning in self._program.warnings:
+            self._say(f"Warning: {warning}")
+        await self._venue.open()
+        for link in self._venue.links:
+            self._printed[link] = Lines(lambda text: self.session.tell(Output(None, text)))
+            await link.open(self._on_news)
+            link.lost.add_done_callback(self._on_lost)
+            self._links.append(link)
+        await _all(map(self._prepare, self._links))
+        config = self._config
+        order = messages.Launch(self._venue.ranks_by_node, config.mpiexec, config.mpiexec_args)
+        self._launcher = asyncio.create_task(self._links[0].ask(order, messages.Exited))
+        await self._first_of(self._all_arrived.wait())
+        if not self._all_arrived.is_set():
+            code, count = self._launcher.result().exit_code, len(self.session.ranks)
+            cause = f"mpiexec ended with exit code {code} when {count} of the ranks had started."
+            raise DebuggerError(cause, "Its output may say why.")
+        await _all(map(self._attach, self.session.ranks.values()))
+
+    async def _attach(self, rank: Rank) -> None:
+        attaching = asyncio.create_task(self.session.attach(rank))
+        await self._first_of(asyncio.wait([attaching]))
+        if rank.state is State.ENDED or not attaching.done():
+            attaching.cancel()
+            await asyncio.gather(attaching, return_exceptions=True)
+            cause = f"Rank {rank.number} ended before its debugger was ready."
+            raise DebuggerError(cause, "Its output may say why.")
+        await attaching
+
+    async def _first_of(self, awaited: Awaitable[Any]) -> None:
+        """Or the end of the launcher. Raises if a node is lost."""
+        task = asyncio.ensure_future(awaited)
+        try:
+            watched: list[asyncio.Future[Any]] = [task, self._launcher, self._trouble]
+            await asyncio.wait(watched, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+        if self._trouble.done():
+            raise self._trouble.result()
+
+    async def _prepare(self, link: Link) -> None:
+        directory = (await link.ask(self._venue.order, messages.Prepared)).directory
+        for name, local in self._venue.deployed.items():
+            self._sources.add(f"{directory}/{name}", local)
+        if self._config.pre_debug:
+            ended = await link.ask(messages.RunLine(self._config.pre_debug), messages.Exited)
+            self._printed[link].flush()
+            if ended.exit_code:
+                raise DebuggerError(
+                    f"preDebug ended with exit code {ended.exit_code} on {link.node}."
+                )
+        sent: set[str] = set()
+        # What a missing library needs in its turn shows only once it is there.
+        while lacking := (await link.ask(messages.CheckLibraries(), messages.Lacking)).libraries:
+            here = libraries.linked(str(self._program.path), os.environ)
+            for name in lacking:
+                if name in sent or not (path := here.get(name)):
+                    cause = f"{self._program.path.name} needs {name}, which {link.node} lacks."
+                    fix = "Put its directory in LD_LIBRARY_PATH here, or name it among the files."
+                    raise NotFound("no-library", cause, fix)
+                self._say(f"Copying {name}, which {link.node} lacks.")
+                await _send_library(link, name, path)
+                sent.add(name)
+
+    def _on_lost(self, lost: asyncio.Task[PackhorseError]) -> None:
+        if not lost.cancelled():
+            self._fail(lost.result())
+
+    def _fail(self, error: PackhorseError) -> None:
+        if not self._trouble.done():
+            self._trouble.set_result(error)
+
+    def _on_news(self, link: Link, news: messages.News) -> None:
+        ranks = self.session.ranks
+        match news:
+            case messages.Arrived(number):
+                self._add(link, number)
+            case messages.Printed(rank=None):
+                self._printed[link].feed(news.data)
+            case messages.Printed(int(number)) if number in ranks:
+                (ranks[number].stderr if news.is_error else ranks[number].stdout).feed(news.data)
+            case messages.Talk(number) if number in ranks and not self._trouble.done():
+                ranks[number].debugger.feed(news.data)
+            case messages.Left(number) if number in ranks:
+                ranks[number].ended(news.exit_code)
+                if all(rank.state is State.ENDED for rank in ranks.values()):
+                    self._all_left.set()
+
+    def _add(self, link: Link, number: int) -> None:
+        if number in self.session.ranks or number >= self._config.processes:
+            cause = f"mpiexec started a rank {number} that was not asked for."
+            self._fail(DebuggerError(cause, "Leave the number of ranks out of its arguments."))
+            return
+        where = f" on {link.node}" if self._config.on_cluster else ""
+        debugger = partial(
+            self._backend, lambda data: link.send(messages.Talk(number, data)), self._sources
+        )
+        self.session.add(number, f"rank {number}{where}", debugger)
+        if len(self.session.ranks) == self._config.processes:
+            self._all_arrived.set()
+
+    async def wait(self) -> int:
+        """For the program's end. Returns its exit code: the first rank's that failed."""
+        await self._first_of(self._all_left.wait())
+        left = asyncio.create_task(self._all_left.wait())
+        await asyncio.wait([left, self._launcher], timeout=_STRAGGLERS_WITHIN_S)
+        left.cancel()
+        codes = [rank.exit_code for _, rank in sorted(self.session.ranks.items())]
+        return next(filter(None, codes), int(None in codes))
+
+    async def close(self) -> None:
+        if launcher := getattr(self, "_launcher", None):
+            launcher.cancel()
+            await asyncio.gather(launcher, return_exceptions=True)
+        endings = [asyncio.create_task(link.finish()) for link in self._links]
+        late = (await asyncio.wait(endings, timeout=_RELAYS_END_WITHIN_S))[1] if endings else True
+        for lines in self._printed.values():
+            lines.flush()
+        for rank in self.session.ranks.values():
+            rank.debugger.close()
+        await self._venue.close(relays_ended=not late)
+
+
+def _backend(program: Program) -> Backend:
+    if program.is_python:
+        from packhorse.debug.pydevd import Pydevd
+
+        return Pydevd
+    if not find_spec("pygdbmi"):
+        fix = "Install Packhorse with its `debug` extra: pip install '.[debug]'."
+        raise NotFound("no-extra", "The debugger needs pygdbmi.", fix)
+    from packhorse.debug.gdb import Gdb
+
+    return Gdb
+
+
+async def _all(work: Iterable[Awaitable[None]]) -> None:
+    """The first error ends the rest."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _send_library(link: Link, name: str, path: str) -> None:
+    with open(path, "rb") as file:
+        while piece := file.read(_LIBRARY_PIECE_BYTES):
+            link.send(messages.LibraryPiece(name, piece))
+            await link.drain()

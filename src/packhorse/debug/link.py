@@ -1,0 +1,74 @@
+"""The client's end of the way to one node's relay."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from packhorse.debug import messages
+from packhorse.debug.threads import in_thread
+from packhorse.model.errors import PackhorseError, Unavailable
+
+A = TypeVar("A", bound=messages.Answer)
+
+
+class Link:
+    _writer: asyncio.StreamWriter
+    lost: asyncio.Task[PackhorseError]  # Ends when the relay has, with the reason.
+
+    def __init__(self, node: str, line: socket.socket, last_words: Callable[[], str]) -> None:
+        """`last_words` blocks until the relay has ended, and tells why it did."""
+        self.node = node
+        self._line, self._last_words = line, last_words
+        self._answers: asyncio.Queue[messages.Answer | PackhorseError] = asyncio.Queue()
+
+    async def open(self, on_news: Callable[["Link", messages.News], None]) -> None:
+        reader, self._writer = await asyncio.open_connection(sock=self._line)
+        self.lost = asyncio.create_task(self._read(reader, on_news))
+
+    async def _read(
+        self, reader: asyncio.StreamReader, on_news: Callable[["Link", messages.News], None]
+    ) -> PackhorseError:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                [size] = messages.LENGTH.unpack(await reader.readexactly(messages.LENGTH.size))
+                report = messages.decode_report(await reader.readexactly(size))
+                if isinstance(report, messages.Answer):
+                    self._answers.put_nowait(report)
+                else:
+                    on_news(self, report)
+                await asyncio.sleep(0)  # A flood of output must not keep commands waiting.
+        self._writer.close()
+        try:
+            said = await in_thread(self._last_words)
+        except PackhorseError as error:
+            said = str(error)
+        reason = Unavailable("debugger-gone", f"The debugger on {self.node} has ended.", said)
+        self._answers.put_nowait(reason)
+        return reason
+
+    def send(self, order: messages.ToNode) -> None:
+        if not self._writer.is_closing():
+            with suppress(RuntimeError):  # After `finish`.
+                self._writer.write(messages.framed(order))
+
+    async def drain(self) -> None:
+        with suppress(ConnectionError):  # The next answer tells of it.
+            await self._writer.drain()
+
+    async def ask(self, order: messages.ToNode, kind: type[A]) -> A:
+        self.send(order)
+        answer = await self._answers.get()
+        if isinstance(answer, messages.Refused):
+            raise PackhorseError("cannot-debug", answer.cause, answer.fix)
+        if isinstance(answer, PackhorseError):
+            raise answer
+        assert isinstance(answer, kind)
+        return answer
+
+    async def finish(self) -> None:
+        """Returns when the relay has killed its ranks."""
+        with suppress(OSError):
+            self._writer.write_eof()
+        await asyncio.shield(self.lost)

@@ -1,0 +1,101 @@
+"""What passes between the client and the debugger's program on a node, as msgpack in frames."""
+
+import struct
+
+import msgspec
+
+COMMAND = "packhorse-debug"  # On the PATH of tasks.
+LENGTH = struct.Struct("!I")
+
+
+class _Message(msgspec.Struct, tag=True, array_like=True):
+    pass
+
+
+class Prepare(_Message):
+    """Comes first, and is answered with Prepared."""
+
+    program: str  # Absolute, or in the job's directory.
+    args: list[str]
+    env: dict[str, str]
+    is_python: bool
+    python: str
+    working_directory: str
+    at_end: str  # A shell line.
+
+
+class RunLine(_Message):
+    """Is answered with Exited."""
+
+    line: str
+
+
+class CheckLibraries(_Message):
+    """Is answered with Lacking."""
+
+
+class LibraryPiece(_Message):
+    name: str
+    data: bytes
+
+
+class Launch(_Message):
+    """Goes to the first node alone. Exited follows when the launcher has."""
+
+    ranks_by_node: dict[str, int]
+    mpiexec: str
+    mpiexec_args: list[str]
+
+
+class Talk(_Message):
+    """To or from a rank's debugger."""
+
+    rank: int
+    data: bytes
+
+
+class Prepared(_Message):
+    directory: str  # The job's, with links resolved.
+
+
+class Lacking(_Message):
+    libraries: list[str]
+
+
+class Exited(_Message):
+    exit_code: int
+
+
+class Refused(_Message):
+    """In place of any answer."""
+
+    cause: str
+    fix: str
+
+
+class Arrived(_Message):
+    rank: int
+
+
+class Printed(_Message):
+    rank: int | None  # None for the launcher and the scripts.
+    is_error: bool
+    data: bytes
+
+
+class Left(_Message):
+    rank: int
+    exit_code: int | None  # None if the launcher killed it.
+
+
+ToNode = Prepare | RunLine | CheckLibraries | LibraryPiece | Launch | Talk
+Answer = Prepared | Lacking | Exited | Refused
+News = Arrived | Talk | Printed | Left
+
+decode_order = msgspec.msgpack.Decoder(ToNode).decode
+decode_report = msgspec.msgpack.Decoder(Answer | News).decode
+
+
+def framed(message: ToNode | Answer | News) -> bytes:
+    data = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(data)) + data

@@ -1,0 +1,191 @@
+"""A Python rank under debugpy's engine, which speaks the Debug Adapter Protocol itself."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from packhorse.debug import dap_wire
+from packhorse.debug.debugger import (
+    MOST_FRAMES,
+    Breakpoint,
+    Debugger,
+    DebuggerError,
+    Frame,
+    Listener,
+    Motion,
+    Placement,
+    Stop,
+    Variable,
+)
+from packhorse.debug.sources import Sources
+
+_MOTIONS = {
+    Motion.CONTINUE: "continue",
+    Motion.NEXT: "next",
+    Motion.STEP: "stepIn",
+    Motion.FINISH: "stepOut",
+}
+_STOPS_WITHIN_S = 0.5
+_PRESENTATION = {"special": "hide", "function": "hide", "class": "hide", "protected": "inline"}
+
+
+class Pydevd(Debugger):
+    def __init__(self, send: Callable[[bytes], None], sources: Sources, listener: Listener) -> None:
+        super().__init__(send, sources, listener)
+        self._unframer = dap_wire.Unframer()
+        self._thread = 0  # The one that stopped.
+        self._is_paused = False
+        # A pause takes hold only when the rank is back from native code, such as MPI_Recv.
+        self._pause_is_due = False
+        self._pause_is_revoked = False
+
+    def feed(self, data: bytes) -> None:
+        for message in self._unframer.feed(data):
+            body = message.get("body") or {}
+            match message.get("event"):
+                case None:
+                    self._answered(message["request_seq"], message)
+                case "stopped":
+                    self._stopped(body)
+                case "output" if body.get("category") != "telemetry":
+                    self._listener.said(body["output"])
+
+    def _stopped(self, event: dict[str, Any]) -> None:
+        reason = event["reason"].removeprefix("function ")
+        self._thread, self._is_paused = event["threadId"], reason == "pause"
+        is_unwanted = self._is_paused and self._pause_is_revoked
+        self._pause_is_due = self._pause_is_revoked = False
+        if is_unwanted:
+            self._send(_request(next(self._tokens), "continue", threadId=self._thread))
+            return
+        parts = (event.get("text"), event.get("description")) if reason == "exception" else ()
+        self._listener.stopped(Stop(reason, ": ".join(filter(None, parts))))
+
+    async def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:
+        token = next(self._tokens)
+        answer = await self._exchange(token, _request(token, command, **arguments))
+        if not answer["success"]:
+            lines = str(answer.get("message") or f"{command} failed.").strip().splitlines()
+            raise DebuggerError(lines[-1])  # The rest is the traceback of a typing error.
+        return answer.get("body") or {}
+
+    async def attach(self, stop_on_entry: bool) -> None:
+        await self._ask("initialize", adapterID="packhorse")
+        await self._ask("launch", stopOnEntry=stop_on_entry, variablePresentation=_PRESENTATION)
+        await self._ask("setExceptionBreakpoints", filters=["uncaught"])
+
+    async def set_breakpoints(self, path: str, wanted: Sequence[Breakpoint]) -> list[Placement]:
+        listed = [
+            ({"line": each.line} if path else {"name": each.function})
+            | ({"condition": each.condition} if each.condition else {})
+            for each in wanted
+        ]
+        if path:
+            source = {"path": self._sources.remote(path)}
+            answer = await self._ask("setBreakpoints", source=source, breakpoints=listed)
+        else:
+            answer = await self._ask("setFunctionBreakpoints", breakpoints=listed)
+        return [
+            Placement(each.get("line", 0))
+            if each["verified"]
+            else Placement(problem=each.get("message", "It cannot be set.").splitlines()[0])
+            for each in answer["breakpoints"]
+        ]
+
+    async def start(self) -> None:
+        await self._ask("configurationDone")
+
+    async def resume(self, motion: Motion) -> None:
+        if self._pause_is_due:  # For a step, it will do as the end.
+            self._pause_is_revoked = motion is Motion.CONTINUE
+        else:
+            await self._ask(_MOTIONS[motion], threadId=self._thread)
+
+    async def pause(self) -> None:
+        was_due, self._pause_is_due, self._pause_is_revoked = self._pause_is_due, True, False
+        if not was_due:
+            await self._ask("pause", threadId="*")
+            await asyncio.sleep(_STOPS_WITHIN_S)
+        if self._pause_is_due:  # It will run no more Python, so it counts as stopped.
+            self._is_paused = True
+            self._listener.stopped(Stop("pause"))
+
+    async def stack(self) -> list[Frame]:
+        if self._is_paused:
+            threads = (await self._ask("threads"))["threads"]
+            self._thread = next(
+                (t["id"] for t in threads if t["name"] == "MainThread"), self._thread
+            )
+        answer = await self._ask("stackTrace", threadId=self._thread, levels=MOST_FRAMES)
+        return [
+            Frame(
+                each["name"], self._sources.local(each["source"]["path"]), each["line"], each["id"]
+            )
+            for each in answer["stackFrames"]
+        ]
+
+    async def _locals_of(self, frame: Frame) -> list[Variable] | None:
+        """None if the thread has not come back from native code since it was paused."""
+        scope = (await self._ask("scopes", frameId=frame.handle))["scopes"][0]
+        try:
+            return await self._members(scope["variablesReference"])
+        except DebuggerError:
+            if not self._is_paused:
+                raise
+        return None
+
+    async def _peek(self, frame: Frame, expression: str = "") -> list[Variable]:
+        arguments = frame.function, frame.line, expression
+        call = f"__import__('_packhorse_rank').peek(*{arguments!r})"
+        found = json.loads((await self._ask("evaluate", expression=call))["result"])
+        if isinstance(found, str):
+            raise DebuggerError(found)
+        return [Variable(*each) for each in found]
+
+    async def variables(self, frame: Frame) -> list[Variable]:
+        found = await self._locals_of(frame)
+        return await self._peek(frame) if found is None else found
+
+    async def _members(self, reference: int) -> list[Variable]:
+        listed = (await self._ask("variables", variablesReference=reference))["variables"]
+        return [_variable(each["name"], each["value"], each, reference) for each in listed]
+
+    async def children(self, parent: Variable, start: int, count: int) -> list[Variable]:
+        return await self._members(parent.handle[1])  # It cuts long ones into ranges itself.
+
+    async def assign(self, variable: Variable, value: str) -> str:
+        if not variable.handle:
+            raise DebuggerError("Nothing can be changed while the rank waits in native code.")
+        where = {"variablesReference": variable.handle[0], "name": variable.name}
+        return str((await self._ask("setVariable", **where, value=value))["value"])
+
+    async def evaluate(self, expression: str, frame: Frame) -> Variable:
+        if self._is_paused and await self._locals_of(frame) is None:
+            return (await self._peek(frame, expression))[0]
+        context = "watch" if _is_expression(expression) else "repl"
+        asked = {"expression": expression, "frameId": frame.handle, "context": context}
+        answer = await self._ask("evaluate", **asked)
+        return _variable(expression, answer["result"], answer, 0)
+
+    async def show(self, expression: str, frame: Frame) -> str:
+        return (await self.evaluate(expression, frame)).value
+
+
+def _request(token: int, command: str, **arguments: Any) -> bytes:
+    request = {"seq": token, "type": "request", "command": command, "arguments": arguments}
+    return dap_wire.framed(request)
+
+
+def _is_expression(text: str) -> bool:
+    """The context for statements would show None as nothing."""
+    try:
+        compile(text.strip(), "<typed>", "eval")
+    except (SyntaxError, ValueError):
+        return False
+    return True
+
+
+def _variable(name: str, value: str, described: dict[str, Any], container: int) -> Variable:
+    own = described.get("variablesReference", 0)
+    return Variable(name, value, described.get("type") or "", bool(own), handle=(container, own))
