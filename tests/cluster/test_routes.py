@@ -43,6 +43,7 @@ FOR_EVERY_USER = {
     "GET /v1/tokens",
     "GET /v1/whoami",
     "POST /v1/job-batches",
+    "POST /v1/uploads",
 }
 # Bodies that would do, where an empty one would not.
 GUARDED_BODIES = {
@@ -89,7 +90,9 @@ ROUTES = [
 @pytest.fixture
 def statuses(head, alice, nodes):
     """Calls routes from n3, about a job of Alice's that runs on two nodes."""
-    job = alice.submit(f"--requirednodes n1,n2 'echo $PACKHORSE_SLOT; {UNTIL_GO}'")
+    Path("input").touch()
+    command = f"'echo $PACKHORSE_SLOT; {UNTIL_GO}'"
+    job = alice.submit(f"--requirednodes n1,n2 --stage-in input --stage-dir {Path.cwd()} {command}")
     values = {
         "job_id": job.id,
         "task_id": f"{job.id}.1",
@@ -97,6 +100,7 @@ def statuses(head, alice, nodes):
         "node": "n2",
         **dict.fromkeys(("test_id", "run_id", "schedule_id", "file"), 1),
         "stream": "s",
+        "upload_id": f"{job.spec().staged_inputs}?offset=0",
         "name": "n1",
         "name:path": "ComputeNodes",
         "template:path": "Default",

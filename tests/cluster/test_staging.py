@@ -1,13 +1,12 @@
 """Staged files between machines that do not share them."""
 
-import os
 from pathlib import Path
 
 import mpis
 import pytest
 from support import lines, until
 
-from packhorse import JobState
+from packhorse import Cluster, Forbidden, JobState
 
 STAGES = "/var/lib/stages"  # Each machine has its own.
 
@@ -22,7 +21,7 @@ def _own_directories(nodes):
 
 def test_a_program_runs_as_its_owner_on_nodes_that_lack_it_and_all_their_files_return(alice, bob):
     mpis.with_ranks("MPICH")
-    each = "./ranks; id -un >by; echo $PACKHORSE_NODE | tee where >$PACKHORSE_NODE.out"
+    each = "touch go; ./ranks; id -un >by; echo $PACKHORSE_NODE | tee where >$PACKHORSE_NODE.out"
     Path("each").write_text(each)
     flags = f"--stage-in ranks,each --stage-out '*.out,by,where' --stage-dir {STAGES}"
     job = alice.finish(f"{flags} --requirednodes n1,n2 mpiexec -n 2 -ppn 1 sh each")
@@ -33,11 +32,8 @@ def test_a_program_runs_as_its_owner_on_nodes_that_lack_it_and_all_their_files_r
     assert found == {"by": "alice", "n1.out": "n1", "n2.out": "n2", f"where.{older}": older}
 
     assert "belongs to alice" in bob.refused(f"hpc job fetch {job.id}")
-    theirs = f"staged_inputs='{job.spec().staged_inputs}'"
-    code = f"import packhorse as p; p.Cluster().create(p.JobSpec({theirs}))"
-    done = bob.run(f'python -c "{code}"', check=False, stderr=open(os.devnull))  # noqa: SIM115
-    assert done.returncode == 1
-    assert max(info.id for info in alice.api.jobs()) == job.id
+    with pytest.raises(Forbidden, match="Another user has uploaded"):
+        Cluster(home=bob.home, token=bob.out("hpc token create").strip()).create(job.spec())
 
 
 def test_a_task_runs_again_if_a_node_is_lost_before_its_results_have_left(head, alice, nodes):

@@ -157,6 +157,14 @@ def test_mpi_over_two_nodes(alice, name):
     assert sorted(ranks) == [[node, str(USERS["alice"])] for node in ("n1", "n1", "n2", "n2")]
 
 
+def test_staged_files_leave_an_allocation_before_it_ends(alice):
+    Path("each").write_text("echo $PACKHORSE_NODE >$PACKHORSE_NODE.out")
+    flags = f"--stage-in each --stage-out '*.out' --stage-dir {Path.cwd()} --numnodes 2"
+    job = alice.finish(f"{flags} --requestednodes n[1-2] mpiexec -n 2 -ppn 1 sh each")
+    assert sorted(job.fetch("back").files) == ["n1.out", "n2.out"]
+    until(lambda: sorted(path.name for path in Path().iterdir()) == ["back", "each"])
+
+
 def test_each_node_is_prepared_before_its_tasks_and_released_after(login):
     log = "echo {} >> $PACKHORSE_NODE.log"
     meet = "until test $(ls | wc -l) = 3; do sleep .02; done"
