@@ -100,7 +100,7 @@ def statuses(head, alice, nodes):
         "node": "n2",
         **dict.fromkeys(("test_id", "run_id", "schedule_id", "file"), 1),
         "stream": "s",
-        "upload_id": f"{job.spec().staged_inputs}?offset=0",
+        "upload_id": job.spec().staged_inputs,
         "name": "n1",
         "name:path": "ComputeNodes",
         "template:path": "Default",
@@ -110,6 +110,7 @@ def statuses(head, alice, nodes):
     def request(route, token):
         method, pattern = route.split()
         path = re.sub("{(.*?)}", lambda match: str(values[match[1]]), pattern)
+        path += "?offset=0" * route.startswith("PUT /v1/uploads")
         body = GUARDED_BODIES.get(route, None if method in ("GET", "DELETE") else {})
         return method, path, body, token, UPGRADE if path == messages.PATH else VERSION
 

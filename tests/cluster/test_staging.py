@@ -53,6 +53,7 @@ def test_a_task_runs_again_if_a_node_is_lost_before_its_results_have_left(head, 
         Path("go").touch()
         until(lambda: job.fetch("early").files and nodes["n2"].running("tools.staging out"))
         nodes["n2"].kill()
+        holder.kill()  # nsenter has stopped with its child.
     nodes["n2"].run("hpc up")
     assert job.wait(60).state is JobState.FINISHED
     job.fetch("back")
