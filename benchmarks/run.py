@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 import psutil
 from console_speed import console, sweep_in_console
+from copying import copy
 from deep_queue import deep_queue, trace
 from harness import (
     CORES,
@@ -174,6 +175,7 @@ BENCHMARKS = {
         sampling,
         thousand_sampled,
         clusrun,
+        copy,
         deep_queue,
         trace,
         linpack,

@@ -53,6 +53,7 @@ GUARDED_BODIES = {
     "POST /v1/jobs/{job_id}/tasks": {"tasks": [TASK]},
     "PATCH /v1/tasks/{task_id}": {"name": "new"},
     "POST /v1/commands": {"task": TASK, **NODES},
+    "POST /v1/copies": {"digests": {}, "owner": "alice", **NODES},
     "POST /v1/nodes": [{"name": "new"}],
     "PATCH /v1/nodes": NODES,
     "POST /v1/nodes/online": NODES,

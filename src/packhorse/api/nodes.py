@@ -22,7 +22,14 @@ from packhorse.model.nodes import (
     NodeSpec,
     NodeTemplate,
 )
-from packhorse.model.requests import GroupChanges, NewCommand, NewGroup, NodeChanges, Selection
+from packhorse.model.requests import (
+    GroupChanges,
+    NewCommand,
+    NewCopy,
+    NewGroup,
+    NodeChanges,
+    Selection,
+)
 from packhorse.model.views import CommandPage, CommandReceipt
 
 Nodes = Annotated[list[str], Query(default_factory=list)]
@@ -93,6 +100,11 @@ def _add_node_routes(app: FastAPI, head: Head) -> None:
     async def start_command(body: NewCommand, caller: Who) -> Response:
         """Run a task on each of the nodes at once. It is a job, and is canceled as one."""
         return answer(await head.commands.start(caller, body))
+
+    @app.post("/v1/copies", status_code=201, response_model=CommandReceipt)
+    async def start_copy(body: NewCopy, caller: Who) -> Response:
+        """Start the workers of `hpc copy`, as the caller. They are followed as a command is."""
+        return answer(await head.copies.start(caller, body))
 
     @app.get("/v1/commands/{job_id}", response_model=CommandPage)
     async def get_command_news(

@@ -101,6 +101,7 @@ for group in (
         },
         usual_verb="run",
     ),
+    Group("copy", "Send files to nodes, and gather files from them.", {"copy": "send gather"}),
     cluscfg,
     Group("user", "List users and give them roles.", {"user": "list add remove"}),
     Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),

@@ -17,6 +17,7 @@ from packhorse.formats.tree import READING, WINDOWS, Entry, Kind, is_link
 from packhorse.model.errors import InvalidInput
 
 T = TypeVar("T")
+Content = Iterable[bytes | memoryview]
 
 _ENTERING = READING | getattr(os, "O_DIRECTORY", 0)
 _PASSING = _ENTERING | getattr(os, "O_PATH", 0)  # Needs no right to list it.
@@ -82,7 +83,7 @@ class Destination:
         for directory in filter(None, (self._last, self._root)):
             directory.close()
 
-    def write(self, entry: Entry, content: Iterable[bytes] = ()) -> None:
+    def write(self, entry: Entry, content: Content = ()) -> None:
         """A file appears whole, once `content` has ended. If that raises, nothing has changed."""
         _check(entry)
         parent, leaf = self._find(entry.name, create=True)
@@ -123,7 +124,7 @@ class Destination:
     def keep(self, entry: Entry, descriptor: int) -> bool:
         """Gives a file from `open_existing` its mode and time. False if it must be written anew."""
         status = os.fstat(descriptor)
-        if (stat.S_IMODE(status.st_mode), status.st_mtime_ns) == (_mode(entry), entry.mtime_ns):
+        if is_stamped(status, entry):
             return True
         if status.st_nlink > 1:  # Its other names may be outside.
             return False
@@ -155,7 +156,7 @@ class Destination:
             here = below
         return here
 
-    def _fill(self, parent: _Directory, name: str, entry: Entry, content: Iterable[bytes]) -> None:
+    def _fill(self, parent: _Directory, name: str, entry: Entry, content: Content) -> None:
         nameless = None
         if _NAMELESS and entry.size >= _NAMELESS_BYTES:  # Then even `kill -9` leaves nothing.
             with suppress(OSError):  # NFS has no such files.
@@ -259,6 +260,12 @@ def _make_symlink(parent: _Directory, name: str, entry: Entry) -> None:
 def _remove(parent: _Directory, name: str) -> None:
     with suppress(OSError):
         os.unlink(name, dir_fd=parent.fd)
+
+
+def is_stamped(status: os.stat_result, entry: Entry) -> bool:
+    """Whether a file has the mode and time that writing `entry` would give it."""
+    has_mode = WINDOWS or status.st_mode & 0o1777 == _mode(entry)
+    return has_mode and status.st_mtime_ns == entry.mtime_ns
 
 
 def _mode(entry: Entry) -> int:

@@ -43,17 +43,17 @@ class Commands:
         self, caller: Caller, job_id: int, after: int, seen: int, wait_s: float
     ) -> CommandPage:
         """Waits up to `wait_s` for output beyond `after`, or for more results than were `seen`."""
-        caller.require_administrator("run commands on nodes")
         with self._feed.expect(job_id, wait_s, Interest.RESULTS) as news:
-            page = await self._loop.read(lambda reader: _page(reader, job_id, after, seen))
+            page = await self._loop.read(lambda reader: _page(reader, caller, job_id, after, seen))
             if page.output or page.results or page.ended or not wait_s:
                 return page
             await news
-        return await self._loop.read(lambda reader: _page(reader, job_id, after, seen))
+        return await self._loop.read(lambda reader: _page(reader, caller, job_id, after, seen))
 
 
-def _page(reader: Reader, job_id: int, after: int, seen: int) -> CommandPage:
+def _page(reader: Reader, caller: Caller, job_id: int, after: int, seen: int) -> CommandPage:
     job = reader.job(job_id)
+    caller.require_owner(job)
     if job.type is not JobType.ADMIN:
         raise WrongState("not-a-command", f"Job {job_id} is no command on nodes.")
     chunks = reader.output_as_it_came(job_id, *_EVERY_TASK, after, _PAGE_BYTES)

@@ -11,6 +11,7 @@ from packhorse.head.access import Access
 from packhorse.head.accounts import Accounts
 from packhorse.head.activation_filter import ActivationFilter
 from packhorse.head.commands import Commands
+from packhorse.head.copies import Copies
 from packhorse.head.feed import Feed
 from packhorse.head.filter_runs import FilterRuns
 from packhorse.head.fleet import Fleet
@@ -74,6 +75,7 @@ class Head:
             loop, history, self.queries, self.accounts, self.job_templates, vetting, self.staging
         )
         self.commands = Commands(loop, self.feed, self.accounts)
+        self.copies = Copies(loop, self.accounts, self.face.url)
         self.streams = Streams(loop, self.links, history)
         client = SlurmClient(self.links, self.access, self.face, options, home)
         with loop.changing() as state:

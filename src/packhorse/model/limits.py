@@ -14,6 +14,7 @@ TEXT_BYTES = 4_096  # Names, paths and messages.
 LIST_ENTRIES = 10_000
 NODES = 10_000  # In a cluster, a node file or a node set.
 TOKENS_PER_USER = 100
+COPIES_PER_USER = 100  # That run at once.
 TESTS = 1_000  # Diagnostic ones in a cluster, and their schedules.
 TEST_PARAMETERS = 100
 TEST_OUTPUT_BYTES = 2**27  # Of all nodes in one run; each has an equal part,

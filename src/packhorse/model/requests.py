@@ -45,6 +45,15 @@ class NewCommand(Strict):
 
 
 @dataclass(slots=True)
+class NewCopy(Strict):
+    nodes: list[str]
+    digests: dict[str, str]  # By node: of what its worker must be shown.
+    timeout_s: float = 30
+    owner: str = ""
+    deadline_s: float | None = None  # As a command's.
+
+
+@dataclass(slots=True)
 class Selection(Strict):
     nodes: list[str]  # Names, node sets, `@group`, or `*` for all.
 

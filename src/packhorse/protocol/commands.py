@@ -24,6 +24,9 @@ def write_all(home: Home) -> None:
     _write_script(home.commands / "packhorse-check", python("packhorse.tools.checks"))
     _write_script(home.commands / STACKS, python("packhorse.debug.stacks.probe"))
     _write_script(home.commands / "packhorse-debug", python("packhorse.debug.node"))
+    # Any user may have this run outside the queue, so it must load none of theirs.
+    python_, *rest = python("packhorse.tools.copy")
+    _write_script(home.commands / COPY, [python_, *(["-s"] if os.getuid() == 0 else []), *rest])
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
         _write_script(home.commands / "mpiexec", [str(mpiexec)])
     else:

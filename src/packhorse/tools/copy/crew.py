@@ -1,0 +1,154 @@
+"""The workers of one copy, as the client sees them: through their job, and over links."""
+
+import ipaddress
+import os
+import queue
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from packhorse.client.cluster import Cluster
+from packhorse.client.connection import current_origin
+from packhorse.client.copies import start_workers
+from packhorse.client.node_command import NodeOutput, NodeResult
+from packhorse.formats import tree
+from packhorse.model.errors import PackhorseError
+from packhorse.model.requests import NewCopy
+from packhorse.protocol.commands import COPY
+from packhorse.tools.copy import link, wire
+from packhorse.tools.copy.link import Link
+from packhorse.tools.copy.wire import Hello, Lost, Order, Peer, Waits
+
+_DIRECT_WITHIN_S = 1.5  # Long enough for one lost packet.
+_STRAGGLERS_S = 3.0
+_OUTPUT_KEPT_BYTES = 2**12
+
+
+@dataclass(slots=True)
+class Choice:
+    """Where, as whom, and with how much patience."""
+
+    nodes: Sequence[str]
+    owner: str = ""
+    timeout_s: float = 30
+    deadline_s: float | None = None
+
+
+class Crew:
+    def __init__(self, cluster: Cluster, choice: Choice, gathers: bool, paths: Sequence[str]):
+        self.waits = Waits(choice.timeout_s)
+        here = tree.encode(current_origin().directory)
+        self.order = wire.encode(Order(gathers, [tree.encode(path) for path in paths], here))
+        self.failures: dict[str, str] = {}  # Of the workers that have ended, as the head tells it.
+        self._secrets = {node.name: os.urandom(32) for node in cluster.nodes(choice.nodes)}
+        digests = {name: Hello(key, self.order).digest() for name, key in self._secrets.items()}
+        request = NewCopy(
+            list(choice.nodes), digests, choice.timeout_s, choice.owner, choice.deadline_s
+        )
+        self._command = start_workers(cluster, request)
+        self.job, self.nodes = self._command.job, self._command.nodes
+        self._numbers = {node: number for number, node in enumerate(self.nodes, 1)}
+        self._arrivals: queue.SimpleQueue[Peer | None] = queue.SimpleQueue()  # One for each node.
+        self.awaited = set(self.nodes)
+        self._links: list[Link] = []
+        self._is_closed = False
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def _watch(self) -> None:
+        awaited, printed = self.awaited, dict.fromkeys(self.nodes, b"")
+        try:
+            for news in self._command.follow():
+                node, peer = news.node, None
+                if isinstance(news, NodeOutput):
+                    printed[node] = (printed[node] + news.data)[-_OUTPUT_KEPT_BYTES:]
+                    peer = _announced(printed[node])
+                elif news.exit_code != 0:
+                    self.failures[node] = _failure(news, printed[node])
+                if node in awaited and (peer or isinstance(news, NodeResult)):
+                    awaited.remove(node)
+                    if peer:
+                        peer.node, peer.secret = node, self._secrets[node]
+                    self._arrivals.put(peer)
+        except PackhorseError as error:
+            for node in awaited:
+                self.failures[node] = str(error)
+                self._arrivals.put(None)
+
+    def waves(self, wait_s: float = _STRAGGLERS_S) -> Iterator[list[Peer]]:
+        """The workers that start at about the same time. On Slurm, others may come much later."""
+        left = len(self.nodes)
+        while left:
+            wave: list[Peer] = []
+            latest = time.monotonic()
+            with suppress(queue.Empty):
+                while left:
+                    if not wave:
+                        latest = time.monotonic() + self.waits.silence_s
+                    peer = self._arrivals.get(
+                        timeout=max(0, min(wait_s, latest - time.monotonic())) if wave else 1
+                    )
+                    left -= 1
+                    wave += [peer] if peer else []
+            if wave:
+                yield sorted(wave, key=self._rank)
+
+    def _rank(self, peer: Peer) -> tuple[bool, int]:
+        """Only the head's own machine can reach a worker that listens on its loopback."""
+        return not ipaddress.ip_address(peer.host).is_loopback, self._numbers[peer.node]
+
+    def dial(self, peer: Peer) -> Link:
+        if peer.node in self.failures or self._is_closed:
+            raise Lost("It has ended.")
+        try:
+            made = link.dial(peer, self.waits, _DIRECT_WITHIN_S)
+        except Lost:
+            made = self._dial_through_the_head(peer)
+        self._links.append(made)
+        if self._is_closed:
+            made.close()
+        return made
+
+    def _dial_through_the_head(self, peer: Peer) -> Link:
+        task = self.job.task(self._numbers[peer.node])
+        stream = task.stream(COPY, peer.node, patience_s=self.waits.silence_s)
+        return link.secure(stream.socket, peer, self.waits.silence_s)
+
+    def explain(self, lost: dict[str, str]) -> dict[str, str]:
+        """The head may know more than that they hung up, or may in a moment."""
+        until = time.monotonic() + 1
+        while lost.keys() - self.failures.keys() and time.monotonic() < until:
+            self._watcher.join(0.02)
+            if not self._watcher.is_alive():
+                break
+        return {node: self.failures.get(node, why) for node, why in lost.items()}
+
+    def close(self, cancel: bool) -> None:
+        self._is_closed = True
+        for each in self._links:
+            each.close()
+        if cancel:
+            with suppress(PackhorseError):  # It may have ended. If not, it soon will by itself.
+                self.job.cancel("The copy was given up.")
+
+
+def _announced(output: bytes) -> Peer | None:
+    for line in output.splitlines(keepends=True):
+        if line.startswith(wire.ANNOUNCEMENT) and line.endswith(b"\n"):
+            with suppress(ValueError):
+                peer = msgspec.json.decode(line.removeprefix(wire.ANNOUNCEMENT), type=Peer)
+                ipaddress.ip_address(peer.host)
+                return peer if 0 < peer.port < 2**16 else None
+    return None
+
+
+def _failure(result: NodeResult, output: bytes) -> str:
+    """In words that are the same for nodes that fared alike."""
+    said = [line for line in output.splitlines() if not line.startswith(wire.ANNOUNCEMENT)]
+    if result.error:
+        return result.error.replace(f"Node {result.node} ", "The node ")
+    return said[-1].decode(errors="replace") if said else f"It ended with code {result.exit_code}."

@@ -1,0 +1,155 @@
+"""A node's part in one copy. It serves whoever shows its secret, and ends by itself."""
+
+import hmac
+import os
+import queue
+import signal
+import socket
+import ssl
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import msgspec
+
+from packhorse.agent.shell import fill_path
+from packhorse.formats import tree
+from packhorse.model.copies import Brief
+from packhorse.protocol.address import HEAD_VARIABLE
+from packhorse.tools.copy import link, listening, sources, wire
+from packhorse.tools.copy.chain import Relay
+from packhorse.tools.copy.link import Link
+from packhorse.tools.copy.receiver import Receiver
+from packhorse.tools.copy.sender import Sender
+from packhorse.tools.copy.wire import Hello, Join, Lost, Order, Peer, Reply, Waits
+
+_STRANGERS_AT_ONCE = 64
+_HELLO_BYTES = 2**20
+_HUNG_AFTER_SILENCES = 3
+
+
+class Door:
+    def __init__(self, digest: str, tls: ssl.SSLContext, waits: Waits) -> None:
+        # The first to be let in: its order, and the way to its frames.
+        self.admitted: queue.SimpleQueue[tuple[Order, Link | Relay]] = queue.SimpleQueue()
+        self.node = ""
+        self._digest, self._tls, self._waits = digest, tls, waits
+        self._strangers = threading.Semaphore(_STRANGERS_AT_ONCE)
+        self._lock = threading.Lock()
+        self._relay: Relay | None = None
+
+    def open(self, listener: socket.socket) -> None:
+        threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+
+    def _accept(self, listener: socket.socket) -> None:
+        while self._strangers.acquire():
+            try:
+                line, _ = listener.accept()
+            except OSError:
+                self._strangers.release()
+                time.sleep(0.1)
+            else:
+                threading.Thread(target=self._serve, args=[line], daemon=True).start()
+
+    def _serve(self, line: socket.socket) -> None:
+        peer = None
+        deadline = threading.Timer(self._waits.silence_s, _turn_away, [line])
+        deadline.start()
+        try:
+            try:
+                peer = Link(line, self._tls, self._waits.dial_s)
+                peer.allow_silence(self._waits.silence_s)
+                hello = wire.decode(peer.receive(_HELLO_BYTES), Hello)
+            finally:
+                deadline.cancel()
+                self._strangers.release()
+            if not hmac.compare_digest(hello.digest(), self._digest):
+                raise Lost
+            self._admit(peer, hello)
+        except Lost:
+            if peer:
+                peer.close()
+
+    def _admit(self, peer: Link, hello: Hello) -> None:
+        order, waits = wire.decode(hello.order, Order), self._waits
+        if order.gathers:
+            self.admitted.put((order, peer))
+            return
+        join = wire.decode(peer.receive(), Join)
+        with self._lock:
+            if not self._relay:
+                self.node = join.peers[0].node
+                self._relay = Relay(join, hello.order, lambda to: link.dial(to, waits), waits)
+                self.admitted.put((order, self._relay))
+        self._relay.feed(peer, join)
+
+
+def _turn_away(line: socket.socket) -> None:
+    with suppress(OSError):
+        line.shutdown(socket.SHUT_RDWR)
+
+
+def run(order: str, side_door: str) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        errors = _work(msgspec.json.decode(order, type=Brief), side_door)
+    except KeyboardInterrupt:
+        errors = ["It was stopped."]
+    except (Lost, OSError) as error:
+        errors = [f"The copy broke off. {error}"]
+    _leave(errors)
+
+
+def _leave(errors: list[str]) -> None:
+    sys.stdout.buffer.write("".join(f"{error}\n" for error in errors).encode(errors="replace"))
+    sys.stdout.flush()
+    os._exit(bool(errors))
+
+
+def _work(brief: Brief, side_door: str) -> list[str]:
+    waits, head = Waits(brief.timeout_s), os.environ[HEAD_VARIABLE]
+    tls, fingerprint = listening.new_identity()
+    door = Door(brief.digest, tls, waits)
+    door.open(socket.create_server(side_door, family=socket.AF_UNIX))  # type: ignore[arg-type]
+    door.open(listener := listening.towards(brief.head_url if head.startswith("unix:") else head))
+    host, port = listener.getsockname()[:2]
+    os.write(1, wire.ANNOUNCEMENT + msgspec.json.encode(Peer(host, port, fingerprint)) + b"\n")
+    try:
+        order, peer = door.admitted.get(timeout=waits.orphan_s)
+    except queue.Empty:
+        return [f"Nobody connected within {waits.orphan_s:g} s."]
+    watch_for_a_hang(_HUNG_AFTER_SILENCES * waits.silence_s)
+    paths = _paths(order)
+    if isinstance(peer, Link):
+        sender = Sender(peer.send, lambda: wire.decode(peer.receive(), Reply))
+        return sender.send(sources.list_all(paths))[0].errors.texts()
+    receiver = Receiver(peer.receive, peer.reply, paths[0])
+    receiver.run(door.node)
+    with suppress(Lost):  # Until the client has the result, this node may have to pass it up again.
+        peer.receive()
+    return receiver.outcome.errors.texts()
+
+
+def _paths(order: Order) -> list[str]:
+    """They mean what they would to a task."""
+    for directory in (tree.decode(order.directory), os.environ["HOME"]):
+        with suppress(OSError):
+            os.chdir(directory)
+            break
+    return [os.path.expanduser(fill_path(tree.decode(path), os.environ)) for path in order.paths]
+
+
+def watch_for_a_hang(after_s: float) -> None:
+    """Heartbeats go on while a dead mount holds the calling thread, and the others would wait."""
+    clock = time.pthread_getcpuclockid(threading.get_ident())
+
+    def watch() -> None:
+        before = None
+        while (used := time.clock_gettime_ns(clock)) != before:
+            before = used
+            time.sleep(after_s)
+        _leave([f"Its file system has not answered for {after_s:g} s."])
+
+    threading.Thread(target=watch, daemon=True).start()
