@@ -17,7 +17,7 @@ from harness import Bench, Result, timed
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from lab import Host, Lab
 
-_HOSTS, _MEGABYTES, _FILES, _ROUNDS = 8, 256, 10_000, 5
+_HOSTS, _MEGABYTES, _FILES, _ROUNDS = 8, 256, 10_000, 3
 _THERE = "/var/lib/copied"  # Each host has a /var/lib of its own.
 # Hands each connection to `tar` as its input, and hangs up when that has ended.
 _TAR_SERVER = f"""
@@ -139,7 +139,7 @@ def _measure(source: Host, nodes: list[Host]) -> Iterator[Result]:
 
 def copy(bench: Bench) -> Iterator[Result]:
     """The source is a machine of its own, which has signed in to the head."""
-    with closing(Lab()) as lab, chdir(lab.directory), ExitStack() as servers:
+    with ExitStack() as servers, closing(Lab()) as lab, chdir(lab.directory):  # They end with it.
         head, source = lab.add("head"), lab.add("source")
         head.run("hpc up --listen --nodes 0")
         about, token = head.api.status().head, head.out("hpc token create")
@@ -150,7 +150,6 @@ def copy(bench: Bench) -> Iterator[Result]:
             node.join(head)
             words = [*node.words(sys.executable), "-c", _TAR_SERVER]
             server = servers.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE))
-            servers.callback(node.kill)
             server.stdout.readline()
         _make_data()
         yield from _measure(source, nodes)

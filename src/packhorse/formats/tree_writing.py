@@ -64,6 +64,7 @@ class Destination:
         else:
             self._root = _Directory("", os.open(path, _PASSING), "")
         self._last: _Directory | None = None
+        self._absent: str | None = None  # A directory that was not there, since the last write.
         self._directories: dict[str, Entry] = {}
         prefix = f".packhorse-{os.urandom(6).hex()}-"
         self._temporary_names = (f"{prefix}{n}" for n in itertools.count())
@@ -86,6 +87,7 @@ class Destination:
     def write(self, entry: Entry, content: Content = ()) -> None:
         """A file appears whole, once `content` has ended. If that raises, nothing has changed."""
         _check(entry)
+        self._absent = None
         parent, leaf = self._find(entry.name, create=True)
         if entry.kind is Kind.DIRECTORY:
             self._unlocking(parent, lambda: _make_directory(parent, leaf))
@@ -111,14 +113,18 @@ class Destination:
 
     def open_existing(self, entry: Entry) -> int | None:
         """A descriptor to read what has a FILE's name now, if that is a file of its size."""
+        if (above := entry.name.rpartition("/")[0]) == self._absent:
+            return None
         _check(entry)
         try:
             parent, leaf = self._find(entry.name, create=False)
+        except OSError:
+            self._absent = above
+            return None
+        with suppress(OSError):
             status = os.lstat(leaf, dir_fd=parent.fd)
             if stat.S_ISREG(status.st_mode) and status.st_size == entry.size:
                 return os.open(leaf, READING, dir_fd=parent.fd)
-        except OSError:
-            pass
         return None
 
     def keep(self, entry: Entry, descriptor: int) -> bool:

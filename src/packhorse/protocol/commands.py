@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import site
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,13 +25,17 @@ def write_all(home: Home) -> None:
     _write_script(home.commands / "packhorse-check", python("packhorse.tools.checks"))
     _write_script(home.commands / STACKS, python("packhorse.debug.stacks.probe"))
     _write_script(home.commands / "packhorse-debug", python("packhorse.debug.node"))
-    # Any user may have this run outside the queue, so it must load none of theirs.
-    python_, *rest = python("packhorse.tools.copy")
-    _write_script(home.commands / COPY, [python_, *(["-s"] if os.getuid() == 0 else []), *rest])
+    _write_script(home.commands / COPY, _without_users_packages(python("packhorse.tools.copy")))
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
         _write_script(home.commands / "mpiexec", [str(mpiexec)])
     else:
         (home.commands / "mpiexec").unlink(missing_ok=True)
+
+
+def _without_users_packages(words: list[str]) -> list[str]:
+    """For what any user may start outside the queue. A `pip install --user` serves no other."""
+    is_private = os.getuid() != 0 or Path(__file__).is_relative_to(site.getusersitepackages())
+    return words if is_private else [words[0], "-s", *words[1:]]
 
 
 def write_shim(directory: Path, name: str) -> None:

@@ -14,7 +14,7 @@ import msgspec
 from packhorse.client.cluster import Cluster
 from packhorse.client.connection import current_origin
 from packhorse.client.copies import start_workers
-from packhorse.client.node_command import NodeOutput, NodeResult
+from packhorse.client.node_command import NodeResult
 from packhorse.formats import tree
 from packhorse.model.errors import PackhorseError
 from packhorse.model.requests import NewCopy
@@ -25,6 +25,7 @@ from packhorse.tools.copy.wire import Hello, Lost, Order, Peer, Waits
 
 _DIRECT_WITHIN_S = 1.5  # Long enough for one lost packet.
 _STRAGGLERS_S = 3.0
+_START_S = 5.0  # What a worker may take to start, beyond the timeout.
 _OUTPUT_KEPT_BYTES = 2**12
 
 
@@ -44,7 +45,9 @@ class Crew:
         here = tree.encode(current_origin().directory)
         self.order = wire.encode(Order(gathers, [tree.encode(path) for path in paths], here))
         self.failures: dict[str, str] = {}  # Of the workers that have ended, as the head tells it.
-        self._secrets = {node.name: os.urandom(32) for node in cluster.nodes(choice.nodes)}
+        known = cluster.nodes(choice.nodes)
+        self._on_slurm = {node.name for node in known if node.slurm_state}  # These have a deadline.
+        self._secrets = {node.name: os.urandom(32) for node in known}
         digests = {name: Hello(key, self.order).digest() for name, key in self._secrets.items()}
         request = NewCopy(
             list(choice.nodes), digests, choice.timeout_s, choice.owner, choice.deadline_s
@@ -52,7 +55,8 @@ class Crew:
         self._command = start_workers(cluster, request)
         self.job, self.nodes = self._command.job, self._command.nodes
         self._numbers = {node: number for number, node in enumerate(self.nodes, 1)}
-        self._arrivals: queue.SimpleQueue[Peer | None] = queue.SimpleQueue()  # One for each node.
+        self._arrivals: queue.SimpleQueue[tuple[str, Peer | None]] = queue.SimpleQueue()
+        self._start_by = time.monotonic() + _START_S + choice.timeout_s
         self.awaited = set(self.nodes)
         self._links: list[Link] = []
         self._is_closed = False
@@ -60,40 +64,44 @@ class Crew:
         self._watcher.start()
 
     def _watch(self) -> None:
-        awaited, printed = self.awaited, dict.fromkeys(self.nodes, b"")
+        printed = dict.fromkeys(self.nodes, b"")
         try:
             for news in self._command.follow():
-                node, peer = news.node, None
-                if isinstance(news, NodeOutput):
-                    printed[node] = (printed[node] + news.data)[-_OUTPUT_KEPT_BYTES:]
-                    peer = _announced(printed[node])
-                elif news.exit_code != 0:
-                    self.failures[node] = _failure(news, printed[node])
-                if node in awaited and (peer or isinstance(news, NodeResult)):
-                    awaited.remove(node)
-                    if peer:
-                        peer.node, peer.secret = node, self._secrets[node]
-                    self._arrivals.put(peer)
+                node = news.node
+                if isinstance(news, NodeResult):
+                    if news.exit_code != 0:
+                        self.failures[node] = _failure(news, printed[node])
+                    self._arrivals.put((node, None))
+                    continue
+                printed[node] = (printed[node] + news.data)[-_OUTPUT_KEPT_BYTES:]
+                if peer := _announced(printed[node]):
+                    peer.node, peer.secret = node, self._secrets[node]
+                    self._arrivals.put((node, peer))
         except PackhorseError as error:
-            for node in awaited:
-                self.failures[node] = str(error)
-                self._arrivals.put(None)
+            self._give_up(self.awaited.copy(), str(error))
+
+    def _give_up(self, nodes: set[str], why: str) -> None:
+        for node in nodes:
+            self.failures.setdefault(node, why)
+            self._arrivals.put((node, None))
 
     def waves(self, wait_s: float = _STRAGGLERS_S) -> Iterator[list[Peer]]:
         """The workers that start at about the same time. On Slurm, others may come much later."""
-        left = len(self.nodes)
-        while left:
+        while self.awaited:
             wave: list[Peer] = []
-            latest = time.monotonic()
-            with suppress(queue.Empty):
-                while left:
-                    if not wave:
-                        latest = time.monotonic() + self.waits.silence_s
-                    peer = self._arrivals.get(
-                        timeout=max(0, min(wait_s, latest - time.monotonic())) if wave else 1
-                    )
-                    left -= 1
-                    wave += [peer] if peer else []
+            latest = 0.0  # Those that have started do not wait for ever.
+            while self.awaited:
+                if not wave:
+                    latest = time.monotonic() + self.waits.silence_s
+                left_s = max(0, min(wait_s, latest - time.monotonic())) if wave else 1
+                try:
+                    node, peer = self._arrivals.get(timeout=left_s)
+                except queue.Empty:
+                    if time.monotonic() > self._start_by:
+                        self._give_up(self.awaited - self._on_slurm, "It does not answer.")
+                    break
+                wave += [peer] if peer and node in self.awaited else []
+                self.awaited.discard(node)
             if wave:
                 yield sorted(wave, key=self._rank)
 

@@ -110,7 +110,7 @@ class Link:
             try:
                 with self._lock:
                     while rest:
-                        count: int = read(len(rest), rest)  # type: ignore[arg-type, assignment]
+                        count: int = read(len(rest), rest)  # type: ignore[assignment]
                         if not count:
                             raise Lost("It hung up.")
                         rest = rest[count:]

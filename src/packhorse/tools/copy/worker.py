@@ -112,7 +112,7 @@ def _work(brief: Brief, side_door: str) -> list[str]:
     waits, head = Waits(brief.timeout_s), os.environ[HEAD_VARIABLE]
     tls, fingerprint = listening.new_identity()
     door = Door(brief.digest, tls, waits)
-    door.open(socket.create_server(side_door, family=socket.AF_UNIX))  # type: ignore[arg-type]
+    door.open(socket.create_server(side_door, family=socket.AF_UNIX))
     door.open(listener := listening.towards(brief.head_url if head.startswith("unix:") else head))
     host, port = listener.getsockname()[:2]
     os.write(1, wire.ANNOUNCEMENT + msgspec.json.encode(Peer(host, port, fingerprint)) + b"\n")

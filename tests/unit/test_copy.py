@@ -1,0 +1,140 @@
+"""A sender and a receiver with nothing between them, and a receiver given what no sender says."""
+
+import hashlib
+import os
+import queue
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from packhorse.formats.tree import Entry, Kind
+from packhorse.tools.copy import sources, wire
+from packhorse.tools.copy.receiver import Receiver
+from packhorse.tools.copy.sender import Sender
+from packhorse.tools.copy.wire import Content, End, Lost, Notes, Offer, Part
+
+
+@pytest.fixture(autouse=True)
+def _with_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("data/a", "data/runs/1/out", "data/runs/2/out", "other/a"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(name)
+
+
+def files(root):
+    return sorted(str(path.relative_to(root)) for path in Path(root).rglob("*") if path.is_file())
+
+
+def copy(listing, to, on_the_way=bytes):
+    """Returns the errors of both ends."""
+    frames, replies = queue.SimpleQueue(), queue.SimpleQueue()
+    receiver = Receiver(lambda: frames.get(timeout=30), replies.put, to)
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(receiver.run, "node")
+        sender = Sender(lambda data: frames.put(on_the_way(data)), lambda: replies.get(timeout=30))
+        sender.send(listing)
+    return received.result().errors.texts() + receiver.outcome.errors.texts()
+
+
+@pytest.mark.parametrize(
+    ("paths", "to", "expected"),
+    [
+        ("data/runs", "to", "runs/1/out runs/2/out"),
+        ("data/runs/", "to", "1/out 2/out"),
+        ("data/a", "to/renamed", "renamed"),
+        ("data/a", "to/", "a"),
+        ("data/a data/runs/1", "to", "1/out a"),
+        ("data/runs/*/out", "to", "1/out 2/out"),
+        ("data/**", "to", "a runs/1/out runs/2/out"),
+    ],
+)
+def test_names(paths, to, expected):
+    assert copy(sources.list_all(paths.split()), to) == []
+    assert files("to") == expected.split()
+
+
+def test_what_cannot_be_copied_is_named_and_the_rest_goes_on():
+    Path("to/1/out").mkdir(parents=True)
+    errors = copy(sources.list_all(["data/a", "other/a", "*.none", "gone", "data/runs/"]), "to")
+    causes = ("has the same name", "Nothing matches", "No such file", "A directory has its name")
+    assert all(cause in error for cause, error in zip(causes, errors, strict=True))
+    assert files("to") == ["2/out", "a"]
+
+
+def test_a_file_that_changed_after_it_was_listed_arrives_as_it_is_now():
+    listing = sources.list_all(["data/"])
+    Path("data/a").write_text("grown since then")
+    assert copy(listing, "to") == []
+    assert Path("to/a").read_text() == "grown since then"
+    assert os.stat("to/a").st_mtime_ns == os.stat("data/a").st_mtime_ns
+
+
+def test_content_that_fails_its_hash_replaces_nothing():
+    listing = sources.list_all(["data/a"])
+    errors = copy(listing, "other", lambda frame: frame.replace(b"data/a", b"dat@/a"))
+    assert errors == ["a: What arrived does not match its hash."]
+    assert (os.listdir("other"), Path("other/a").read_text()) == (["a"], "other/a")
+
+
+def test_more_batches_than_are_offered_at_once(monkeypatch):
+    monkeypatch.setattr(wire, "BATCH_ENTRIES", 2)
+    for number in range(5 * wire.BATCHES_AHEAD):
+        Path(f"data/{number}").write_text(str(number))
+    assert copy(sources.list_all(["data/"]), "to") == []
+    assert all(Path("to", n).read_text() == Path("data", n).read_text() for n in files("data"))
+
+
+def receive(*frames):
+    frames = map(wire.encode, [*frames, End(Notes(), Notes())])
+    receiver = Receiver(frames.__next__, lambda reply: None, "back/node/")
+    receiver.run("node")
+    return receiver.outcome
+
+
+def file(name):
+    return Entry(name, Kind.FILE, 0o644, 0, 3)
+
+
+def offer(*entries):
+    return Offer(wire.pack(list(entries)), 0, is_one_file=len(entries) == 1)
+
+
+def whole(index, data=b"bad"):
+    return Part(index, memoryview(data), hashlib.sha256(data).digest())
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        lambda: [file("../../other/a")],
+        lambda: [file("../neighbour/a")],
+        lambda: [file(os.path.abspath("other/a"))],
+        lambda: [Entry("door", Kind.SYMLINK, 0o777, 0, target="../../other"), file("door/a")],
+        lambda: [Entry("twin", Kind.HARD_LINK, 0o644, 0, target="../../other/a")],
+    ],
+)
+def test_a_gathered_name_never_lands_outside_its_folder(entries):
+    entries, before = entries(), files(".")
+    parts = [whole(index) for index, entry in enumerate(entries) if entry.kind is Kind.FILE]
+    assert receive(offer(*entries), Content(parts, is_last=True)).errors.count == 1
+    assert (files("."), Path("other/a").read_text()) == (before, "other/a")
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [Content([whole(0)], True)],
+        [offer(file("a")), Content([whole(1)], True)],
+        [offer(file("a")), Content([whole(0, b"too long")], True)],
+        [offer(file("a")), Content([Part(0, memoryview(b"b"))], False)],
+        [offer(file("a"))] * (wire.BATCHES_AHEAD + 1),
+        [Offer(b"not packed", 0, False)],
+        ["no frame"],
+    ],
+)
+def test_a_peer_that_makes_no_sense_is_dropped_and_leaves_no_file(frames):
+    with pytest.raises(Lost, match="broke the rules"):
+        receive(*frames)
+    assert files("back") == []
