@@ -35,7 +35,7 @@ def client(head, alice):
     """Alice's own machine."""
     machine = head.lab.hosts.get("desk") or head.lab.add("desk")
     client = machine.as_user("alice")
-    client.env["XDG_CONFIG_HOME"] = client.env["HOME"] = str(Path.cwd())
+    client.env["HOME"] = str(Path.cwd())
     about, token = head.api.status().head, alice.out("hpc token create")
     client.run(f"hpc login {about.url} --fingerprint {about.fingerprint}", input=token)
     return client
@@ -86,7 +86,8 @@ def test_firewalls_send_it_through_the_head(head, client, nodes, between_nodes):
     before = traffic(head, "rx")
     with firewalls(*walls, *[(n1, n2), (n1, n3), (n2, n3)] * between_nodes):
         client.run(f"hpc copy send data {THERE} --all")
-        assert (traffic(head, "rx") - before) // SIZE == (3 if between_nodes else 1)
+        copies = (traffic(head, "rx") - before) / (SIZE * 4 / 3)  # A stream is in Base64.
+        assert round(copies) == (3 if between_nodes else 1)
         client.run(f"hpc copy gather {THERE}/data back --nodes n2")
     assert have_data(nodes) == list(nodes)
     assert Path("back/n2/data").read_bytes() == Path("data").read_bytes()

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from support import kill, until
 from trees import make_tree, snapshot
 
-from packhorse import JobState
 from packhorse.tools.copy import link, wire
 from packhorse.tools.copy.copies import Send
 from packhorse.tools.copy.crew import Choice, Crew
@@ -33,7 +32,7 @@ def four(four_nodes):
     """No test may leave a worker or a job behind."""
     yield four_nodes
     until(lambda: not workers(four_nodes))
-    until(lambda: not four_nodes.api.jobs(states=[s for s in JobState if not s.ended]))
+    until(lambda: all(info.state.ended for info in four_nodes.api.jobs()))
 
 
 def written(reports):

@@ -91,6 +91,8 @@ def _copy(
     user: str | None,
     as_json: bool,
 ) -> None:
+    if not (nodes or groups or everything):
+        raise InvalidInput("no-nodes", "No node is named.", "Add --nodes, --group or --all.")
     wanted = selecting.entries(cluster, nodes, groups, everything, excluded=exclude)
     choice = Choice(wanted, account_of(user or ""), timeout or _TIMEOUT_S, deadline)
     _allow_many_connections()
