@@ -98,6 +98,7 @@ for group in (
         "Debug an MPI program, here or on a cluster: `hpc debug -n 4 ./program`.",
         {
             "debug": "run dap",
+            "debug_init": "init extension",
         },
         usual_verb="run",
     ),
