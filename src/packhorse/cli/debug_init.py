@@ -42,7 +42,7 @@ def init(
         fix = did_you_mean(key, optional, f"These can be unset: {', '.join(optional)}.")
         raise InvalidInput("bad-value", f"There is no setting {key} to unset.", fix)
     changes = flags.changes(LaunchConfig, given)
-    LaunchConfig(**changes)  # It checks their ranges.
+    LaunchConfig(program="", **changes)  # It checks their ranges.
     settings = {_KEYS[field]: value for field, value in changes.items()}
     if command:
         settings["program"] = command[0]

@@ -136,6 +136,8 @@ def json_schema() -> dict[str, Any]:
     for setting in properties(LaunchConfig):
         schema = msgspec.json.schema(_TYPES[setting.field])
         schema = schema.get("anyOf", [schema])[0]  # None is written by leaving the key out.
+        if schema.get("type") == "integer":
+            schema |= dict(zip(("minimum", "maximum"), setting.valid, strict=True))
         default = {} if setting.default is None else {"default": setting.default}
         described[setting.name] = schema | default | {"description": setting.help}
     return {"required": ["program"], "properties": described}

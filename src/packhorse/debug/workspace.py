@@ -98,7 +98,9 @@ class Workspace:
 
     def add_task(self, task: Mapping[str, Any]) -> None:
         """Unless there is one of that label."""
-        self._tasks = self._tasks or _ListFile(Path(".vscode/tasks.json"), "2.0.0", "tasks", "label")
+        self._tasks = self._tasks or _ListFile(
+            Path(".vscode/tasks.json"), "2.0.0", "tasks", "label"
+        )
         if self._tasks.index_of(task["label"]) is None:
             self._tasks.add(task)
 
