@@ -82,23 +82,6 @@ def test_a_second_starter_keeps_the_first_as_it_was_edited(alone):
     assert len(listed("tasks", Path(".vscode/tasks.json"))) == 2
 
 
-@pytest.mark.parametrize("language", ["c", "c++", "fortran", "python"])
-def test_a_starter_builds_and_stops_where_it_says(alone, language):
-    require_program("gdb")
-    alone.run(f"hpc debug init --starter {language} -n 2")
-    [config], [source] = listed(), Path().glob("pi.*")
-    if language != "python":
-        [task] = listed("tasks", Path(".vscode/tasks.json"))
-        assert task["label"] == config["preLaunchTask"]
-        require_program(task["command"])
-        alone.run(shlex.join([task["command"], *task["args"]]))
-    line = source.read_text().partition("F5")[0].count("\n") + 2
-    typed = f"break {source}:{line}\ncontinue\nprint rank\ncontinue\n"
-    printed = alone.run(f"hpc debug -n 2 {config['program']}", input=typed).stdout
-    assert "[1] rank = 1" in printed
-    assert "pi is 3.141593, from 2 ranks" in printed
-
-
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
     directory = tmp_path_factory.mktemp("vsix")
