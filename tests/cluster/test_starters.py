@@ -21,7 +21,7 @@ def test_a_starter_builds_and_stops_where_it_says(lab, language):
         require_program(task["command"])
         machine.run(shlex.join([task["command"], *task["args"]]))
     line = source.read_text().partition("F5")[0].count("\n") + 2
-    typed = f"break {source}:{line}\ncontinue\nprint rank\ncontinue\n"
+    typed = f"break {source}:{line}\ncontinue\nprint part\ncontinue\n"
     printed = machine.run(f"hpc debug -n 2 {config['program']}", input=typed).stdout
-    assert "[1] rank = 1" in printed
+    assert "[1] part = 1.287" in printed
     assert "pi is 3.141593, from 2 ranks" in printed
