@@ -137,6 +137,7 @@ def test_the_selector_writes_its_choice_and_takes_it_back(pair, editor):
     chosen = {"scheduler": "localhost", "processes": 2, "per": "node", "nodeGroup": "ComputeNodes"}
     assert listed() == [start | chosen | {"nodes": ["node1", "node2"]}]
 
+    pair.run("hpc debug init --nodes node[1-2]")
     before = LAUNCH.read_text()
     answers = ["localhost", "3", "One process per core", "Any group", None]
     seen = editor(pair, "packhorse.selectNodes", answers=answers)
@@ -149,9 +150,12 @@ def test_the_selector_writes_its_choice_and_takes_it_back(pair, editor):
     assert listed() == [start | {"processes": 3}]
 
 
-def test_the_selector_says_why_it_cannot_ask(alone, editor):
+def test_the_extension_says_why_it_cannot_go_on(alone, editor):
     [error] = editor(alone, "packhorse.selectNodes", answers=["localhost"])["errors"]
     assert error.startswith("No cluster is running")
-    [error] = editor(alone, "packhorse.selectNodes", hpcPath="./absent")["errors"]
-    assert "Set packhorse.hpcPath" in error
+    for command in ("packhorse.selectNodes", "adapter"):
+        [error] = editor(alone, command, hpcPath="./absent")["errors"]
+        assert "Set packhorse.hpcPath" in error
+    [error] = editor(alone, "packhorse.currentProgram", open={"languageId": "jsonc"})["errors"]
+    assert error.startswith("Open the source file")
     assert not LAUNCH.exists()

@@ -47,4 +47,7 @@ const vscode = {
 const load = Module._load;
 Module._load = (name, ...rest) => (name === "vscode" ? vscode : load(name, ...rest));
 require(path.resolve(process.argv[2])).activate({ subscriptions: [] });
-Promise.resolve(commands[command]()).then((result) => console.log(JSON.stringify({ result, ...seen })));
+Promise.resolve()
+  .then(commands[command])
+  .catch((error) => void seen.errors.push(error.message))
+  .then((result) => console.log(JSON.stringify({ result, ...seen })));

@@ -19,7 +19,8 @@ function currentProgram() {
 const resolveDebugConfiguration = (_folder, given) =>
   given.request ? given : { ...given, ...initialConfigurations[0] };
 
-function createDebugAdapterDescriptor({ workspaceFolder: folder }) {
+async function createDebugAdapterDescriptor({ workspaceFolder: folder }) {
+  await hpc.run(folder, "--version"); // The editor says nothing of an adapter that cannot start.
   const [program, args] = hpc.commandLine(folder, ["debug", "dap"]);
   return new vscode.DebugAdapterExecutable(program, args, { cwd: folder?.uri.fsPath });
 }

@@ -76,7 +76,7 @@ function askGroup(config, nodes) {
   return pickOne("Node group", items, config.nodeGroup ?? "");
 }
 
-async function askNodes(config, nodes) {
+async function askNodes(nodes, current) {
   const items = nodes.map((node) => ({
     label: node.name,
     description: [
@@ -84,7 +84,7 @@ async function askNodes(config, nodes) {
       `${(node.memory_mb / 1024).toFixed(1)} GiB`,
       node.health === "OK" ? node.state : `${node.state}, ${node.health}`,
     ].join(" · "),
-    picked: [config.nodes].flat().includes(node.name),
+    picked: current.some(({ name }) => name === node.name),
   }));
   const placeHolder = "Choose nodes, or none to leave that to the scheduler";
   const options = { ...PROMPT, placeHolder, canPickMany: true, matchOnDescription: true };
@@ -94,16 +94,19 @@ async function askNodes(config, nodes) {
 async function askPlacement(folder, config) {
   const scheduler = await askScheduler(folder, config);
   if (!scheduler) return { processes: await askProcesses(config) };
+  const list = (...names) => hpc.json(folder, "node", "list", `--scheduler=${scheduler}`, ...names);
   const every = await vscode.window.withProgress(
     { location: vscode.ProgressLocation.Notification, title: `Asking ${scheduler} for its nodes` },
-    () => hpc.json(folder, "node", "list", `--scheduler=${scheduler}`),
+    () => list(),
   );
   const computing = every.filter((node) => node.roles.includes("compute"));
   if (!computing.length) throw new Error(`${scheduler} has no compute nodes.`);
   const processes = await askProcesses(config);
   const per = await askUnit(config);
   const nodeGroup = await askGroup(config, computing);
-  const nodes = await askNodes(config, within(nodeGroup, computing));
+  // The head unfolds `n[1-4]`. It refuses the names if they were another cluster's.
+  const current = config.nodes?.length ? await list(String(config.nodes)).catch(() => []) : [];
+  const nodes = await askNodes(within(nodeGroup, computing), current);
   return { scheduler, processes, per, nodeGroup, nodes: nodes.join(",") };
 }
 
