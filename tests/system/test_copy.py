@@ -94,6 +94,7 @@ def test_each_node_fails_alone(four):
         ("send file to --nodes node9", "node9"),
         ("send file to", "--nodes"),
         (r"send file 'C:\data' --all", "Windows path"),
+        ("send file to --all --timeout 9999", "from 1 to 3600"),
         ("gather /tmp file --all", "not a directory"),
     ],
 )

@@ -63,6 +63,14 @@ def test_what_cannot_be_copied_is_named_and_the_rest_goes_on():
     assert files("to") == ["2/out", "a"]
 
 
+def test_one_file_does_not_take_the_place_of_a_device_or_the_like():
+    os.mkfifo("pipe")
+    assert copy(sources.list_all(["data/a"]), "pipe") == [
+        "pipe: It is a socket, a FIFO or a device."
+    ]
+    assert Path("pipe").is_fifo()
+
+
 def test_a_file_that_changed_after_it_was_listed_arrives_as_it_is_now():
     listing = sources.list_all(["data/"])
     Path("data/a").write_text("grown since then")

@@ -58,6 +58,9 @@ class Receiver:
     def _open(self, is_one_file: bool) -> None:
         directory, self._is_open = self._path, True
         if is_one_file and not os.path.isdir(directory):
+            if os.path.exists(directory) and not os.path.isfile(directory):  # Such as /dev/null.
+                self.outcome.errors.add(f"{directory}: It is a socket, a FIFO or a device.")
+                return
             directory, self._new_name = os.path.split(directory)
         directory = os.path.abspath(directory or ".")
         self.outcome.directory = directory.encode(errors="backslashreplace").decode()
