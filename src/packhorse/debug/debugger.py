@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -77,11 +77,20 @@ class Listener(Protocol):
     def said(self, text: str) -> None: ...
 
 
+class Line(Protocol):
+    """The way to a rank, wherever it runs."""
+
+    def send(self, data: bytes) -> None: ...
+
+    async def trace(self) -> str:
+        """What faulthandler prints in a Python rank. That takes no help from the interpreter."""
+
+
 class Debugger(ABC):
     """Its methods raise DebuggerError. Frames and variables last until the rank runs again."""
 
-    def __init__(self, send: Callable[[bytes], None], sources: Sources, listener: Listener) -> None:
-        self._send, self._sources, self._listener = send, sources, listener
+    def __init__(self, line: Line, sources: Sources, listener: Listener) -> None:
+        self._line, self._sources, self._listener = line, sources, listener
         self._tokens = itertools.count(1)
         self._awaited: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self._is_closed = False
@@ -90,7 +99,7 @@ class Debugger(ABC):
         if self._is_closed:
             raise DebuggerError("The rank has ended.")
         self._awaited[token] = asyncio.get_running_loop().create_future()
-        self._send(request)
+        self._line.send(request)
         try:
             return await self._awaited[token]
         finally:

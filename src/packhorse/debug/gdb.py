@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,7 @@ from packhorse.debug.debugger import (
     Debugger,
     DebuggerError,
     Frame,
+    Line,
     Listener,
     Motion,
     Placement,
@@ -47,8 +48,8 @@ def _placement(described: dict[str, Any]) -> Placement:
 
 
 class Gdb(Debugger):
-    def __init__(self, send: Callable[[bytes], None], sources: Sources, listener: Listener) -> None:
-        super().__init__(send, sources, listener)
+    def __init__(self, line: Line, sources: Sources, listener: Listener) -> None:
+        super().__init__(line, sources, listener)
         self._unread = bytearray()
         self._console: list[str] = []  # What it has said since its last answer.
         self._numbers: dict[Breakpoint, str] = {}
@@ -90,7 +91,7 @@ class Gdb(Debugger):
         reason = event.get("reason", "")
         self._thread = event.get("thread-id", _MAIN_THREAD)
         if str(reason).startswith("exited"):
-            self._send(_QUIT_AS_THE_PROGRAM_DID)
+            self._line.send(_QUIT_AS_THE_PROGRAM_DID)
             return
         if reason == "breakpoint-hit":
             if known := self._breakpoint_numbered(event["bkptno"]):
@@ -159,7 +160,7 @@ class Gdb(Debugger):
 
     async def resume(self, motion: Motion) -> None:
         objects, self._objects = self._objects, []
-        self._send("".join(f"-var-delete {name}\n" for name in objects).encode())
+        self._line.send("".join(f"-var-delete {name}\n" for name in objects).encode())
         await self._ask(f"{_MOTIONS[motion]} --thread {self._thread} --frame 0")
 
     async def pause(self) -> None:

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from packhorse.debug import libraries, messages
-from packhorse.debug.debugger import Debugger, DebuggerError, Listener
+from packhorse.debug.debugger import Debugger, DebuggerError, Line, Listener
 from packhorse.debug.launch_config import LaunchConfig
-from packhorse.debug.link import Link
+from packhorse.debug.link import Link, RankLine
 from packhorse.debug.program import Program
 from packhorse.debug.session import Event, Lines, Output, Rank, Session, State
 from packhorse.debug.sources import Sources
@@ -21,7 +21,7 @@ _LIBRARY_PIECE_BYTES = 2**18
 _STRAGGLERS_WITHIN_S = 5.0  # Between the end of the launcher and of its ranks, either way round.
 _RELAYS_END_WITHIN_S = 30.0
 
-Backend = Callable[[Callable[[bytes], None], Sources, Listener], Debugger]
+Backend = Callable[[Line, Sources, Listener], Debugger]
 
 
 class Launch:
@@ -41,6 +41,7 @@ class Launch:
             else ThisMachine(config, self._program)
         )
         self._links: list[Link] = []  # Those that are open.
+        self._lines: dict[int, RankLine] = {}
         self._printed: dict[Link, Lines] = {}
         self._all_arrived, self._all_left = asyncio.Event(), asyncio.Event()
         self._trouble: asyncio.Future[PackhorseError] = asyncio.get_running_loop().create_future()
@@ -133,6 +134,8 @@ class Launch:
                 (ranks[number].stderr if news.is_error else ranks[number].stdout).feed(news.data)
             case messages.Talk(number) if number in ranks and not self._trouble.done():
                 ranks[number].debugger.feed(news.data)
+            case messages.Trace(number) if number in ranks:
+                self._lines[number].traces.put_nowait(news.text)
             case messages.Left(number) if number in ranks:
                 ranks[number].ended(news.exit_code)
                 if all(rank.state is State.ENDED for rank in ranks.values()):
@@ -144,9 +147,8 @@ class Launch:
             self._fail(DebuggerError(cause, "Leave the number of ranks out of its arguments."))
             return
         where = f" on {link.node}" if self._config.on_cluster else ""
-        debugger = partial(
-            self._backend, lambda data: link.send(messages.Talk(number, data)), self._sources
-        )
+        self._lines[number] = RankLine(link, number)
+        debugger = partial(self._backend, self._lines[number], self._sources)
         self.session.add(number, f"rank {number}{where}", debugger)
         if len(self.session.ranks) == self._config.processes:
             self._all_arrived.set()

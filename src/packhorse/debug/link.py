@@ -12,6 +12,8 @@ from packhorse.model.errors import PackhorseError, Unavailable
 
 A = TypeVar("A", bound=messages.Answer)
 
+_TRACE_COMES_WITHIN_S = 10.0
+
 
 class Link:
     _writer: asyncio.StreamWriter
@@ -72,3 +74,20 @@ class Link:
         with suppress(OSError):
             self._writer.write_eof()
         await asyncio.shield(self.lost)
+
+
+class RankLine:
+    """One rank's share of a link."""
+
+    def __init__(self, link: Link, number: int) -> None:
+        self._link, self._number = link, number
+        self.traces: asyncio.Queue[str] = asyncio.Queue()
+
+    def send(self, data: bytes) -> None:
+        self._link.send(messages.Talk(self._number, data))
+
+    async def trace(self) -> str:
+        self._link.send(messages.Trace(self._number))
+        with suppress(TimeoutError):  # It has ended.
+            return await asyncio.wait_for(self.traces.get(), _TRACE_COMES_WITHIN_S)
+        return ""

@@ -54,6 +54,13 @@ class Talk(_Message):
     data: bytes
 
 
+class Trace(_Message):
+    """Asks for a Python rank's stack, and brings it back."""
+
+    rank: int
+    text: str = ""
+
+
 class Prepared(_Message):
     directory: str  # The job's, with links resolved.
 
@@ -88,9 +95,9 @@ class Left(_Message):
     exit_code: int | None  # None if the launcher killed it.
 
 
-ToNode = Prepare | RunLine | CheckLibraries | LibraryPiece | Launch | Talk
+ToNode = Prepare | RunLine | CheckLibraries | LibraryPiece | Launch | Talk | Trace
 Answer = Prepared | Lacking | Exited | Refused
-News = Arrived | Talk | Printed | Left
+News = Arrived | Talk | Trace | Printed | Left
 
 decode_order = msgspec.msgpack.Decoder(ToNode).decode
 decode_report = msgspec.msgpack.Decoder(Answer | News).decode

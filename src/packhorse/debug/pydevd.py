@@ -1,8 +1,15 @@
-"""A Python rank under debugpy's engine, which speaks the Debug Adapter Protocol itself."""
+"""A Python rank under debugpy's engine, which speaks the Debug Adapter Protocol itself.
+
+It runs inside the rank, so native code limits it. A pause takes hold only when the rank is back in
+Python, which a deadlocked one never is. And while native code holds Python's lock, as mpi4py does
+in a first `allreduce`, it is *deaf*: requests wait.
+"""
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from typing import Any
 
 from packhorse.debug import dap_wire
@@ -12,6 +19,7 @@ from packhorse.debug.debugger import (
     Debugger,
     DebuggerError,
     Frame,
+    Line,
     Listener,
     Motion,
     Placement,
@@ -27,18 +35,35 @@ _MOTIONS = {
     Motion.FINISH: "stepOut",
 }
 _STOPS_WITHIN_S = 0.5
+_ANSWERS_WITHIN_S = 1.0
+_TRACED_FRAME = re.compile(r'^  File "(.*)", line ([0-9]+) in (.*)$', re.MULTILINE)
 _PRESENTATION = {"special": "hide", "function": "hide", "class": "hide", "protected": "inline"}
 
 
 class Pydevd(Debugger):
-    def __init__(self, send: Callable[[bytes], None], sources: Sources, listener: Listener) -> None:
-        super().__init__(send, sources, listener)
+    def __init__(self, line: Line, sources: Sources, listener: Listener) -> None:
+        super().__init__(line, sources, listener)
         self._unframer = dap_wire.Unframer()
         self._thread = 0  # The one that stopped.
         self._is_paused = False
-        # A pause takes hold only when the rank is back from native code, such as MPI_Recv.
-        self._pause_is_due = False
+        self._pause_is_due = False  # Asked for, and yet to take hold.
         self._pause_is_revoked = False
+        self._late: set[asyncio.Task[None]] = set()
+
+    @property
+    def _is_deaf(self) -> bool:
+        return self._pause_is_due and bool(self._late)
+
+    async def _briefly(self, asking: Coroutine[Any, Any, None]) -> None:
+        """It goes on alone if the rank does not answer."""
+
+        async def ask() -> None:
+            with suppress(DebuggerError):  # The rank has ended.
+                await asking
+
+        self._late.add(task := asyncio.create_task(ask()))
+        task.add_done_callback(self._late.discard)
+        await asyncio.wait([task], timeout=_ANSWERS_WITHIN_S)
 
     def feed(self, data: bytes) -> None:
         for message in self._unframer.feed(data):
@@ -54,10 +79,8 @@ class Pydevd(Debugger):
     def _stopped(self, event: dict[str, Any]) -> None:
         reason = event["reason"].removeprefix("function ")
         self._thread, self._is_paused = event["threadId"], reason == "pause"
-        is_unwanted = self._is_paused and self._pause_is_revoked
-        self._pause_is_due = self._pause_is_revoked = False
-        if is_unwanted:
-            self._send(_request(next(self._tokens), "continue", threadId=self._thread))
+        self._pause_is_due = False
+        if self._is_paused and self._pause_is_revoked:  # Our `continue` is on its way.
             return
         parts = (event.get("text"), event.get("description")) if reason == "exception" else ()
         self._listener.stopped(Stop(reason, ": ".join(filter(None, parts))))
@@ -76,6 +99,20 @@ class Pydevd(Debugger):
         await self._ask("setExceptionBreakpoints", filters=["uncaught"])
 
     async def set_breakpoints(self, path: str, wanted: Sequence[Breakpoint]) -> list[Placement]:
+        placements = [Placement(problem="The rank is busy.", is_pending=True)] * len(wanted)
+        is_late = False
+
+        async def place() -> None:
+            placements[:] = await self._place(path, wanted)
+            if is_late:
+                for each, placement in zip(wanted, placements, strict=True):
+                    self._listener.placed(each.id, placement)
+
+        await self._briefly(place())
+        is_late = True
+        return placements
+
+    async def _place(self, path: str, wanted: Sequence[Breakpoint]) -> list[Placement]:
         listed = [
             ({"line": each.line} if path else {"name": each.function})
             | ({"condition": each.condition} if each.condition else {})
@@ -97,21 +134,35 @@ class Pydevd(Debugger):
         await self._ask("configurationDone")
 
     async def resume(self, motion: Motion) -> None:
-        if self._pause_is_due:  # For a step, it will do as the end.
-            self._pause_is_revoked = motion is Motion.CONTINUE
-        else:
+        if not self._pause_is_due:
             await self._ask(_MOTIONS[motion], threadId=self._thread)
+        elif motion is Motion.CONTINUE:  # A step ends where the pause takes hold.
+            self._pause_is_due, self._pause_is_revoked = False, True
+            self._line.send(_request(next(self._tokens), "continue", threadId="*"))
 
     async def pause(self) -> None:
-        was_due, self._pause_is_due, self._pause_is_revoked = self._pause_is_due, True, False
-        if not was_due:
+        async def ask() -> None:
             await self._ask("pause", threadId="*")
-            await asyncio.sleep(_STOPS_WITHIN_S)
+
+        if not self._pause_is_due:
+            self._pause_is_due, self._pause_is_revoked = True, False
+            await asyncio.gather(self._briefly(ask()), asyncio.sleep(_STOPS_WITHIN_S))
         if self._pause_is_due:  # It will run no more Python, so it counts as stopped.
             self._is_paused = True
             self._listener.stopped(Stop("pause"))
 
+    async def _traced_stack(self) -> list[Frame]:
+        main_thread = (await self._line.trace()).rpartition("(most recent call first):")[2]
+        unescaped = main_thread.encode().decode("unicode_escape", errors="replace")
+        return [
+            Frame(function, self._sources.local(path), int(line), 0)
+            for path, line, function in _TRACED_FRAME.findall(unescaped)
+            if not path.endswith(("runpy.py", "runpy>", "/python_rank.py"))
+        ]
+
     async def stack(self) -> list[Frame]:
+        if self._is_deaf:
+            return await self._traced_stack()
         if self._is_paused:
             threads = (await self._ask("threads"))["threads"]
             self._thread = next(
@@ -127,6 +178,8 @@ class Pydevd(Debugger):
 
     async def _locals_of(self, frame: Frame) -> list[Variable] | None:
         """None if the thread has not come back from native code since it was paused."""
+        if self._is_deaf:
+            raise DebuggerError("Values cannot be read while native code holds Python's lock.")
         scope = (await self._ask("scopes", frameId=frame.handle))["scopes"][0]
         try:
             return await self._members(scope["variablesReference"])

@@ -6,6 +6,7 @@ import socket
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from packhorse.debug.node import wrapper
@@ -24,10 +25,13 @@ def hold(own: Path) -> None:
     while time.monotonic() < deadline:
         try:
             line: socket.socket = wrapper.connect(str(own))
+        except ConnectionRefusedError:  # It has come and gone already.
+            return
         except OSError:
             time.sleep(0.05)
         else:
-            line.recv(1)
+            with suppress(ConnectionResetError):  # It ended before it had taken the call.
+                line.recv(1)
             return
     sys.exit(f"No debugger attached to this job within {_CLIENT_COMES_WITHIN_S} s.")
 

@@ -1,4 +1,4 @@
-"""`python python_rank.py DEBUGPY_PARENT FD SCRIPT ARG...`: runs a script under debugpy's engine.
+"""`python python_rank.py DEBUGPY_PARENT FD TRACE_FD SCRIPT ARG...`: a script under debugpy.
 
 debugpy's own adapter would listen on a TCP port that any user can reach, and would lose MPICH's
 PMI_FD. So its engine, pydevd, runs in the rank and speaks DAP over a socket that was inherited.
@@ -13,6 +13,7 @@ import json
 import os
 import reprlib
 import runpy
+import signal
 import socket
 import sys
 import threading
@@ -64,13 +65,15 @@ def _on_uncaught(kind: type[BaseException], error: BaseException, at: TracebackT
 
 
 def main() -> str | int | None:
-    debugpy_parent, fd = sys.argv[1:3]
-    del sys.argv[:3]
+    debugpy_parent, fd, traces = sys.argv[1:4]
+    del sys.argv[:4]
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
     line = socket.socket(fileno=int(fd))
     line.set_inheritable(False)
     faulthandler.enable()  # A crash in native code then tells its line.
+    os.set_inheritable(int(traces), False)
+    faulthandler.register(signal.SIGURG, int(traces))
     sys.excepthook = _on_uncaught
     attach(debugpy_parent, line)
     sys.path.insert(0, os.path.dirname(sys.argv[0]))

@@ -16,6 +16,7 @@ from pathlib import Path
 from packhorse.agent import linux
 from packhorse.debug import messages
 from packhorse.debug.node import wrapper
+from packhorse.debug.node.segments import Segments
 from packhorse.debug.node.setup import Setup
 from packhorse.model.errors import PackhorseError
 
@@ -33,7 +34,9 @@ class Relay:
         self._is_open = True
         self._debuggers: dict[int, int] = {}
         self._outputs: dict[int, tuple[int | None, bool]] = {}  # Whose each is, and if of errors.
-        self._wrappers: list[socket.socket] = []
+        self._callers: list[socket.socket] = []  # They stay open as long as we run.
+        self._wrappers: dict[int, socket.socket] = {}
+        self._segments = Segments()
         self._child: subprocess.Popen[bytes] | None = None
         self._at_end = ""
 
@@ -43,8 +46,9 @@ class Relay:
         self._own.mkdir(0o700)
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
             with wrapper.socket_path(str(self._own)) as path:
-                door.bind(path)
-            door.listen(socket.SOMAXCONN)
+                door.bind(f"{path}.new")
+                door.listen(socket.SOMAXCONN)
+                os.rename(f"{path}.new", path)  # So a refusal means that we have ended.
             self._watch(door.fileno(), partial(self._accept, door))
             self._watch(0, self._read_orders)
             try:
@@ -75,6 +79,7 @@ class Relay:
     def _read_orders(self) -> None:
         self._input += (data := _read(0))
         self._is_open &= bool(data)
+        self._segments.look()  # An order may let a rank that has crashed die.
         while len(self._input) >= (start := messages.LENGTH.size):
             end = start + messages.LENGTH.unpack_from(self._input)[0]
             if len(self._input) < end:
@@ -93,6 +98,9 @@ class Relay:
             case messages.Talk():
                 with suppress(KeyError, OSError):  # The client will hear that the rank has left.
                     _write_all(self._debuggers[order.rank], order.data)
+            case messages.Trace():
+                with suppress(KeyError, OSError):
+                    self._wrappers[order.rank].send(wrapper.TRACE)
             case messages.Prepare():
                 self._setup = Setup(self._job_directory, self._own, order)
                 self._at_end = order.at_end
@@ -124,7 +132,7 @@ class Relay:
 
     def _accept(self, door: socket.socket) -> None:
         line = door.accept()[0]
-        self._wrappers.append(line)
+        self._callers.append(line)
         self._watch(line.fileno(), partial(self._greet, line))  # The job's task says nothing.
 
     def _greet(self, line: socket.socket) -> None:
@@ -133,12 +141,12 @@ class Relay:
         if not fds:
             return
         rank, (debugger, stdout, stderr) = int(number), fds
-        self._debuggers[rank] = debugger
+        self._debuggers[rank], self._wrappers[rank] = debugger, line
         self._send(messages.Arrived(rank))
         self._add_output(stdout, rank, False)
         self._add_output(stderr, rank, True)
         self._watch(debugger, partial(self._pass_talk, rank, debugger))
-        self._watch(line.fileno(), partial(self._part, rank, line))
+        self._watch(line.fileno(), partial(self._hear_wrapper, rank, line))
 
     def _add_output(self, fd: int, rank: int | None, is_error: bool) -> None:
         os.set_blocking(fd, False)
@@ -173,11 +181,13 @@ class Relay:
             self._debuggers.pop(rank, None)
             self._drop(fd)
 
-    def _part(self, rank: int, line: socket.socket) -> None:
+    def _hear_wrapper(self, rank: int, line: socket.socket) -> None:
+        if (said := _read(line.fileno())).startswith(wrapper.TRACE):
+            self._send(messages.Trace(rank, said[len(wrapper.TRACE) :].decode(errors="replace")))
+            return
         self._selector.unregister(line)
-        exit_code = _read(line.fileno())
         self._pass_outputs_of(rank)
-        self._send(messages.Left(rank, int(exit_code) if exit_code else None))
+        self._send(messages.Left(rank, int(said) if said else None))
 
     def _end(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -185,11 +195,13 @@ class Relay:
         for key in list(self._selector.get_map().values()):
             self._selector.unregister(key.fd)
         self._outputs.clear()
+        self._segments.look()
         if self._child:  # Open MPI's launcher removes the files of its ranks.
             self._child.terminate()
             with suppress(subprocess.TimeoutExpired):
                 self._child.wait(_LAUNCHER_TIDIES_WITHIN_S)
         _kill_descendants()
+        self._segments.remove()
         if self._at_end:
             self._start(["bash", "-c", self._at_end], self._setup.env)
             self._loop(lambda: self._child)

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -107,4 +108,16 @@ class Setup:
         elif self._python:
             candidates.append(str(Path(self._python).with_name("mpiexec")))
         candidates += ["mpiexec", str(Path(sys.executable).with_name("mpiexec"))]
-        return next(filter(self._which, candidates), "mpiexec")
+        found = list(filter(None, map(self._which, candidates)))
+        if not (library and found):
+            return next(iter(found), "mpiexec")
+        for path in found:
+            if path.endswith(flavour) or _flavour_of(path) == flavour:
+                return path
+        cause = f"{self._node} has no mpiexec for {os.path.basename(library)}, only {found[0]}."
+        raise NotFound("no-program", cause, "Install that MPI there, or name its mpiexec.")
+
+
+def _flavour_of(mpiexec: str) -> str:
+    said = subprocess.run([mpiexec, "--version"], input=b"", capture_output=True).stdout
+    return "openmpi" if b"Open" in said.partition(b"\n")[0] else "mpich"

@@ -18,6 +18,8 @@ from collections.abc import Iterator
 
 SOCKET = "socket"
 ORDERS = "orders.json"
+TRACE = b"trace:"
+_TRACE_STARTS_WITHIN_S, _TRACE_ENDS_AFTER_S = 2.0, 0.2
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", "SLURM_PROCID")
 _GDB_SETTINGS = (
     "set confirm off",
@@ -69,14 +71,15 @@ def _become_program(directory: str, stdout: int, stderr: int, shell: str, *more:
     _become([*orders["interpreter"], *more, *orders["argv"]], env)
 
 
-def _become_debugger(directory: str, talk: int, stdout: int, stderr: int) -> None:
+def _become_debugger(directory: str, talk: int, stdout: int, stderr: int, traces: int) -> None:
     with open(f"{directory}/{ORDERS}", "rb") as file:
         orders = json.load(file)
     for fd in (talk, stdout, stderr):
         os.set_inheritable(fd, True)
     shell = os.environ.get("SHELL", "/bin/sh")
     if orders["interpreter"]:
-        _become_program(directory, stdout, stderr, shell, str(talk))
+        os.set_inheritable(traces, True)
+        _become_program(directory, stdout, stderr, shell, str(talk), str(traces))
     for fd, target in ((talk, 0), (talk, 1), (stderr, 2)):
         os.dup2(fd, target)
     os.close(talk)
@@ -87,6 +90,14 @@ def _become_debugger(directory: str, talk: int, stdout: int, stderr: int) -> Non
     _become(argv, dict(os.environ) | {"SHELL": "/bin/sh"})
 
 
+def _trace(pid: int, traces: int) -> bytes:
+    os.kill(pid, signal.SIGURG)  # python_rank.py takes it. Unheard, it does no harm.
+    text, patience_s = b"", _TRACE_STARTS_WITHIN_S
+    while select.select([traces], [], [], patience_s)[0] and (more := os.read(traces, 2**16)):
+        text, patience_s = text + more, _TRACE_ENDS_AFTER_S
+    return text[-60_000:]  # The main thread comes last, and all must fit in one packet.
+
+
 def supervise(directory: str) -> int:
     rank = next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), "0")
     relay = connect(directory)
@@ -94,12 +105,16 @@ def supervise(directory: str) -> int:
     stdout, stderr = os.openpty(), os.pipe()  # On a terminal, each line is printed at once.
     tty.setraw(stdout[1])
     socket.send_fds(relay, [rank.encode()], [talk[0], stdout[0], stderr[0]])
+    traces = os.pipe()
     if not (child := os.fork()):
-        _become_debugger(directory, talk[1], stdout[1], stderr[1])
-    for fd in (*talk, *stdout, *stderr):
+        _become_debugger(directory, talk[1], stdout[1], stderr[1], traces[1])
+    for fd in (*talk, *stdout, *stderr, traces[1]):
         os.close(fd)
-    if relay.fileno() in select.select([relay.fileno(), os.pidfd_open(child)], [], [])[0]:
-        os.kill(child, signal.SIGKILL)
+    ended = os.pidfd_open(child)
+    with contextlib.suppress(OSError):
+        while ended not in select.select([relay.fileno(), ended], [], [])[0] and relay.recv(32):
+            relay.send(TRACE + _trace(child, traces[0]))
+    os.kill(child, signal.SIGKILL)  # If it has not ended, the relay has.
     exit_code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     exit_code = exit_code if exit_code >= 0 else 128 - exit_code
     with contextlib.suppress(OSError):

@@ -1,0 +1,32 @@
+"""Removes the shared memory that MPI leaves behind when its ranks are killed."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from packhorse.agent import linux
+
+_PATTERNS = ("mpich_shm_*", "vader_segment.*", "sm_segment.*")
+
+
+def _listed() -> set[Path]:
+    return {path for pattern in _PATTERNS for path in Path("/dev/shm").glob(pattern)}
+
+
+class Segments:
+    """Other jobs' have the same names, so only those that our ranks were seen to map count."""
+
+    def __init__(self) -> None:
+        self._older = _listed()
+        self._ours: set[Path] = set()
+
+    def look(self) -> None:
+        if new := _listed() - self._older - self._ours:
+            for pid in linux.descendants():
+                with suppress(OSError):
+                    maps = Path(f"/proc/{pid}/maps").read_bytes()
+                    self._ours |= {path for path in new if b" %s\n" % bytes(path) in maps}
+
+    def remove(self) -> None:
+        for path in self._ours:
+            with suppress(OSError):
+                path.unlink()
