@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 import psutil
 from console_speed import console, sweep_in_console
 from copying import copy
+from debugging import debugging
 from deep_queue import deep_queue, trace
 from harness import (
     CORES,
@@ -179,6 +180,7 @@ BENCHMARKS = {
         deep_queue,
         trace,
         linpack,
+        debugging,
         reports,
         console,
         sweep_in_console,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import mpis
 import pytest
-from debugging import SOURCES, Refusal, at, build, editor_on, line_of
+from editors import SOURCES, Refusal, at, build, editor_on, line_of
 from support import kill, until
 
 from packhorse import JobState
@@ -33,9 +33,11 @@ def ring(language, mpi_name):
 
 
 @pytest.fixture
-def editor(alice):
+def editor(head, alice):
+    before = shared_memory(head)
     with editor_on(alice) as editor:
         yield editor
+    assert shared_memory(head) <= before
 
 
 def last_job(head):
@@ -49,6 +51,10 @@ def job_directory(nodes):
 def processes(head):
     words = ("packhorse.debug", "packhorse-debug", "gdb", "ring", "mpiexec", "rsh", "orted")
     return [p for host in head.lab.hosts.values() for word in words for p in host.running(word)]
+
+
+def shared_memory(head):
+    return {name for host in head.lab.hosts.values() for name in host.out("ls /dev/shm").split()}
 
 
 def assert_nothing_is_left(head, directory):
@@ -125,22 +131,25 @@ def test_a_deadlock_shows_the_lines_of_both_receives(head, nodes, editor, langua
         editor.ask("continue", threadId=1)
         editor.ask("pause", threadId=1)
         editor.stopped(*RANKS)
-        return editor.place(0), editor.place(3)
+        return [editor.place(rank) for rank in RANKS]
 
-    until(lambda: waits() == (at(source, "low waits"), at(source, "high waits")))
+    marks = ("low waits", "reduce", "reduce", "high waits")
+    until(lambda: waits() == [at(source, mark) for mark in marks])
     assert editor.value(3, "mine + 1") == "75"
     assert editor.members(editor.scope(0))["size"]["value"] == "4"
-    assert "[1-2] paused in " in editor.console("[all] status").replace("[1] ", "[1-2] ")
+    assert editor.break_at(source, "sum")[0]["verified"]  # Though `allreduce` holds the GIL.
     editor.ask("disconnect")
     assert last_job(head).info().state is JobState.FINISHED
     assert_nothing_is_left(head, directory)
 
 
-def test_others_cannot_get_in_and_a_killed_client_leaves_nothing(head, nodes, editor):
+@pytest.mark.parametrize("program", ["plain", "doubling.py"])
+def test_others_cannot_get_in_and_a_killed_client_leaves_nothing(head, nodes, editor, program):
     build("cc", "plain.c")
+    shutil.copy(SOURCES / "doubling.py", ".")
     done = Path("done").absolute()
     listening = [host.out("ss -Hltun") for host in nodes.values()]
-    editor.launch(program="plain", per="node", nodes="n1", postDebug=f"echo a*b > {done}")
+    editor.launch(program=program, per="node", nodes="n1", postDebug=f"echo a*b > {done}")
     directory, job = job_directory(nodes), last_job(head)
     assert [host.out("ss -Hltun") for host in nodes.values()] == listening
     door = directory / ".packhorse-debug" / "n1" / "socket"
@@ -172,7 +181,8 @@ def test_libraries_symbols_and_files_that_a_node_lacks_are_copied(head, nodes, e
     head.run(
         f"""sh -ec 'cc {link} -shared -o /dev/shm/libinner.so inner.c
         cc {link} -shared -o /dev/shm/libouter.so outer.c -linner; cc {link} -o app main.c -louter
-        objcopy --only-keep-debug app app.sym; strip app; objcopy --add-gnu-debuglink=app.sym app'"""
+        objcopy --only-keep-debug app app.sym; strip app
+        objcopy --add-gnu-debuglink=app.sym app'"""
     )
     deployed = Path("deployed " + "deep" * 30).absolute()
     deployed.mkdir()
@@ -218,6 +228,25 @@ def test_a_cancel_of_the_job_ends_the_session_and_says_so(head, editor):
     last_job(head).cancel("Out of time")
     editor.ended()
     assert "Out of time" in editor.printed()
+
+
+def test_a_terminal_on_another_machine_outlasts_the_head_but_not_a_node(head, nodes, alice):
+    laptop, about = nodes["n3"].as_user("alice"), head.api.status().head
+    laptop.env["PACKHORSE_HOME"] = str(Path("laptop").absolute())
+    login = f"hpc login {about.url} --fingerprint {about.fingerprint}"
+    laptop.run(login, input=alice.out("hpc token create"))
+    line = f"hpc debug --scheduler head --nodes n[1-2] -n 2 {build('cc', 'plain.c')}"
+    with laptop.start(line, stdin=subprocess.PIPE) as terminal:
+        assert any(said.startswith("[0-1] started in main") for said in terminal.stdout)
+        directory = job_directory(nodes)
+        kill(head.running("packhorse.api.daemon")[0].pid)
+        print("print argc", file=terminal.stdin, flush=True)
+        head.run("hpc up")
+        assert terminal.stdout.readline() == "[0-1] argc = 1\n"
+        kill(nodes["n2"].running("packhorse.debug.node relay")[0].pid)
+        error = terminal.communicate("continue\nwait\n")[1]
+    assert (terminal.returncode, error[:37]) == (1, "Error: The debugger on n2 has ended.\n")
+    assert_nothing_is_left(head, directory)
 
 
 def test_a_node_without_gdb_is_named(head, editor):

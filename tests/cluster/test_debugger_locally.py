@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mpis
 import pytest
-from debugging import SOURCES, Refusal, at, build, editor_on, line_of
+from editors import SOURCES, Refusal, at, build, editor_on, line_of
 from support import kill, until
 
 
@@ -22,6 +22,7 @@ def machine(lab):
     yield machine
     until(lambda: not machine.processes())
     assert not list(Path("tmp").glob("packhorse*"))
+    assert machine.out("ls /dev/shm") == ""
 
 
 @pytest.fixture
@@ -152,6 +153,31 @@ def test_ctrl_c_pauses_and_a_killed_client_leaves_nothing(machine, program):
         assert process.stdout.readline().startswith("[0] paused in ")
         kill(client.pid)
     until(Path("tidied").exists)
+
+
+def test_a_python_rank_that_was_paused_in_native_code_stops_at_the_next_line(editor):
+    os.mkfifo("gate")
+    Path("gated.py").write_text(
+        "import os\nprint('in', flush=True); os.open('gate', os.O_RDONLY)\nx = 1  # after\n"
+    )
+    editor.launch(program="gated.py")
+    editor.ask("configurationDone")
+    until(lambda: "[0] in" in editor.printed())
+    editor.ask("pause", threadId=1)
+    assert editor.stopped(0) == {"pause"}
+    editor.ask("continue", threadId=1)
+    editor.break_at("gated.py", "after")
+    with open("gate", "r+b", buffering=0):
+        assert editor.stopped(0) == {"breakpoint"}
+
+
+def test_the_launcher_of_the_other_mpi_is_not_taken(machine):
+    build(mpis.with_ranks("Open MPI").compiler, "ring.c")
+    Path("bin").mkdir()
+    for name in ("gdb", "ldd"):
+        Path("bin", name).symlink_to(shutil.which(name))
+    done = debug(machine, f"-n 2 --env PATH={os.getcwd()}/bin ring")
+    assert "localhost has no mpiexec for libmpi.so.40, only " in done.stderr
 
 
 @pytest.mark.parametrize(
