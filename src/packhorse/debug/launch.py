@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -166,13 +167,23 @@ class Launch:
         if launcher := getattr(self, "_launcher", None):
             launcher.cancel()
             await asyncio.gather(launcher, return_exceptions=True)
-        endings = [asyncio.create_task(link.finish()) for link in self._links]
-        late = (await asyncio.wait(endings, timeout=_RELAYS_END_WITHIN_S))[1] if endings else True
+        relays_ended = False
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._end_relays(), _RELAYS_END_WITHIN_S)
+            relays_ended = bool(self._links)
         for lines in self._printed.values():
             lines.flush()
         for rank in self.session.ranks.values():
             rank.debugger.close()
-        await self._venue.close(relays_ended=not late)
+        await self._venue.close(relays_ended)
+
+    async def _end_relays(self) -> None:
+        """The first goes last, since the job ends with it."""
+        if others := self._links[1:]:
+            self._printed[self._links[0]].flush()
+            self._printed[self._links[0]] = Lines(lambda _: None)  # mpiexec would call it a crash.
+            await _all(link.finish() for link in others)
+        await _all(link.finish() for link in self._links[:1])
 
 
 def _backend(program: Program) -> Backend:

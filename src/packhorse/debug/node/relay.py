@@ -8,6 +8,7 @@ import selectors
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,7 @@ from packhorse.model.errors import PackhorseError
 
 _PIECE_BYTES = 2**16
 _LAUNCHER_TIDIES_WITHIN_S = 2.0
+_LOOK_EVERY_S = 0.1
 
 
 class Relay:
@@ -57,8 +59,12 @@ class Relay:
                 self._end()
 
     def _loop(self, goes_on: Callable[[], object]) -> None:
+        look_at = 0.0
         while goes_on():
-            for key, _ in self._selector.select():
+            if time.monotonic() > look_at:  # Ranks can be killed from another node, at any time.
+                self._segments.look()
+                look_at = time.monotonic() + _LOOK_EVERY_S
+            for key, _ in self._selector.select(_LOOK_EVERY_S):
                 if self._selector.get_map().get(key.fd) is key:  # An earlier one may close it.
                     key.data()
 
@@ -79,7 +85,6 @@ class Relay:
     def _read_orders(self) -> None:
         self._input += (data := _read(0))
         self._is_open &= bool(data)
-        self._segments.look()  # An order may let a rank that has crashed die.
         while len(self._input) >= (start := messages.LENGTH.size):
             end = start + messages.LENGTH.unpack_from(self._input)[0]
             if len(self._input) < end:
@@ -137,10 +142,11 @@ class Relay:
 
     def _greet(self, line: socket.socket) -> None:
         self._selector.unregister(line)
-        number, fds, *_ = socket.recv_fds(line, 32, 3, socket.MSG_CMSG_CLOEXEC)
+        greeting, fds, *_ = socket.recv_fds(line, 32, 3, socket.MSG_CMSG_CLOEXEC)
         if not fds:
             return
-        rank, (debugger, stdout, stderr) = int(number), fds
+        (rank, pid), (debugger, stdout, stderr) = map(int, greeting.split()), fds
+        self._segments.wrappers.add(pid)
         self._debuggers[rank], self._wrappers[rank] = debugger, line
         self._send(messages.Arrived(rank))
         self._add_output(stdout, rank, False)

@@ -18,10 +18,13 @@ class Segments:
     def __init__(self) -> None:
         self._older = _listed()
         self._ours: set[Path] = set()
+        self.wrappers: set[int] = set()  # The ranks are below these processes.
 
     def look(self) -> None:
         if new := _listed() - self._older - self._ours:
-            for pid in linux.descendants():
+            family = list(self.wrappers)
+            for pid in family:
+                family += linux.children(pid)
                 with suppress(OSError):
                     maps = Path(f"/proc/{pid}/maps").read_bytes()
                     self._ours |= {path for path in new if b" %s\n" % bytes(path) in maps}

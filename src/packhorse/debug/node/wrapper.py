@@ -104,7 +104,7 @@ def supervise(directory: str) -> int:
     talk = [end.detach() for end in socket.socketpair()]
     stdout, stderr = os.openpty(), os.pipe()  # On a terminal, each line is printed at once.
     tty.setraw(stdout[1])
-    socket.send_fds(relay, [rank.encode()], [talk[0], stdout[0], stderr[0]])
+    socket.send_fds(relay, [f"{rank} {os.getpid()}".encode()], [talk[0], stdout[0], stderr[0]])
     traces = os.pipe()
     if not (child := os.fork()):
         _become_debugger(directory, talk[1], stdout[1], stderr[1], traces[1])
