@@ -171,6 +171,12 @@ def test_a_python_rank_that_was_paused_in_native_code_stops_at_the_next_line(edi
         assert editor.stopped(0) == {"breakpoint"}
 
 
+def test_the_source_map_and_the_launchers_arguments_are_used(machine):
+    build("cc", "plain.c", f"-fdebug-prefix-map={os.getcwd()}=/built")
+    done = debug(machine, "--sourcemap /built=. --mpiexecargs '-genv GREETING hi' plain x", "c")
+    assert ": volatile int stop = argc > 1;\n0: <x>\n0: hi in " in done.stdout
+
+
 def test_the_launcher_of_the_other_mpi_is_not_taken(machine):
     build(mpis.with_ranks("Open MPI").compiler, "ring.c")
     Path("bin").mkdir()
