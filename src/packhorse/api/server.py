@@ -23,6 +23,7 @@ from packhorse.api import (
     metrics,
     nodes,
     reports,
+    soa,
     staging,
     tasks,
     users,
@@ -89,6 +90,7 @@ def _with_routes(
     app.router.route_class = kind
     for routes in (jobs, tasks, staging, job_templates, cluster, nodes, users, machines, metrics):
         routes.add_routes(app, head)
+    soa.add_routes(app, head)
     diagnostics.add_routes(app, tests)
     reports.add_routes(app, reporting)
     return app

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from packhorse.client.management import Management
     from packhorse.client.metrics import Metrics
     from packhorse.client.reports import Reports
+    from packhorse.client.soa import Soa
 
 T = TypeVar("T")
 
@@ -90,6 +91,13 @@ class Cluster:
         from packhorse.client.reports import Reports
 
         return Reports(self._connection)
+
+    @cached_property
+    def soa(self) -> "Soa":
+        """Services, and the sessions on them."""
+        from packhorse.client.soa import Soa
+
+        return Soa(self._connection)
 
     def submit(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Job:
         """Queue a job, or a job of one task or command line. It is on disk when this returns.

@@ -49,6 +49,7 @@ class Connection:
         headers: Mapping[str, str] = {},
         origin: Callable[[], Origin] = current_origin,
     ) -> None:
+        self.address = head
         self.origin = origin
         self._new_line = functools.partial(Line, head, pinned)
         self._headers = {"Content-Type": "application/json", **head.headers, **headers}

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from packhorse.head.loop import Loop
 from packhorse.model.allocations import Allocation, Stage
 from packhorse.model.errors import Forbidden, NotSignedIn
-from packhorse.model.records import JobRecord, Token
+from packhorse.model.records import JobRecord, Session, Token
 from packhorse.model.users import TokenKind, UserRole, is_named
 from packhorse.model.views import JobInfo
 from packhorse.protocol.account import name_of
@@ -183,6 +183,10 @@ class Access:
         return os.path.join(
             os.path.normpath(job.spec.stage_dir), f"packhorse-{job.id}-{self._sign(stay)[:12]}"
         )
+
+    def session_secret(self, session: Session, *, as_host: bool) -> str:
+        """What lets a client or a host in at one broker, which knows only its hash."""
+        return self._sign(f"session {session.create_time} {session.broker_job_id} {as_host}")
 
     def slot_token(self, slot: int) -> str:
         """For MPI in an Admin job. A lease's id is never used again."""

@@ -10,6 +10,10 @@ from packhorse.head import certificates
 from packhorse.head.access import Access
 from packhorse.head.accounts import Accounts
 from packhorse.head.activation_filter import ActivationFilter
+from packhorse.head.brokers import Brokers
+from packhorse.head.services import Services
+from packhorse.head.sessions import Sessions
+from packhorse.protocol.address import Address
 from packhorse.head.commands import Commands
 from packhorse.head.copies import Copies
 from packhorse.head.feed import Feed
@@ -77,6 +81,13 @@ class Head:
         self.commands = Commands(loop, self.feed, self.accounts)
         self.copies = Copies(loop, self.accounts, self.face.url)
         self.streams = Streams(loop, self.links, history)
+        self.services = Services(loop, self.staging)
+        listen_host = Address(options.listen).endpoint[0] or "127.0.0.1"
+        self.brokers = brokers = Brokers(loop, self.links, self.access, listen_host)
+        loop.listeners.append(brokers)
+        self.sessions = Sessions(
+            loop, self.access, self.accounts, self.services, self.staging, self.submissions, brokers
+        )
         client = SlurmClient(self.links, self.access, self.face, options, home)
         with loop.changing() as state:
             allocations.forget_foreign(state, client.cluster_id)
@@ -89,7 +100,7 @@ class Head:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         chores = [self.loop.run(), self.links.watch(), self._history.purge_forever()]
-        chores += (self._notices.run(), self.staging.purge_forever())
+        chores += (self._notices.run(), self.staging.purge_forever(), self.brokers.run())
         chores += (self.metrics.collector.run(), self.metrics.keep_history())
         if self.loop.state.on_slurm:
             chores.append(self.slurm.run())

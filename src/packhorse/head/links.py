@@ -167,8 +167,10 @@ class Links:
     async def ask(self, name: str, lease: int, stream: str, call: Call) -> Reply:
         return await self._request(name, lambda number: messages.Ask(number, lease, stream, call))
 
-    async def errand(self, order: Callable[[int], messages.Errand]) -> Reply:
-        """Have the agent of the head's machine run a program."""
+    async def errand(self, order: Callable[[int], messages.Errand], on: str = "") -> Reply:
+        """Have a node's agent run a program: that of the head's machine by default."""
+        if on:
+            return await self._request(on, order)
         nodes = (self._loop.state.nodes[name] for name in self._links)
         name = next((node.name for node in nodes if NodeRole.HEAD in node.record.roles), None)
         if name is None:

@@ -68,7 +68,7 @@ class Notices:
 
     def _occasions(self, record: JobRecord) -> Iterator[Occasion]:
         """One commit may hold both."""
-        if record.type is JobType.BATCH and record.submit_time is not None:
+        if record.type is not JobType.ADMIN and record.submit_time is not None:
             if record.id not in self._started and _has_run(record):
                 yield Occasion.STARTED
             if record.state.ended:

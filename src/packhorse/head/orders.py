@@ -7,7 +7,7 @@ from packhorse.model import limits
 from packhorse.model.allocations import host_of
 from packhorse.model.records import Changes, Lease
 from packhorse.model.states import Affinity, TaskState, TaskType
-from packhorse.protocol import messages
+from packhorse.protocol import commands, messages
 from packhorse.protocol.address import TOKEN_VARIABLE
 from packhorse.protocol.stage import Stage
 from packhorse.scheduler.job import Job
@@ -139,7 +139,7 @@ class Orders:
         # every node, where whoever has broken in could read it.
         if state.nodes[lease.node].record.is_local:
             return env
-        if not job.is_admin:
+        if not job.is_admin or spec.command == commands.BROKER:
             env[TOKEN_VARIABLE] = self._access.task_token(job.record)
         elif len(cores) > 1 and not lease.is_companion:
             env[TOKEN_VARIABLE] = self._access.slot_token(lease.slot)

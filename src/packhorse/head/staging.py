@@ -56,7 +56,7 @@ class Staging:
     async def withdraw(self, caller: Caller, upload_id: str) -> None:
         _require_uploader(caller, upload_id)
         if upload_id in self._in_use():
-            raise WrongState("upload-in-use", "A job that has not ended needs these files.")
+            raise WrongState("upload-in-use", "A service or an active job needs these files.")
         await self._on_disk(self._shelves.discard_upload, upload_id)
 
     async def claim_inputs(self, caller: Caller, specs: Iterable[JobSpec], own: str = "") -> None:
@@ -103,7 +103,9 @@ class Staging:
         return record
 
     def _in_use(self) -> set[str]:
-        return _names(job.record for job in self._loop.state.jobs.values())
+        state = self._loop.state
+        code = {service.code for service in state.services.values()}
+        return code | _names(job.record for job in state.jobs.values())
 
     def prepare(self, changes: Changes, actions: dict[str, list[Action]]) -> Callable[[], None]:
         if ended := _names(record for record in changes.jobs.values() if record.state.ended):

@@ -25,6 +25,7 @@ from packhorse.model.job_templates import Account
 from packhorse.model.path_map import PathMap
 from packhorse.model.properties import properties
 from packhorse.model.requests import NewJob
+from packhorse.model.services import ServiceSettings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState
 from packhorse.model.values import Origin, TaskId
@@ -35,10 +36,12 @@ from packhorse.scheduler.parents import EndedJobs
 from packhorse.scheduler.state import State
 
 T = TypeVar("T")
+_Sequel = Callable[[State, Job], None]
 
 _KINDS: dict[type, tuple[str, TypeAdapter[Any], dict[str, str]]] = {
     JobSpec: ("job", TypeAdapter(JobSpec), {}),
     TaskSpec: ("task", TypeAdapter(TaskSpec), {"command": ""}),
+    ServiceSettings: ("session", TypeAdapter(ServiceSettings), {}),
 }
 _TASKS_CHECKED_ON_LOOP = 100
 _ENTER = "go into the queue again"
@@ -112,11 +115,19 @@ class Submissions:
         await self._staging.claim_inputs(caller, specs)
         return await self._submit_all(caller.user, specs, origin)
 
-    async def _submit_all(self, owner: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
+    async def submit_with(self, owner: str, spec: JobSpec, origin: Origin, then: _Sequel) -> None:
+        """What `then` changes is in the job's own commit."""
+        await self._submit_all(owner, [spec], origin, then)
+
+    async def _submit_all(
+        self, owner: str, specs: list[JobSpec], origin: Origin, then: _Sequel | None = None
+    ) -> list[Receipt]:
         checks.check_origin(origin)
         specs, account, ended, were_edited = await self._prepared(owner, specs)
         with self._loop.changing() as state, _noting_filter(were_edited):
             jobs = submission.create_and_submit(state, owner, specs, origin, ended, account)
+            if then:
+                then(state, jobs[0])
         receipts = [_submitted(state, job) for job in jobs]
         await self._loop.committed()
         return receipts
@@ -209,7 +220,7 @@ class Submissions:
     async def modify_task(
         self, caller: Caller, address: TaskId, changes: Mapping[str, Any]
     ) -> None:
-        given, env = _validated(TaskSpec, changes), self._variables_of(address.job)
+        given, env = validated(TaskSpec, changes), self._variables_of(address.job)
         changes = await self._mapped(lambda paths: paths.fields(given, env))
         job = await self._history.live(caller, address.job, "have a task changed")
         if not 1 <= address.task <= len(job.tasks):
@@ -226,7 +237,7 @@ class Submissions:
         self, caller: Caller, job_id: int, changes: Mapping[str, Any]
     ) -> None:
         if changes.keys() & {"stage_in", "staged_inputs"}:
-            given = _validated(JobSpec, changes)
+            given = validated(JobSpec, changes)
             spec = (await self._history.live(caller, job_id, "be changed")).record.spec
             asked = spec.overridden_by(given)
             if asked.stage_in != spec.stage_in and "staged_inputs" not in given:
@@ -241,7 +252,7 @@ class Submissions:
         action: str,
         vet: Callable[[Job, JobSpec], Awaitable[JobSpec]],
     ) -> tuple[Job, _Change]:
-        given = _validated(JobSpec, changes)
+        given = validated(JobSpec, changes)
         changes = await self._mapped(lambda paths: paths.fields(given))
         while True:
             job = await self._history.live(caller, job_id, action)
@@ -291,7 +302,7 @@ def _submitted(state: State, job: Job) -> Receipt:
     return receipt
 
 
-def _validated(kind: type, changes: Mapping[str, Any]) -> dict[str, Any]:
+def validated(kind: type, changes: Mapping[str, Any]) -> dict[str, Any]:
     noun, adapter, required = _KINDS[kind]
     known = [declared.field for declared in properties(kind)]
     for name in changes.keys() - known:

@@ -25,6 +25,7 @@ from packhorse.model.machine import Machine
 from packhorse.model.metrics import Metric
 from packhorse.model.nodes import NodeRole, NodeSpec, NodeTemplate
 from packhorse.model.reports import Report
+from packhorse.model.services import Interpreter, Service, ServiceSettings, SessionFigures
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, JobType, TaskState, Unit
@@ -156,7 +157,8 @@ class JobRecord(Struct, omit_defaults=True):
     @property
     def is_requeueable(self) -> bool:
         """Whether it ended badly, after it had been in the queue."""
-        return self.state in (JobState.FAILED, JobState.CANCELED) and self.submit_time is not None
+        is_bad = self.state in (JobState.FAILED, JobState.CANCELED)
+        return is_bad and self.submit_time is not None and self.type is not JobType.SERVICE
 
     def waiting_state(self) -> TaskState:
         """The state shown for this job's tasks that have yet to run."""
@@ -296,6 +298,31 @@ class TestRun(Struct, omit_defaults=True):
     is_cleared: bool = False
 
 
+class Session(Struct, omit_defaults=True):
+    """It has the id of its Service job, and is kept until it is closed and its files are gone."""
+
+    id: int
+    owner: str
+    create_time: float
+    service: str
+    version: str
+    module: str
+    settings: ServiceSettings
+    client: Interpreter
+    shared_with: list[str]
+    node: str  # Its broker's.
+    directory: str = ""  # There, if it is durable.
+    broker_job_id: int = 0  # The latest.
+    had_broker: bool = False  # One has reported.
+    has_loaded: bool = False  # On some host.
+    restart_time: float = 0  # No broker starts sooner.
+    pause_s: float = 0
+    ending: str = ""  # Set once its job is ending.
+    sleep_time: float = 0  # Set while it needs no broker.
+    last_figures: SessionFigures | None = None
+    is_closed: bool = False
+
+
 class MetricChange(Struct):
     """How the set of metrics differs from the built-in one."""
 
@@ -370,6 +397,8 @@ class Catalogs(Struct):
     tests: dict[str, DiagnosticTest] = {}
     test_schedules: dict[str, DiagnosticSchedule] = {}
     metrics: dict[str, MetricChange] = {}  # By case-folded name.
+    services: dict[str, Service] = {}  # By owner, name and version.
+    sessions: dict[str, Session] = {}
 
 
 class Snapshot(Struct):

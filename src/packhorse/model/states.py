@@ -32,6 +32,7 @@ ACTIVE_JOB_STATES = frozenset(
 class JobType(StrEnum):
     BATCH = "Batch"
     ADMIN = "Admin"  # Work on some nodes at once. It takes no cores, and waits in no queue.
+    SERVICE = "Service"  # The hosts of a session.
 
 
 class TaskState(StrEnum):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packhorse.protocol.home import Home, write_atomically
 
+BROKER, HOST = "packhorse-broker", "packhorse-host"
 COPY = "packhorse-copy"
 STACKS = "packhorse-stacks"
 
@@ -26,6 +27,8 @@ def write_all(home: Home) -> None:
     _write_script(home.commands / STACKS, python("packhorse.debug.stacks.probe"))
     _write_script(home.commands / "packhorse-debug", python("packhorse.debug.node"))
     _write_script(home.commands / COPY, _without_users_packages(python("packhorse.tools.copy")))
+    _write_script(home.commands / BROKER, _without_users_packages(python("packhorse.soa.broker")))
+    _write_script(home.commands / HOST, python("packhorse.soa.host"))
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
         _write_script(home.commands / "mpiexec", [str(mpiexec)])
     else:

@@ -120,7 +120,7 @@ class Ask(Struct, tag=True):
 
 
 class Errand(Struct, tag=True):
-    """For the agent of the head's machine: run a program as someone, and Answer when it ends."""
+    """Run a program as someone, outside any job, and Answer when it ends."""
 
     number: int
     user: str

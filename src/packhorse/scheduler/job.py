@@ -46,7 +46,7 @@ class Lane:
     @property
     def demand(self) -> int:
         """How many more slots it could use."""
-        return min(self.ready, self.cap - self.slots)
+        return min(self.ready, max(0, self.cap - self.slots))
 
     def update(self, task: Task) -> None:
         (self.open_tasks.add if task.open else self.open_tasks.discard)(task.id)

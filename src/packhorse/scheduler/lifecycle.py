@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from packhorse.model.records import Ending, Verdict
-from packhorse.model.states import JobState, TaskState, TaskType
+from packhorse.model.states import JobState, JobType, TaskState, TaskType
 from packhorse.scheduler import leases
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
@@ -35,6 +35,9 @@ def begin_ending(
 ) -> None:
     """Start nothing more, and unless `graceful` stop what runs. The job ends when all is gone."""
     job.record.ending = ending
+    if job.record.type is JobType.SERVICE and (session := state.sessions.get(str(job.id))):
+        session.ending = ending.message or "Its job has ended."
+        state.sessions.put(str(job.id), session)
     finishing = ending.state is JobState.FINISHED or not job.open_tasks
     passing = JobState.FINISHING if finishing else JobState.CANCELING
     if job.record.state is not passing:

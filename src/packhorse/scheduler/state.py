@@ -64,6 +64,8 @@ class State:
         self.tests = Catalog(catalogs.tests)  # But for the built-in ones.
         self.test_schedules = Catalog(catalogs.test_schedules)
         self.metrics = Catalog(catalogs.metrics)
+        self.services = Catalog(catalogs.services)
+        self.sessions = Catalog(catalogs.sessions)
         self.test_runs: dict[int, TestRun] = {}  # Those that have not ended.
         self.shares: dict[int, list[Node]] = {}  # By allocation.
         self.slurm_groups: dict[str, Group] = {}  # Its partitions and features, case-folded.
