@@ -21,6 +21,10 @@ command_line = click.argument(COMMAND_LINE, nargs=-1, type=click.UNPROCESSED)
 
 def spec_flags(*kinds: type) -> Callable[[F], F]:
     """The flags of JobSpec, TaskSpec or both. A flag that both have is described as the first's."""
+    return property_flags(*kinds, unbuilt=UNBUILT_JOB_PROPERTIES)
+
+
+def property_flags(*kinds: type, unbuilt: Iterable[Unbuilt] = ()) -> Callable[[F], F]:
     options: dict[str, Callable[[Any], Any]] = {}
 
     def declare(flag: str, form: forms.Form, **more: Any) -> None:
@@ -32,7 +36,7 @@ def spec_flags(*kinds: type) -> Callable[[F], F]:
             declare(flag, form, help=declared.help)
         for old, flag in declared.old_flags.items():
             declare(old, declared.flags[flag], hidden=True)
-    for lacking in UNBUILT_JOB_PROPERTIES:
+    for lacking in unbuilt:
         if lacking.flag:
             refuse = _refuser(lacking)
             declare(lacking.flag, forms.TEXT, hidden=True, expose_value=False, callback=refuse)

@@ -103,6 +103,11 @@ for group in (
         usual_verb="run",
     ),
     Group("copy", "Send files to nodes, and gather files from them.", {"copy": "send gather"}),
+    Group(
+        "soa",
+        "Services that stay loaded on the nodes, and the sessions that call them.",
+        {"soa": "register list remove sessions close"},
+    ),
     cluscfg,
     Group("user", "List users and give them roles.", {"user": "list add remove"}),
     Group("token", "Tokens, to sign in over the network.", {"token": "create list revoke"}),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from packhorse.client.connection import Connection, decoder
-from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.model.errors import Unavailable
 from packhorse.model.explanation import Explanation
 from packhorse.model.requests import NewTasks, Submission
 from packhorse.model.specs import JobSpec, TaskSpec
@@ -58,12 +58,8 @@ def staged(connection: Connection, stage_in: Iterable[str] | None) -> Iterator[d
 
     sources = staging.sources_of(as_list(stage_in))
     upload_id = staging.upload_inputs(connection, sources) if sources else ""
-    try:
+    with staging.withdrawn_if_refused(connection, upload_id):
         yield {"staged_inputs": upload_id}
-    except PackhorseError as error:
-        if upload_id and not isinstance(error, Unavailable):
-            staging.withdraw(connection, upload_id)
-        raise
 
 
 class _Printer:

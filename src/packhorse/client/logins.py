@@ -65,6 +65,11 @@ def chosen_head(scheduler: str | None, home: Home) -> Address | None:
     raise NotSignedIn("no-login", f"You have not signed in to a cluster at '{named}'.", fix)
 
 
+def own_head() -> Address:
+    """In a task: that of its cluster, whatever else its variables name."""
+    return _from_variables(os.environ[address.HEAD_VARIABLE])
+
+
 def local_head(home: Home) -> Address:
     """That of the user's own cluster, or for a user who has none running, that of root's."""
     system = Home(SYSTEM_HOME)

@@ -7,6 +7,7 @@ from packhorse.client.management import Management
 from packhorse.client.metrics import Metrics
 from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
 from packhorse.client.reports import Reports
+from packhorse.client.soa import Soa
 from packhorse.formats.files import (
     load_job,
     load_job_template,
@@ -70,6 +71,13 @@ from packhorse.model.nodes import (
     NodeTemplate,
 )
 from packhorse.model.reports import Chart, ChartKind, Report, ReportResult
+from packhorse.model.services import (
+    Service,
+    ServiceSettings,
+    SessionFigures,
+    SessionInfo,
+    SessionState,
+)
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import GroupOp, JobState, JobType, TaskState, TaskType, Unit
 from packhorse.model.users import NewToken, TokenInfo, TokenKind, UserInfo, UserRole
@@ -157,6 +165,12 @@ __all__ = [
     "Resources",
     "RuledOut",
     "RunRequest",
+    "Service",
+    "ServiceSettings",
+    "SessionFigures",
+    "SessionInfo",
+    "SessionState",
+    "Soa",
     "StepArgument",
     "StepName",
     "Sweep",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packhorse.client import staging
 from packhorse.client.connection import Connection, path_to
-from packhorse.model.errors import InvalidInput, PackhorseError, Unavailable
+from packhorse.model.errors import InvalidInput
 from packhorse.model.service_checks import check_service
 from packhorse.model.services import Service, ServiceSettings, SessionInfo
 
@@ -45,12 +45,8 @@ class Soa:
         check_service(service)
         sources |= staging.sources_of(map(os.fspath, files))
         service = dataclasses.replace(service, code=staging.upload_inputs(self._head, sources))
-        try:
+        with staging.withdrawn_if_refused(self._head, service.code):
             return self._head.call("POST", "/v1/services", Service, service, replace=replace)
-        except PackhorseError as error:
-            if not isinstance(error, Unavailable):
-                staging.withdraw(self._head, service.code)
-            raise
 
     def services(self) -> list[Service]:
         return self._head.get("/v1/services", list[Service])
@@ -74,7 +70,9 @@ def _sources(code: Path) -> tuple[dict[str, _Path], str]:
     """With the module's name, if the path tells it."""
     name = os.path.basename(os.path.abspath(code))
     if not code.exists():
-        raise InvalidInput("no-such-file", f"There is no {code}.", f"Paths count from {Path.cwd()}.")
+        raise InvalidInput(
+            "no-such-file", f"There is no {code}.", f"Paths count from {Path.cwd()}."
+        )
     if (code / "__init__.py").exists():
         return {name: code}, name
     if code.is_dir():

@@ -5,7 +5,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
@@ -15,7 +15,7 @@ from packhorse.formats import archive, tree
 from packhorse.formats.archive import Member
 from packhorse.formats.tree import Entry, Kind
 from packhorse.formats.tree_writing import Destination, check_name
-from packhorse.model.errors import InvalidInput, PackhorseError
+from packhorse.model.errors import InvalidInput, PackhorseError, Unavailable
 from packhorse.model.views import Fetched, Upload
 
 Sources = Mapping[str, str | os.PathLike[str]]  # By their names in the job's directory.
@@ -87,6 +87,16 @@ def upload(connection: Connection, data: Iterable[bytes]) -> str:
 def withdraw(connection: Connection, upload_id: str) -> None:
     with suppress(PackhorseError):  # The head purges what is left.
         connection.send("DELETE", f"/v1/uploads/{upload_id}")
+
+
+@contextmanager
+def withdrawn_if_refused(connection: Connection, upload_id: str) -> Iterator[None]:
+    try:
+        yield
+    except PackhorseError as error:
+        if upload_id and not isinstance(error, Unavailable):  # That request may have taken effect.
+            withdraw(connection, upload_id)
+        raise
 
 
 def _in_pieces(data: Iterable[bytes]) -> Iterator[bytes]:

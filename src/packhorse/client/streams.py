@@ -11,11 +11,11 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from packhorse.client.connection import Connection
+from packhorse.client.retrying import patiently, pauses
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.protocol.streams import PIECE_BYTES, Call, Enter, Open, Read, Reply, Write
 
 _ANSWER_WITHIN_S = 30.0  # The agent answers sooner, even with nothing to tell.
-_SOONEST_RETRY_S, _LATEST_RETRY_S = 0.01, 0.5
 _STDERR_KEPT_BYTES = 2**16
 
 
@@ -32,9 +32,9 @@ class Remote:
 
     def run(self, opening: Open | Enter, read_input: Callable[[int], bytes]) -> Iterator[Reply]:
         """The last piece has the exit code."""
-        pauses = _pauses()
+        waits = pauses()
         while not (reply := self._call(opening)).known:  # The node has yet to hear of the task.
-            time.sleep(next(pauses))
+            time.sleep(next(waits))
         threading.Thread(target=self._feed, args=[read_input], daemon=True).start()
         piece = 0
         while reply.exit_code is None:
@@ -53,14 +53,7 @@ class Remote:
                 offset, data = reply.input_bytes, data[reply.input_bytes - offset :]
 
     def _call(self, call: Call) -> Reply:
-        pauses, give_up_at = _pauses(), time.monotonic() + self._patience_s
-        while True:
-            try:
-                return self._head.call("POST", self._path, Reply, call)
-            except Unavailable:
-                if time.monotonic() > give_up_at:
-                    raise
-                time.sleep(next(pauses))
+        return patiently(lambda: self._head.call("POST", self._path, Reply, call), self._patience_s)
 
 
 def like_us(command: str) -> Open:
@@ -127,10 +120,3 @@ class Stream:
 
     def __del__(self) -> None:
         self._far.close()  # Only now has neither thread any more use for it.
-
-
-def _pauses() -> Iterator[float]:
-    pause_s = _SOONEST_RETRY_S
-    while True:
-        yield pause_s
-        pause_s = min(pause_s * 2, _LATEST_RETRY_S)

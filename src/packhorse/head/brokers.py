@@ -41,8 +41,13 @@ class Brokers:
 
     def report_of(self, session: Session) -> Report | None:
         """None unless its broker is up."""
-        report, job = self._reports.get(session.id), self._loop.state.jobs.get(session.broker_job_id)
-        return report if report and job and report.job_id == job.id and not job.record.ending else None
+        report, job = (
+            self._reports.get(session.id),
+            self._loop.state.jobs.get(session.broker_job_id),
+        )
+        return (
+            report if report and job and report.job_id == job.id and not job.record.ending else None
+        )
 
     async def await_endpoint(self, session_id: int, wait_s: float) -> None:
         with suppress(TimeoutError):
@@ -136,7 +141,9 @@ class Brokers:
         if job and not session.ending:
             orders.hosts = service_hosts.count(job) or 0
             orders.unwanted_hosts = service_hosts.unwanted(state, job)
-        await self._loop.committed()  # No client may write to a ledger that a new head would not keep.
+        await (
+            self._loop.committed()
+        )  # No client may write to a ledger that a new head would not keep.
         last, self._reports[session_id] = self._reports.get(session_id), report
         if not last or last.job_id != report.job_id:
             self._announce()
@@ -166,7 +173,9 @@ def _apply(state: State, session: Session, job: Job | None, report: Report) -> N
         for name, cause in report.load_failures.values():
             if node := state.find_node(name):
                 last = cause[-limits.TEXT_BYTES :]
-                service_hosts.could_not_load(state, job, node.name, last, ever_did=session.has_loaded)
+                service_hosts.could_not_load(
+                    state, job, node.name, last, ever_did=session.has_loaded
+                )
         if not session.has_loaded:
             service_hosts.fail_if_stillborn(state, job)
 

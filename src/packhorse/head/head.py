@@ -11,9 +11,6 @@ from packhorse.head.access import Access
 from packhorse.head.accounts import Accounts
 from packhorse.head.activation_filter import ActivationFilter
 from packhorse.head.brokers import Brokers
-from packhorse.head.services import Services
-from packhorse.head.sessions import Sessions
-from packhorse.protocol.address import Address
 from packhorse.head.commands import Commands
 from packhorse.head.copies import Copies
 from packhorse.head.feed import Feed
@@ -29,6 +26,8 @@ from packhorse.head.notices import Notices
 from packhorse.head.operations import Operations
 from packhorse.head.orders import Orders
 from packhorse.head.queries import Queries
+from packhorse.head.services import Services
+from packhorse.head.sessions import Sessions
 from packhorse.head.slurm import Slurm
 from packhorse.head.slurm_client import SlurmClient
 from packhorse.head.staging import Staging
@@ -39,6 +38,7 @@ from packhorse.head.vault import Vault
 from packhorse.model.errors import Unavailable
 from packhorse.model.states import Engine
 from packhorse.model.views import HeadInfo
+from packhorse.protocol.address import Address
 from packhorse.protocol.home import Home, machine_name
 from packhorse.protocol.options import Options
 from packhorse.scheduler import allocations, slurm_nodes

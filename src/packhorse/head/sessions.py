@@ -202,4 +202,6 @@ def _job_for(request: NewSession, service: Service, settings: ServiceSettings) -
     for task in tasks:
         task.env = dict(settings.env)
     inputs = service.code or job.staged_inputs
-    return dataclasses.replace(job, name=job.name or service.name, tasks=tasks, staged_inputs=inputs)
+    return dataclasses.replace(
+        job, name=job.name or service.name, tasks=tasks, staged_inputs=inputs
+    )

@@ -117,17 +117,19 @@ class Submissions:
 
     async def submit_with(self, owner: str, spec: JobSpec, origin: Origin, then: _Sequel) -> None:
         """What `then` changes is in the job's own commit."""
-        await self._submit_all(owner, [spec], origin, then)
+        checks.check_origin(origin)
+        specs, account, ended, was_edited = await self._prepared(owner, [spec])
+        with self._loop.changing() as state, _noting_filter(was_edited):
+            if [task.type for task in specs[0].tasks] != [task.type for task in spec.tasks]:
+                raise checks.invalid("The job does not have the kinds of task that it needs.")
+            then(state, *submission.create_and_submit(state, owner, specs, origin, ended, account))
+        await self._loop.committed()
 
-    async def _submit_all(
-        self, owner: str, specs: list[JobSpec], origin: Origin, then: _Sequel | None = None
-    ) -> list[Receipt]:
+    async def _submit_all(self, owner: str, specs: list[JobSpec], origin: Origin) -> list[Receipt]:
         checks.check_origin(origin)
         specs, account, ended, were_edited = await self._prepared(owner, specs)
         with self._loop.changing() as state, _noting_filter(were_edited):
             jobs = submission.create_and_submit(state, owner, specs, origin, ended, account)
-            if then:
-                then(state, jobs[0])
         receipts = [_submitted(state, job) for job in jobs]
         await self._loop.committed()
         return receipts

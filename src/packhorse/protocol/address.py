@@ -1,5 +1,6 @@
 """Where a head is, what vouches for it, and what we show it."""
 
+import functools
 import hashlib
 import ipaddress
 import re
@@ -90,6 +91,15 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+@functools.cache
+def pinning_tls() -> ssl.SSLContext:
+    """It takes any certificate. The caller checks the fingerprint before it says anything."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.minimum_version = ssl.TLSVersion.TLSv1_3
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    return tls
 
 
 def fingerprint(certificate_der: bytes) -> str:

@@ -12,7 +12,7 @@ SESSION_VARIABLE = "PACKHORSE_SESSION"
 class Endpoint(Struct, frozen=True):
     host: str
     port: int
-    fingerprint: str
+    fingerprint: bytes
     is_with_head: bool  # If so, it is wherever a peer finds the head.
 
 

@@ -24,10 +24,11 @@ class Stage(Struct, frozen=True):
         """What the head has of `files`. It is first written when the inputs are in."""
         return f"{self.root}/ledger"
 
-    def is_private(self) -> bool:
-        """It lies where anyone can write, so another user might have made it."""
-        status = os.lstat(self.root)
-        return status.st_uid == os.getuid() and status.st_mode & ~0o2700 == stat.S_IFDIR
-
     def is_ready(self) -> bool:
-        return os.path.exists(self.ledger) and self.is_private()
+        return os.path.exists(self.ledger) and is_private(self.root)
+
+
+def is_private(directory: str) -> bool:
+    """It lies where anyone can write, so another user might have made it."""
+    status = os.lstat(directory)
+    return status.st_uid == os.getuid() and status.st_mode & ~0o2700 == stat.S_IFDIR

@@ -94,7 +94,9 @@ def tend(state: State, session: Session, broker: TaskSpec) -> None:
         state.note("", f"Closed session {session.id}, which nobody has collected.")
         close(state, session, JobState.FINISHED, "")
     elif _is_lost(session):
-        cause = f"Its broker on {session.node} has died; see `hpc job view {session.broker_job_id}`."
+        cause = (
+            f"Its broker on {session.node} has died; see `hpc job view {session.broker_job_id}`."
+        )
         close(state, session, JobState.FAILED, cause)
     else:
         _start_broker(state, session, broker)

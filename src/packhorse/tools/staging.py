@@ -11,29 +11,26 @@ import itertools
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
 from packhorse.client import staging
 from packhorse.client.connection import Connection
-from packhorse.client.logins import chosen_head
+from packhorse.client.logins import own_head
+from packhorse.client.retrying import patiently
 from packhorse.formats import archive, tree
 from packhorse.formats.archive import Member
 from packhorse.formats.tree import Entry, Kind
 from packhorse.formats.tree_writing import Destination
-from packhorse.model.errors import PackhorseError, Unavailable
-from packhorse.protocol.home import Home, write_atomically
-from packhorse.protocol.stage import Stage
+from packhorse.model.errors import PackhorseError
+from packhorse.protocol.home import write_atomically
+from packhorse.protocol.stage import Stage, is_private
 from packhorse.protocol.streams import NODE_VARIABLE
 
-T = TypeVar("T")
-
-_ANSWER_WITHIN_S, _RETRY_AFTER_S = 120.0, 0.5
+_ANSWER_WITHIN_S = 120.0
 
 
 class Ledger(Struct):
@@ -76,7 +73,7 @@ def send_out(stage: Stage, head: Connection) -> None:
     if first := next(members, None):
         upload_id = staging.upload(head, archive.pack(itertools.chain([first], members)))
         path = f"/v1/jobs/{stage.job_id}/results"
-        _patiently(lambda: head.send("POST", path, upload=upload_id))
+        patiently(lambda: head.send("POST", path, upload=upload_id))
         ledger.save(stage)
 
 
@@ -117,29 +114,20 @@ def _opened(entry: Entry) -> Iterator[bytes] | None:
         return None
 
 
-def _patiently(call: Callable[[], T]) -> T:
-    while True:
-        try:
-            return call()
-        except Unavailable:
-            time.sleep(_RETRY_AFTER_S)
-
-
 def _take_turn(stage: Stage) -> None:
     os.makedirs(stage.root, 0o700, exist_ok=True)
-    if not stage.is_private():
+    if not is_private(stage.root):
         raise OSError(0, "It is not the owner's alone", stage.root)
     fcntl.flock(os.open(f"{stage.root}/lock", os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    stage, address = msgpack.decode(sys.stdin.buffer.read(), type=Stage), chosen_head(None, Home())
-    assert address
+    stage, address = msgpack.decode(sys.stdin.buffer.read(), type=Stage), own_head()
     work = bring_in if sys.argv[1] == "in" else send_out
     try:
         _take_turn(stage)
-        _patiently(lambda: work(stage, Connection(address, _ANSWER_WITHIN_S)))
+        patiently(lambda: work(stage, Connection(address, _ANSWER_WITHIN_S)))
     except OSError as error:
         sys.exit(f"{error.filename or stage.root}: {error.strerror}.")
     except PackhorseError as error:

@@ -4,7 +4,6 @@ TLS runs on buffers of our own: that lets one thread read while another writes, 
 call of what would be dozens.
 """
 
-import functools
 import hashlib
 import hmac
 import queue
@@ -13,6 +12,7 @@ import ssl
 import threading
 from contextlib import suppress
 
+from packhorse.protocol.address import pinning_tls
 from packhorse.tools.copy import wire
 from packhorse.tools.copy.wire import Lost, Peer, Waits
 
@@ -145,16 +145,8 @@ def _as_lost(error: OSError | Lost) -> Lost:
     return error if isinstance(error, Lost) else Lost("It hung up.")
 
 
-@functools.cache
-def _by_fingerprint() -> ssl.SSLContext:
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.minimum_version = ssl.TLSVersion.TLSv1_3
-    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    return tls
-
-
 def secure(line: socket.socket, peer: Peer, within_s: float) -> Link:
-    link = Link(line, _by_fingerprint(), within_s)
+    link = Link(line, pinning_tls(), within_s)
     if not hmac.compare_digest(link.fingerprint(), peer.fingerprint):
         link.close()
         raise Lost("Something else answers at its address.")

@@ -16,8 +16,9 @@ import msgspec
 from packhorse.agent.shell import fill_path
 from packhorse.formats import tree
 from packhorse.model.copies import Brief
+from packhorse.protocol import listening
 from packhorse.protocol.address import HEAD_VARIABLE
-from packhorse.tools.copy import link, listening, sources, wire
+from packhorse.tools.copy import link, sources, wire
 from packhorse.tools.copy.chain import Relay
 from packhorse.tools.copy.link import Link
 from packhorse.tools.copy.receiver import Receiver

@@ -1,4 +1,4 @@
-"""Where a worker listens, under a key that lasts as long as it does."""
+"""Where a copy's worker or a broker listens, under a key that lasts as long as it does."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 def new_identity() -> tuple[ssl.SSLContext, bytes]:
     """With its fingerprint, which is all that peers check."""
     key, now = Ed25519PrivateKey.generate(), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "packhorse-copy")])
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "packhorse")])
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(days=1))
     certificate, pem = builder.sign(key, None), serialization.Encoding.PEM
     plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

@@ -1,0 +1,136 @@
+"""Requests that belong together, and their responses."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import msgpack
+
+from packhorse.model.errors import InvalidInput, WrongState
+from packhorse.soa import codecs, wire
+from packhorse.soa.errors import RequestFailed
+from packhorse.soa.inbox import Inbox
+from packhorse.soa.link import Link
+from packhorse.soa.outbox import Outbox
+from packhorse.soa.packing import Operation, Packer
+from packhorse.soa.wire import Status
+
+
+class Response:
+    """The one response to a request."""
+
+    __slots__ = ("_codec", "_payload", "_status", "_tag")
+
+    def __init__(self, codec: codecs.Codec, status: int, payload: bytes, tag: bytes) -> None:
+        self._codec, self._status, self._payload, self._tag = codec, status, payload, tag
+
+    @property
+    def user_data(self) -> Any:
+        return self._codec.load(self._tag) if self._tag else None
+
+    def result(self) -> Any:
+        """What the operation returned. It raises what that raised."""
+        if self._status == Status.RETURNED:
+            return self._codec.load(self._payload)
+        raise self._error()
+
+    def exception(self) -> Exception | None:
+        return None if self._status == Status.RETURNED else self._error()
+
+    def _error(self) -> Exception:
+        if self._status == Status.RAISED:
+            return codecs.load_error(self._codec, self._payload)
+        return RequestFailed(*msgpack.decode(self._payload, type=tuple[str, str]))
+
+
+@dataclass(slots=True)
+class BatchInfo:
+    name: str
+    sent: int
+    answered: int
+    is_ended: bool
+
+
+class Batch:
+    """What `Session.batch` gives. Threads may share it."""
+
+    def __init__(self, name: str, link: Link, packer: Packer) -> None:
+        self.name = name
+        self._link = link
+        self._packer = packer
+        self._open()
+
+    def _open(self) -> None:
+        self._outbox, self._inbox = Outbox(self._link, self.name), Inbox(self._link, self.name)
+        self._is_ended = False
+        self._link.ask(wire.Open(self.name)).result()
+
+    def send(
+        self, operation: Operation, /, *args: Any, user_data: Any = None, **kwargs: Any
+    ) -> None:
+        """`user_data` comes back with the response, and never goes to a host.
+
+        It returns at once, unless the broker pushes back.
+        """
+        if self._is_ended:
+            cause = f"The requests of batch {self.name} were ended."
+            raise WrongState("batch-ended", cause, "Use another batch, or purge this one.")
+        tag = b"" if user_data is None else self._packer.codec.dump(user_data)
+        if len(tag) > wire.TAG_BYTES:
+            cause = f"The user data has {len(tag):,} bytes; the limit is {wire.TAG_BYTES:,}."
+            raise InvalidInput("too-large", cause, "Send a key to it instead.")
+        self._outbox.add(self._packer.call(operation, args, kwargs, returns_here=False), tag)
+
+    def flush(self, timeout_s: float | None = None) -> None:
+        """Returns once the broker has all that was sent: on its disk, in a durable session."""
+        self._packer.forget_definitions()
+        self._outbox.flush(timeout_s)
+
+    def end_requests(self, timeout_s: float | None = None) -> None:
+        """Flush, and say that no more will follow. Only then can the responses come to an end."""
+        self.flush(timeout_s)
+        self._link.ask(wire.End(self.name)).result(timeout_s)
+        self._is_ended = True
+
+    def responses(self, timeout_s: float | None = None) -> Iterator[Response]:
+        """In the order of completion. It raises TimeoutError if none comes for `timeout_s`.
+
+        A durable session gives all of them each time, and any other each of them once.
+        """
+        inbox = Inbox(self._link, self.name) if self._link.ticket.is_durable else self._inbox
+        return (Response(self._packer.codec, *response) for response in inbox.read(timeout_s))
+
+    def on_response(self, callback: Callable[[Response], object]) -> Future[None]:
+        """Have a thread call it for each response. The future ends with the last, or an error."""
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+
+        def deliver() -> None:
+            try:
+                for response in self.responses():
+                    callback(response)
+            except BaseException as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+        threading.Thread(target=deliver, name="packhorse-responses", daemon=True).start()
+        return done
+
+    def info(self) -> BatchInfo:
+        """Of what the broker has."""
+        every = batches_of(self._link)
+        return next((b for b in every if b.name == self.name), BatchInfo(self.name, 0, 0, False))
+
+    def purge(self) -> None:
+        """Cancel its requests and discard its responses. It can then be used afresh."""
+        self._outbox.discard()
+        self._link.ask(wire.Purge(self.name)).result()
+        self._open()
+
+
+def batches_of(link: Link) -> list[BatchInfo]:
+    found = link.ask(wire.Count()).result().batches
+    return [BatchInfo(each.name, each.sent, each.answered, each.is_ended) for each in found]

@@ -1,0 +1,171 @@
+"""Where each request stands: in the ledger alone, queued in memory, with a host, or answered.
+
+Only `answer` ends one, and that goes into one commit with its response. So each gets exactly one.
+"""
+
+from collections import deque
+
+from msgspec import Struct
+
+from packhorse.soa import wire
+from packhorse.soa.broker.ledger import BatchRecord, Chunk, Ledger
+from packhorse.soa.wire import Status
+
+
+class Call(Struct, gc=False):
+    chunk: Chunk
+    bit: int
+    payload: bytes
+    tag: bytes
+    losses: int = 0  # Of hosts, while they had it.
+
+
+class Batch:
+    def __init__(self, record: BatchRecord, ledger: Ledger, touched: dict["Batch", None]) -> None:
+        self.record = record
+        self.name = record.name
+        self.call_s: float | None = None
+        self.running = 0
+        self.is_purged = False
+        self.canceled: set[bytes] = set()  # Tags.
+        self._ledger = ledger
+        self._touched = touched
+        self._queue: deque[Call] = deque()
+        self._last_chunk = -1
+        self._fresh: list[wire.Response] = []
+        self._fresh_bytes = 0
+        self._changed_chunks: set[Chunk] = set()
+
+    @property
+    def outstanding(self) -> int:
+        return self.record.sent - self.record.answered
+
+    @property
+    def queued(self) -> int:
+        return self.outstanding - self.running
+
+    def touch(self) -> None:
+        self._touched[self] = None
+
+    def add(self, requests: list[wire.Request]) -> None:
+        self._ledger.add_requests(self.name, self.record.sent, wire.encode(requests))
+        self.record.sent += len(requests)
+        self.record.waiting_bytes += sum(len(payload) for payload, _ in requests)
+        self.touch()
+
+    def take(self, most: int) -> list[Call]:
+        """One that a host was lost over goes alone, so that it takes no other down with it."""
+        calls: list[Call] = []
+        size, queue, left = 0, self._queue, self.queued
+        while len(calls) < most and size < wire.FULL_FRAME_BYTES and left:
+            if not queue:
+                self._load()
+            if queue[0].losses and calls:
+                break
+            call, left, self.running = queue.popleft(), left - 1, self.running + 1
+            if call.tag in self.canceled:
+                self.fail(call, "canceled", "It was canceled.")
+            elif call.chunk.risked & call.bit:
+                self.fail(call, "host-lost", "Its broker died while it ran, and it is not resent.")
+            else:
+                calls.append(call)
+                size += len(call.payload)
+                if call.losses:
+                    break
+        return calls
+
+    def _load(self) -> None:
+        chunk, data = self._ledger.chunk_after(self.name, self._last_chunk)
+        requests = wire.decode_requests(data)
+        self._last_chunk, chunk.size = chunk.first, len(requests)
+        for index, (payload, tag) in enumerate(requests):
+            if not chunk.done & (bit := 1 << index):
+                self._queue.append(Call(chunk, bit, payload, tag))
+
+    def risk(self, call: Call) -> None:
+        """For one that may run once at most, even if this broker dies."""
+        call.chunk.risked |= call.bit
+        self._changed_chunks.add(call.chunk)
+        self.touch()
+
+    def give_back(self, calls: list[Call]) -> None:
+        self.running -= len(calls)
+        self._queue.extendleft(reversed(calls))
+        for call in calls:
+            call.chunk.risked &= ~call.bit
+
+    def answer(self, call: Call, status: int, payload: bytes) -> None:
+        record = self.record
+        self.running -= 1
+        record.answered += 1
+        record.failed += status != Status.RETURNED
+        record.waiting_bytes -= len(call.payload)
+        call.chunk.done |= call.bit
+        self._changed_chunks.add(call.chunk)
+        self._fresh.append((status, payload, call.tag))
+        self._fresh_bytes += len(payload) + len(call.tag)
+        self._touched[self] = None
+        if self._fresh_bytes > wire.FULL_FRAME_BYTES or len(self._fresh) >= wire.MOST_IN_FRAME:
+            self._file_responses()
+
+    def fail(self, call: Call, code: str, cause: str) -> None:
+        self.answer(call, Status.FAILED, wire.encode((code, cause)))
+
+    def _file_responses(self) -> None:
+        if self._fresh and not self.is_purged:
+            self._ledger.add_responses(self.name, self.record.answered, wire.encode(self._fresh))
+        self._fresh, self._fresh_bytes = [], 0
+
+    def file(self) -> None:
+        """Write what has changed, for the commit that follows."""
+        self._file_responses()
+        if not self.is_purged:
+            for chunk in self._changed_chunks:
+                self._ledger.mark(self.name, chunk)
+            self._ledger.save(self.record)
+        self._changed_chunks.clear()
+        if not self.outstanding:
+            self.canceled.clear()
+
+
+class Batches:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._touched: dict[Batch, None] = {}
+        self.by_name = {each.name: Batch(each, ledger, self._touched) for each in ledger.batches()}
+        # Those with unanswered requests. They take turns at the hosts, from the front.
+        self.active = {batch: None for batch in self.by_name.values() if batch.outstanding}
+        self._purged = BatchRecord("")
+
+    def create(self, name: str) -> None:
+        self.by_name[name] = batch = Batch(BatchRecord(name), self._ledger, self._touched)
+        batch.touch()
+
+    def purge(self, batch: Batch) -> None:
+        batch.is_purged = True
+        batch.touch()
+        del self.by_name[batch.name]
+        self.active.pop(batch, None)
+        self._purged.answered += batch.record.answered
+        self._purged.failed += batch.record.failed
+        self._ledger.purge(batch.name)
+
+    def next_in_turn(self) -> Batch | None:
+        if batch := next((each for each in self.active if each.queued), None):
+            self.active[batch] = self.active.pop(batch)
+        return batch
+
+    def totals(self) -> tuple[int, int]:
+        """Of the responses, and of those that are failures."""
+        records = [self._purged, *(batch.record for batch in self.by_name.values())]
+        return sum(each.answered for each in records), sum(each.failed for each in records)
+
+    def file(self) -> list[Batch]:
+        """Returns those that have changed."""
+        touched = list(self._touched)
+        self._touched.clear()
+        for batch in touched:
+            batch.file()
+            if not batch.outstanding:
+                self.active.pop(batch, None)
+        return touched

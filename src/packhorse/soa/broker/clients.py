@@ -1,0 +1,178 @@
+"""Answers what clients ask. Holding an answer back is how a fast sender is slowed down."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from packhorse.model import limits
+from packhorse.model.errors import PackhorseError
+from packhorse.model.services import ServiceSettings
+from packhorse.soa import wire
+from packhorse.soa.broker.batches import Batch, Batches
+from packhorse.soa.broker.ledger import Ledger
+from packhorse.soa.wire import Answer
+
+_BACKLOG_BYTES = 2**28
+_AWAY_S = 150.0  # A client tries for less long to come back.
+
+
+@dataclass(slots=True, eq=False)
+class Client:
+    id: str
+    send: Callable[[object], None]
+
+
+@dataclass(slots=True)
+class _Held:
+    client: Client
+    serial: int
+    position: int | None = None  # Set for a Read.
+
+
+class Clients:
+    def __init__(
+        self, batches: Batches, ledger: Ledger, settings: ServiceSettings, is_durable: bool
+    ) -> None:
+        self.every: set[Client] = set()
+        self.ending = ""
+        self.is_short_of_disk = False
+        self._batches = batches
+        self._ledger = ledger
+        self._settings = settings
+        self._is_durable = is_durable
+        self._held: dict[Batch, list[_Held]] = {}
+        self._held_puts: list[_Held] = []
+        self._away_since: dict[Batch, float] = {}
+
+    def hear(self, client: Client, ask: wire.Ask) -> None:
+        try:
+            answer = self._answer(client, ask.serial, ask.question)
+        except PackhorseError as error:
+            answer = Answer(ask.serial, (error.code, error.cause, error.fix))
+        if answer:
+            client.send(answer)
+
+    def _answer(self, client: Client, serial: int, question: wire.Question) -> Answer | None:
+        match question:
+            case wire.Send():
+                self._add(client, serial, self._batch(question.batch), question.requests)
+                return None
+            case wire.Read():
+                batch = self._batch(question.batch)
+                if not self._is_durable or _is_own(batch):
+                    self._ledger.discard_responses(batch.name, question.position)
+                self._hold(batch, _Held(client, serial, question.position))
+                return None
+            case wire.Open() if question.batch not in self._batches.by_name:
+                self._create(question.batch)
+            case wire.End():
+                (batch := self._batch(question.batch)).record.is_ended = True
+                batch.touch()
+            case wire.Cancel() if (batch := self._batch(question.batch)).queued:
+                batch.canceled.update(question.tags)
+            case wire.Purge() if question.batch in self._batches.by_name:
+                self._batches.purge(self._batch(question.batch))
+            case wire.Count():
+                named = (b.record for b in self._batches.by_name.values() if not _is_own(b))
+                counts = [wire.BatchCounts(r.name, r.sent, r.answered, r.is_ended) for r in named]
+                return Answer(serial, batches=counts)
+            case wire.Put():
+                self._put(question)
+                if self.is_short_of_disk:
+                    self._held_puts.append(_Held(client, serial))
+                    return None
+        return Answer(serial)
+
+    def _batch(self, name: str) -> Batch:
+        if batch := self._batches.by_name.get(name):
+            return batch
+        raise _purged(name)
+
+    def _create(self, name: str) -> None:
+        if len(self._batches.by_name) >= limits.BATCHES_PER_SESSION:
+            cause = f"The session has {limits.BATCHES_PER_SESSION:,} batches, which is the limit."
+            raise PackhorseError("too-many-batches", cause, "Purge those that you are done with.")
+        self._batches.create(name)
+
+    def _add(self, client: Client, serial: int, batch: Batch, requests: list[wire.Request]) -> None:
+        if serial > batch.record.last_sends.get(client.id, 0):
+            if self.ending:
+                cause = f"The session takes no more requests. {self.ending}"
+                raise PackhorseError("session-ended", cause, "Start another.")
+            if batch.record.is_ended:
+                cause = f"The requests of batch {batch.name} were ended."
+                raise PackhorseError("batch-ended", cause, "Use another batch, or purge this one.")
+            batch.record.last_sends[client.id] = serial
+            if requests:
+                batch.add(requests)
+                self._batches.active[batch] = None
+        self._hold(batch, _Held(client, serial))
+
+    def _put(self, put: wire.Put) -> None:
+        self._ledger.add_piece(put.digest, put.piece, put.data)
+        if put.name and not self._ledger.name_common(put.name, put.digest, put.piece):
+            cause = f"The session has other common data named {put.name}."
+            raise PackhorseError("name-taken", cause, "It is written once: use another name.")
+
+    def _hold(self, batch: Batch, held: _Held) -> None:
+        self._held.setdefault(batch, []).append(held)
+        batch.touch()
+
+    def release(self, batch: Batch) -> None:
+        """Answer what waited for a change to it."""
+        waiting = []
+        for held in self._held.pop(batch, ()):
+            if batch.is_purged:
+                error = _purged(batch.name)
+                held.client.send(Answer(held.serial, (error.code, error.cause, error.fix)))
+            elif held.position is None and not self._is_throttled(batch):
+                held.client.send(Answer(held.serial))
+            elif held.position is not None and (page := self._page(batch, held)):
+                held.client.send(page)
+            elif held.client in self.every:
+                waiting.append(held)
+        if waiting:
+            self._held[batch] = waiting
+
+    def _is_throttled(self, batch: Batch) -> bool:
+        """A durable session's sender may leave long before the hosts are through."""
+        if self._is_durable or self.is_short_of_disk:
+            return self.is_short_of_disk
+        is_large = batch.record.waiting_bytes > _BACKLOG_BYTES and batch.queued > 1
+        return batch.outstanding > self._settings.backlog or is_large
+
+    def _page(self, batch: Batch, read: _Held) -> Answer | None:
+        answer, size = Answer(read.serial, pages=[], position=read.position or 0), 0
+        if answer.position < batch.record.answered:
+            for answer.position, page in self._ledger.responses(batch.name, answer.position):  # noqa: B020
+                answer.pages.append(page)
+                if (size := size + len(page)) > wire.FULL_FRAME_BYTES // 4:
+                    return answer
+        answer.is_last = not batch.outstanding and (batch.record.is_ended or bool(self.ending))
+        return answer if answer.pages or answer.is_last else None
+
+    def look_again(self, now: float) -> None:
+        """At what time, the disk or the end of the session may have changed."""
+        for batch in list(self._held):
+            self.release(batch)
+        while self._held_puts and not self.is_short_of_disk:
+            held = self._held_puts.pop()
+            held.client.send(Answer(held.serial))
+        present = {wire.OWN_BATCH + client.id for client in self.every}
+        left = (b for b in self._batches.by_name.values() if _is_own(b) and b.name not in present)
+        self._away_since = {batch: self._away_since.get(batch, now) for batch in left}
+        for batch, since in self._away_since.items():
+            if batch.outstanding and now > since + _AWAY_S:
+                self._batches.purge(batch)
+
+    def keeps_responses(self) -> bool:
+        return any(b.record.sent and not _is_own(b) for b in self._batches.by_name.values())
+
+
+def _is_own(batch: Batch) -> bool:
+    return batch.name.startswith(wire.OWN_BATCH)
+
+
+def _purged(name: str) -> PackhorseError:
+    if name.startswith(wire.OWN_BATCH):
+        return PackhorseError("no-such-batch", "The calls were dropped: their client had left.")
+    return PackhorseError("no-such-batch", f"Batch {name} was purged.")

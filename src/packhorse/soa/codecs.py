@@ -1,0 +1,112 @@
+"""Calls, results and common data as bytes.
+
+Loading a pickle runs code, so pickles pass only between one user's own processes. In a shared
+session everything is plain data.
+"""
+
+import io
+import operator
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import FunctionType
+from typing import Any, Protocol
+
+import cloudpickle
+from msgspec import msgpack
+
+from packhorse.model.errors import InvalidInput
+from packhorse.soa.common_data import Common, common
+from packhorse.soa.errors import ServiceError
+
+# What a reference to a function or class of the client's script is to be made of.
+Refer = Callable[[Any], tuple[Callable[..., Any], tuple[Any, ...]]]
+_TRACEBACK_CHARACTERS = 2**16
+
+
+class Codec(Protocol):
+    def dump(self, value: object, refer: Refer | None = None) -> bytes: ...
+
+    def load(self, data: bytes) -> Any: ...
+
+
+def codec_for(*, is_shared: bool) -> Codec:
+    return _PlainData() if is_shared else _Pickles()
+
+
+class _Pickles:
+    def dump(self, value: object, refer: Refer | None = None) -> bytes:
+        pickler = _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        pickler.refer = refer
+        pickler.dump(value)
+        return file.getvalue()
+
+    def load(self, data: bytes) -> Any:
+        return pickle.loads(data)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sending a script's definitions whole, with every call, would take most of the time."""
+
+    refer: Refer | None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_definition = isinstance(value, FunctionType | type) and value.__module__ == "__main__"
+        if is_definition and self.refer and "<" not in value.__qualname__:
+            return self.refer(value)
+        return super().reducer_override(value)
+
+
+def by_name(definition: Any) -> tuple[Callable[[str], Any], tuple[str]]:
+    """For what goes back to the script that defined it."""
+    return _in_script, (definition.__qualname__,)
+
+
+def _in_script(name: str) -> Any:
+    return operator.attrgetter(name)(sys.modules["__main__"])
+
+
+class _PlainData:
+    _decode = msgpack.Decoder(ext_hook=lambda _, name: common(str(name, "utf-8"))).decode
+
+    def dump(self, value: object, refer: Refer | None = None) -> bytes:
+        return msgpack.encode(value, enc_hook=self._reference)
+
+    def _reference(self, value: object) -> msgpack.Ext:
+        if isinstance(value, Common):
+            return msgpack.Ext(1, value.name.encode())
+        cause = f"A shared session carries plain data, and no {type(value).__name__}."
+        fix = "Name operations by strings, and use numbers, strings, bytes, lists and dicts."
+        raise InvalidInput("not-plain-data", cause, fix)
+
+    def load(self, data: bytes) -> Any:
+        return self._decode(data)
+
+
+def dump_error(codec: Codec, error: BaseException, refer: Refer | None, most_bytes: int) -> bytes:
+    """The traceback goes apart, so that it arrives even if the exception cannot."""
+    frames = error.__traceback__ and error.__traceback__.tb_next  # The first is the host's.
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    carried = b""
+    if isinstance(error, Exception):  # A SystemExit is not meant for the caller.
+        with suppress(Exception):
+            carried = codec.dump(error, refer)
+    ending = text[-_TRACEBACK_CHARACTERS:].encode(errors="backslashreplace")
+    return msgpack.encode((ending, carried if len(carried) < most_bytes else b""))
+
+
+def load_error(codec: Codec, payload: bytes) -> Exception:
+    text, carried = msgpack.decode(payload, type=tuple[bytes, bytes])
+    remote = ServiceError("service-raised", f"On its host:\n{text.decode(errors='replace')}")
+    with suppress(Exception):
+        if isinstance(error := codec.load(carried), Exception):
+            error.__cause__ = remote
+            return error
+    return remote
+
+
+def too_large(what: str, size: int, most_bytes: int) -> InvalidInput:
+    cause = f"{what} has {size:,} bytes; the limit is {most_bytes:,}."
+    return InvalidInput("too-large", cause, "Use common data or a file, or raise max_message_mb.")

@@ -1,0 +1,127 @@
+"""Calls that are answered through futures. They are a batch that goes when its client does."""
+
+import copy
+import itertools
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from packhorse.model.errors import PackhorseError
+from packhorse.soa import wire
+from packhorse.soa.batch import Response
+from packhorse.soa.common_data import Common
+from packhorse.soa.inbox import Inbox
+from packhorse.soa.link import Link
+from packhorse.soa.outbox import Outbox
+from packhorse.soa.packing import Operation, Packer
+
+_TAGS_IN_FRAME = 100_000
+_GOODBYE_WITHIN_S = 2.0  # Otherwise the broker drops the calls a while later.
+
+
+class _Call(Future[Any]):
+    """The client does not hear when it starts, so it can be canceled until it is answered."""
+
+    owner: "Futures"
+    tag: bytes
+
+    def cancel(self) -> bool:
+        if is_canceled := super().cancel():
+            self.owner.withdraw(self)
+        return is_canceled
+
+
+class Futures:
+    def __init__(self, link: Link, packer: Packer) -> None:
+        self._link = link
+        self._packer = packer
+        self._name = wire.OWN_BATCH + link.client_id
+        self._outbox = Outbox(link, self._name)
+        self._numbers = itertools.count()
+        self._changed = threading.Condition()
+        self._pending: dict[bytes, _Call] = {}
+        self._withdrawn: list[bytes] = []
+        self._fault: PackhorseError | None = None
+        link.ask(wire.Open(self._name)).result()
+        threading.Thread(target=self._collect, name="packhorse-futures", daemon=True).start()
+
+    def submit(
+        self, operation: Operation | Common, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Future[Any]:
+        if not self._pending:
+            self._packer.forget_definitions()
+        payload = self._packer.call(operation, args, kwargs, returns_here=True)
+        call = _Call()
+        call.owner, call.tag = self, next(self._numbers).to_bytes(8)
+        with self._changed:
+            if self._fault:
+                raise copy.copy(self._fault)
+            self._pending[call.tag] = call
+        try:
+            self._outbox.add(payload, call.tag)
+        except BaseException:
+            call.cancel()
+            raise
+        return call
+
+    def _collect(self) -> None:
+        codec = self._packer.codec
+        try:
+            for status, payload, tag in Inbox(self._link, self._name).read():
+                if (call := self._take(tag)) and call.set_running_or_notify_cancel():
+                    try:
+                        result = Response(codec, status, payload, b"").result()
+                    except Exception as error:
+                        call.set_exception(error.with_traceback(None))
+                    else:
+                        call.set_result(result)
+                self._note_if_drained()
+            self._link.ask(wire.Send(self._name, [])).result()  # The refusal says why it has ended.
+        except PackhorseError as error:
+            self._fail(error)
+
+    def _take(self, tag: bytes) -> _Call | None:
+        return self._pending.pop(tag, None)
+
+    def _note_if_drained(self) -> None:
+        if not self._pending:
+            with self._changed:
+                self._changed.notify_all()
+
+    def _fail(self, fault: PackhorseError) -> None:
+        with self._changed:
+            self._fault = fault
+        for tag in list(self._pending):
+            if (call := self._take(tag)) and call.set_running_or_notify_cancel():
+                call.set_exception(copy.copy(fault))
+        self._note_if_drained()
+
+    def withdraw(self, call: _Call) -> None:
+        if self._take(call.tag):
+            call.set_running_or_notify_cancel()
+            with self._changed:
+                self._withdrawn.append(call.tag)
+                is_first = len(self._withdrawn) == 1
+            if is_first:
+                self._link.soon(self._tell_of_withdrawn)
+            self._note_if_drained()
+
+    def _tell_of_withdrawn(self) -> None:
+        with self._changed:
+            tags, self._withdrawn = self._withdrawn, []
+        for start in range(0, len(tags), _TAGS_IN_FRAME):
+            self._link.ask(wire.Cancel(self._name, tags[start : start + _TAGS_IN_FRAME]))
+
+    def cancel_all(self) -> None:
+        for call in list(self._pending.values()):
+            call.cancel()
+
+    def wait(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._pending)
+
+    def purge(self) -> None:
+        with suppress(PackhorseError, TimeoutError):
+            self._link.ask(wire.Purge(self._name)).result(_GOODBYE_WITHIN_S)

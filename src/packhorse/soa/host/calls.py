@@ -1,0 +1,112 @@
+"""Runs parcels of calls on the main thread.
+
+A second thread sees to it that a slow call holds up no other: it sends the results so far, and
+gives back the calls that have not started.
+"""
+
+import signal
+import threading
+import time
+from collections import deque
+from types import ModuleType
+from typing import Any, NoReturn
+
+from packhorse.model.errors import NotFound, did_you_mean
+from packhorse.soa import codecs, wire
+from packhorse.soa.host.line import Line
+from packhorse.soa.wire import Status
+
+_SLOW_S = 0.1
+
+
+class Calls:
+    def __init__(self, line: Line, codec: codecs.Codec, most_bytes: int) -> None:
+        self.service: ModuleType | None = None
+        self._line = line
+        self._codec = codec
+        self._most_bytes = most_bytes
+        self._waiting: deque[bytes] = deque()
+        self._outcomes: list[wire.Outcome] = []
+        self._started: float | None = None  # Set while a parcel runs: when it last reported.
+        self._is_stopped = self._has_said_so = False
+        threading.Thread(target=self._watch, name="packhorse-host", daemon=True).start()
+
+    def serve(self) -> None:
+        """Until it is told to end. It raises OSError if the broker has gone."""
+        signal.signal(signal.SIGINT, self._on_stop)
+        self._line.send(wire.Loaded())
+        while not self._is_stopped and isinstance(work := self._line.receive(), wire.Work):
+            self._run(work.payloads)
+
+    def _on_stop(self, *_: object) -> None:
+        """A call that is running gets the task's grace period to finish."""
+        self._is_stopped = True
+        if self._started is None:
+            raise KeyboardInterrupt
+
+    def _run(self, payloads: list[bytes]) -> None:
+        lock, size = self._line.lock, 0
+        with lock:
+            self._waiting, self._started = deque(payloads), time.monotonic()
+            payload = self._waiting.popleft()
+        while True:
+            outcome = self._call(payload)
+            size += len(outcome[1])
+            with lock:
+                if self._is_stopped and outcome[0] == Status.RAISED:
+                    # The signal has reached its children too, so the fault may not be its own.
+                    return self._report(keeps=1, is_last=True)
+                self._outcomes.append(outcome)
+                if self._is_stopped or size > wire.FULL_FRAME_BYTES or not self._waiting:
+                    return self._report(keeps=0, is_last=True)
+                payload = self._waiting.popleft()
+
+    def _call(self, payload: bytes) -> wire.Outcome:
+        refer = None
+        try:
+            function, args, kwargs, returns_to_script = self._codec.load(payload)
+            refer = codecs.by_name if returns_to_script else None
+            if isinstance(function, str):
+                function = self._operation(function)
+            result = self._codec.dump(function(*args, **kwargs), refer)
+            if len(result) > self._most_bytes:
+                raise codecs.too_large("The response", len(result), self._most_bytes)
+            return Status.RETURNED, result
+        except BaseException as error:
+            return Status.RAISED, codecs.dump_error(self._codec, error, refer, self._most_bytes)
+
+    def _operation(self, name: str) -> Any:
+        """What the module has merely imported, such as `system`, is not on offer."""
+        if not (service := self.service):
+            cause = f"The session has no service, so no operation '{name}'."
+            raise NotFound("no-such-operation", cause, "Pass a function.")
+        if _is_operation(service, name):
+            return getattr(service, name)
+        known = [each for each in dir(service) if _is_operation(service, each)]
+        fix = did_you_mean(name, known, f"It has: {', '.join(known)}.")
+        raise NotFound("no-such-operation", f"{service.__name__} has no operation '{name}'.", fix)
+
+    def _report(self, *, keeps: int, is_last: bool = False) -> None:
+        now, count = time.monotonic(), len(self._outcomes) + keeps
+        call_s = (now - (self._started or now)) / count
+        self._line.send(wire.Results(self._outcomes, keeps, call_s, self._is_stopped))
+        self._waiting.clear()
+        self._outcomes, self._has_said_so = [], self._is_stopped
+        self._started = None if is_last else self._started
+
+    def _watch(self) -> NoReturn:
+        while True:
+            time.sleep(_SLOW_S)
+            with self._line.lock:
+                has_news = self._outcomes or self._waiting or self._is_stopped > self._has_said_so
+                if has_news and self._started and time.monotonic() > self._started + _SLOW_S:
+                    self._report(keeps=1)
+
+
+def _is_operation(service: ModuleType, name: str) -> bool:
+    if not callable(found := getattr(service, name, None)):
+        return False
+    if hasattr(service, "__all__"):
+        return name in service.__all__
+    package = str(getattr(found, "__module__", "")).partition(".")[0]
+    return not name.startswith("_") and package == service.__name__.partition(".")[0]

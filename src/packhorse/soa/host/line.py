@@ -1,0 +1,78 @@
+"""A host's connection to its broker, and the next one when that broker has gone."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from msgspec import msgpack
+
+from packhorse.client.connection import Connection
+from packhorse.client.retrying import patiently
+from packhorse.model.errors import Unavailable
+from packhorse.protocol.address import pinning_tls
+from packhorse.protocol.sessions import Ticket
+from packhorse.protocol.streams import NODE_VARIABLE
+from packhorse.soa import dialing, wire
+
+_RETRY_AFTER_S = 0.2
+
+_decode = msgpack.Decoder(wire.ToHost).decode
+
+
+class Line:
+    """Whoever uses it while a call runs must hold `lock`."""
+
+    def __init__(self, head: Connection, session_id: int) -> None:
+        self.lock = threading.RLock()
+        self._head = head
+        self._session_id = session_id
+        # The service may change these.
+        self._number, self._node = int(os.environ["CCP_TASKINSTANCEID"]), os.environ[NODE_VARIABLE]
+
+    def ticket(self) -> Ticket:
+        while True:
+            found = patiently(lambda: dialing.ticket(self._head, self._session_id, as_host=True))
+            if found.endpoint:
+                return found
+
+    def connect(self, ticket: Ticket) -> None:
+        give_up_at = time.monotonic() + dialing.UNREACHABLE_AFTER_S
+        while True:
+            try:
+                return self._shake_hands(ticket)
+            except OSError as error:
+                if time.monotonic() > give_up_at:
+                    host, port = dialing.address(self._head, ticket)
+                    cause = f"Cannot reach the broker at {host}, port {port}: {error}."
+                    raise Unavailable("broker-unreachable", cause, "Check the firewall.") from None
+            time.sleep(_RETRY_AFTER_S)
+            if (latest := self.ticket()).endpoint != ticket.endpoint:
+                ticket, give_up_at = latest, time.monotonic() + dialing.UNREACHABLE_AFTER_S
+
+    def _shake_hands(self, ticket: Ticket) -> None:
+        self._socket = pinning_tls().wrap_socket(dialing.dial(self._head, ticket))
+        dialing.check(ticket, self._socket.getpeercert(binary_form=True))
+        self._socket.settimeout(None)
+        self._input = self._socket.makefile("rb")
+        self.send(wire.Hello(wire.VERSION, ticket.secret, host=self._number, node=self._node))
+
+    def send(self, message: object) -> None:
+        """`receive` tells of a break."""
+        with suppress(OSError):
+            self._socket.sendall(wire.frame(message))
+
+    def receive(self) -> wire.ToHost:
+        size = int.from_bytes(self._input.read(wire.HEADER_BYTES))
+        if not size or len(data := self._input.read(size)) < size:
+            raise ConnectionResetError("The broker has gone.")
+        message: wire.ToHost = _decode(data)
+        return message
+
+    def close(self) -> None:
+        """The broker sees the end, even if the service has forked children that hold the socket."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._input.close()
+        self._socket.close()

@@ -1,0 +1,172 @@
+"""A client's connection to its broker, in a thread of its own.
+
+What was asked and not answered is asked again after a break, also of another broker.
+"""
+
+import asyncio
+import itertools
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from msgspec import msgpack
+
+from packhorse.client.connection import PATIENCE_S, Connection
+from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
+from packhorse.protocol.address import pinning_tls
+from packhorse.protocol.sessions import Ticket
+from packhorse.soa import dialing, wire
+from packhorse.soa.wire import Answer
+
+_ANSWER_WITHIN_S = 30.0
+_RETRY_AFTER_S = 0.1
+
+_decode = msgpack.Decoder(Answer).decode
+
+
+class Link:
+    def __init__(self, head: Connection, session_id: int) -> None:
+        self.client_id = secrets.token_hex(8)
+        self._head = head.with_timeout(_ANSWER_WITHIN_S)
+        self._session_id = session_id
+        self.ticket = dialing.ticket(self._head, session_id)
+        self._lock = threading.Lock()
+        self._serials = itertools.count(1)
+        self._asked: dict[int, tuple[bytes, Future[Answer]]] = {}
+        self._written = 0  # The last serial that this connection has carried.
+        self._fault: PackhorseError | None = None
+        self._writer: asyncio.StreamWriter | None = None
+        self._is_wanted = asyncio.Event()
+        self._loop = asyncio.SelectorEventLoop()
+        threading.Thread(target=self._run, name="packhorse-session", daemon=True).start()
+
+    def ask(self, question: wire.Question) -> Future[Answer]:
+        """Its callbacks run on the link's thread, and must not wait."""
+        answer: Future[Answer] = Future()
+        with self._lock:
+            if self._fault:
+                answer.set_exception(_again(self._fault))
+            else:
+                serial = next(self._serials)
+                self._asked[serial] = wire.frame(wire.Ask(serial, question)), answer
+                self._loop.call_soon_threadsafe(self._write)
+        return answer
+
+    def soon(self, work: Callable[[], None]) -> None:
+        """On the link's thread, or here if that has ended."""
+        with self._lock:
+            if not self._fault:
+                self._loop.call_soon_threadsafe(work)
+                return
+        work()
+
+    def close(self, fault: PackhorseError) -> None:
+        """All that waits, or is asked later, raises `fault`."""
+        with self._lock:
+            if self._fault:
+                return
+            self._fault, asked, self._asked = fault, self._asked, {}
+            self._loop.call_soon_threadsafe(self._hang_up)
+        for _, answer in asked.values():
+            answer.set_exception(_again(fault))
+
+    def _hang_up(self) -> None:
+        self._is_wanted.set()
+        if self._writer:
+            self._writer.transport.abort()
+
+    def _write(self) -> None:
+        self._is_wanted.set()
+        if self._writer and not self._writer.is_closing():
+            with self._lock:
+                frames = [data for n, (data, _) in self._asked.items() if n > self._written]
+                self._written = max(self._asked, default=self._written)
+            self._writer.writelines(frames)
+
+    def _run(self) -> None:
+        fault: PackhorseError = Unavailable("internal", "The session's thread has failed.")
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            try:
+                runner.run(self._stay_connected())
+            except PackhorseError as error:
+                fault = error
+            finally:
+                self.close(fault)
+
+    async def _stay_connected(self) -> None:
+        ticket: Ticket | None = self.ticket
+        while not self._fault:
+            if reader := await self._connect(ticket):
+                with suppress(OSError, EOFError):
+                    self._write()
+                    await self._read(reader)
+            self._hang_up()
+            ticket = self._writer = None
+            self._is_wanted.clear()
+            # Coming back would wake a durable session's broker, which has left for want of work.
+            if self.ticket.is_durable and not self._asked and not self._fault:
+                await self._is_wanted.wait()
+
+    async def _connect(self, ticket: Ticket | None) -> asyncio.StreamReader | None:
+        start, tried, tried_since = time.monotonic(), None, 0.0
+        while not self._fault:
+            try:
+                ticket = ticket or dialing.ticket(self._head, self._session_id)
+                if ticket.endpoint != tried:
+                    tried, tried_since = ticket.endpoint, time.monotonic()
+                return await self._shake_hands(ticket)
+            except Unavailable as error:
+                now, is_there = time.monotonic(), error.code == "broker-unreachable"
+                if now > (
+                    tried_since + dialing.UNREACHABLE_AFTER_S if is_there else start + PATIENCE_S
+                ):
+                    raise
+            ticket = None
+            await asyncio.sleep(_RETRY_AFTER_S)
+        return None
+
+    async def _shake_hands(self, ticket: Ticket) -> asyncio.StreamReader:
+        if not ticket.endpoint:
+            cause = f"Session {self._session_id} has no broker. {ticket.message}"
+            raise Unavailable("no-broker", cause.strip(), "See `hpc soa sessions`.")
+        writer = None
+        try:
+            async with asyncio.timeout(2 * dialing.DIAL_WITHIN_S):
+                line = dialing.dial(self._head, ticket)
+                reader, writer = await asyncio.open_connection(
+                    sock=line, ssl=pinning_tls(), server_hostname="", limit=2**20
+                )
+                dialing.check(ticket, writer.get_extra_info("ssl_object").getpeercert(True))
+                writer.write(wire.frame(wire.Hello(wire.VERSION, ticket.secret, self.client_id)))
+                await wire.read_frame(reader)
+        except (OSError, EOFError) as error:
+            if writer:
+                writer.transport.abort()
+            host, port = dialing.address(self._head, ticket)
+            why = "it hung up" if isinstance(error, EOFError) else str(error) or "no answer"
+            cause = (
+                f"Cannot reach session {self._session_id}'s broker at {host}, port {port}: {why}."
+            )
+            fix = "A client needs a way to any port of the broker's node, and the same Packhorse."
+            raise Unavailable("broker-unreachable", cause, fix) from None
+        self._writer, self._written = writer, 0
+        return reader
+
+    async def _read(self, reader: asyncio.StreamReader) -> None:
+        while not self._fault:
+            answer = _decode(await wire.read_frame(reader))
+            with self._lock:
+                asked = self._asked.pop(answer.serial, None)
+            if asked and answer.refusal:
+                kind = NotFound if answer.refusal[0].startswith("no-such") else WrongState
+                asked[1].set_exception(kind(*answer.refusal))
+            elif asked:
+                asked[1].set_result(answer)
+
+
+def _again(error: PackhorseError) -> PackhorseError:
+    """An exception that is raised in many places would gather all their tracebacks."""
+    return type(error)(error.code, error.cause, error.fix)

@@ -1,0 +1,188 @@
+"""The client's end of a session."""
+
+import atexit
+import dataclasses
+import os
+import platform
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from typing import Any, Self
+
+from packhorse.client import staging
+from packhorse.client.cluster import Cluster
+from packhorse.client.handles import Job, as_list
+from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.service_checks import check_name
+from packhorse.model.services import Interpreter, NewSession, SessionInfo
+from packhorse.model.specs import JobSpec
+from packhorse.model.values import Resources
+from packhorse.soa.batch import Batch, BatchInfo, batches_of
+from packhorse.soa.common_data import Common
+from packhorse.soa.futures import Futures
+from packhorse.soa.link import Link
+from packhorse.soa.packing import Operation, Packer
+
+
+class Session(Executor):
+    """Hosts that stay loaded on the cluster, and take calls. Threads may share it.
+
+    Without a `service`, calls are plain functions. `job` gives the properties of the hosts' job,
+    each host has one of its units, and `settings` are fields of ServiceSettings.
+    """
+
+    id: int
+    job: Job
+
+    def __init__(
+        self,
+        service: str = "",
+        *,
+        version: str = "",
+        durable: bool = False,
+        min_hosts: int | None = None,
+        max_hosts: int | None = None,
+        job: JobSpec | None = None,
+        files: Iterable[str | os.PathLike[str]] = (),
+        shared_with: Iterable[str] = (),
+        cluster: Cluster | None = None,
+        **settings: Any,
+    ) -> None:
+        cluster, spec = cluster or Cluster(), _sized(job or JobSpec(), min_hosts, max_hosts)
+        head = cluster._connection
+        request = NewSession(service=service, version=str(version), is_durable=durable, job=spec)
+        request.shared_with, request.settings = as_list(shared_with), settings
+        request.origin = head.origin()
+        paths = [files] if isinstance(files, str | os.PathLike) else [*files, *spec.stage_in]
+        if not service and head.is_of_this_process:
+            path = [os.path.abspath(each) for each in sys.path]
+            version = platform.python_version()
+            request.interpreter = Interpreter(executable=sys.executable, version=version, path=path)
+        cluster.start()
+        upload = ""
+        if paths or not (service or spec.staged_inputs):  # Hosts need a directory in any case.
+            upload = cluster.upload(staging.sources_of(map(os.fspath, paths)))
+            request.job = dataclasses.replace(spec, staged_inputs=upload)
+        with staging.withdrawn_if_refused(head, upload):
+            info = head.call("POST", "/v1/sessions", SessionInfo, request)
+        try:
+            self._join(cluster, info.id, ends_with_us=not durable)
+        except BaseException:
+            with suppress(PackhorseError):
+                cluster.soa.close(info.id)
+            raise
+
+    @classmethod
+    def attach(cls, session_id: int, *, cluster: Cluster | None = None) -> Self:
+        """Join one that another client has started. Leaving it again does not end it."""
+        session = cls.__new__(cls)
+        session._join(cluster or Cluster(), session_id, ends_with_us=False)
+        return session
+
+    def _join(self, cluster: Cluster, session_id: int, *, ends_with_us: bool) -> None:
+        self.id, self.job = session_id, cluster.job(session_id)
+        self._cluster = cluster
+        self._ends_with_us = ends_with_us
+        self._link = Link(cluster._connection, session_id)
+        self._packer = Packer(self._link)
+        self._batches: dict[str, Batch] = {}
+        self._is_shut_down = False
+        self._leaving = threading.Lock()
+        try:
+            self._futures = Futures(self._link, self._packer)
+        except BaseException:
+            self._link.close(self._left())
+            raise
+        atexit.register(self.shutdown)
+
+    def submit(self, operation: Operation, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """A function, or the name of one of the service's. It waits if the broker pushes back."""
+        if self._is_shut_down:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        return self._futures.submit(operation, args, kwargs)
+
+    def map(self, operation: Operation, *iterables: Iterable[Any], **options: Any) -> Iterator[Any]:  # type: ignore[override]
+        """As an Executor's. There is no need for a `chunksize`."""
+        once: Any = operation if isinstance(operation, str) else self._packer.put(operation)
+        return super().map(once, *iterables, **options)
+
+    def put(self, value: object, name: str = "") -> Common:
+        """Common data, which goes once to each node that needs it, and lasts as the session does.
+
+        Pass the result as an argument, or have the service call `common(name)`.
+        """
+        if name:
+            check_name(name, "common data")
+        return self._packer.put(value, name)
+
+    def batch(self, name: str = "default") -> Batch:
+        """It is made if need be. Other clients reach it by its name."""
+        check_name(name, "a batch")
+        if name not in self._batches:
+            self._batches.setdefault(name, Batch(name, self._link, self._packer))
+        return self._batches[name]
+
+    def batches(self) -> list[BatchInfo]:
+        return batches_of(self._link)
+
+    def info(self) -> SessionInfo:
+        return self._cluster.soa.session(self.id)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Leave, once all futures are done. An interactive session ends with its first client."""
+        self._is_shut_down = True
+        if cancel_futures:
+            self._futures.cancel_all()
+        if not wait:
+            threading.Thread(target=self.shutdown, daemon=True).start()
+            return
+        try:
+            self._futures.wait()
+            for batch in () if self._ends_with_us else list(self._batches.values()):
+                batch.flush()
+        finally:
+            self._leave()
+
+    def close(self) -> None:
+        """End it now, for every client, and discard its requests and responses."""
+        with suppress(WrongState):  # It has ended.
+            self._cluster.soa.close(self.id)
+        self._ends_with_us = False
+        self._batches.clear()
+        self._link.close(self._left())
+        self._leave()
+
+    def _leave(self) -> None:
+        self._is_shut_down = True
+        atexit.unregister(self.shutdown)
+        with self._leaving:
+            if self._ends_with_us:
+                with suppress(PackhorseError):  # It ends by itself, once it has no client.
+                    self._cluster.soa.close(self.id)
+            else:
+                self._futures.purge()
+            self._ends_with_us = False
+            self._link.close(self._left())
+
+    def _left(self) -> WrongState:
+        return WrongState("session-ended", f"This client has left session {self.id}.")
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """After an exception it waits for nothing."""
+        if kind:
+            self._leave()
+        else:
+            self.shutdown()
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+
+def _sized(job: JobSpec, least: int | None, most: int | None) -> JobSpec:
+    if least is None and most is None:
+        return job
+    given = job.resources or Resources()
+    bounds = (given.min if least is None else least), (given.max if most is None else most)
+    return job.overridden_by({"resources": Resources(given.unit, *bounds)})

@@ -1,0 +1,172 @@
+"""What passes between a broker and its clients and hosts: msgpack, in frames, over TLS.
+
+A payload is opaque to the broker, and so is a tag, which a client gets back with the response.
+Whatever a client asks may be asked again after a break, to the same effect.
+"""
+
+import asyncio
+import socket
+from enum import IntEnum
+
+from msgspec import Struct, msgpack
+
+VERSION = 1
+HEADER_BYTES = 4
+MOST_IN_FRAME, FULL_FRAME_BYTES = 1024, 2**20  # Requests or responses; the last may overshoot.
+TAG_BYTES = 2**16
+PIECE_BYTES = 2**20  # Of common data.
+OWN_BATCH = "/"  # Starts the name of a batch that goes when its client does.
+
+
+class Status(IntEnum):
+    RETURNED = 0
+    RAISED = 1
+    FAILED = 2  # The payload is the broker's: a code and a cause.
+
+
+Request = tuple[bytes, bytes]  # A payload and a tag.
+Outcome = tuple[int, bytes]  # A Status and a payload.
+Response = tuple[int, bytes, bytes]  # The same, and the tag.
+
+
+class _Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Hello(_Message):
+    version: int
+    secret: str
+    client: str = ""
+    host: int = 0
+    node: str = ""
+
+
+class _OfBatch(_Message):
+    batch: str
+
+
+class Open(_OfBatch):
+    pass
+
+
+class Send(_OfBatch):
+    requests: list[Request]
+
+
+class End(_OfBatch):
+    pass
+
+
+class Read(_OfBatch):
+    """It waits for responses. Those before `position` have been received."""
+
+    position: int
+
+
+class Cancel(_OfBatch):
+    tags: list[bytes]
+
+
+class Purge(_OfBatch):
+    pass
+
+
+class Count(_Message):
+    pass
+
+
+class Put(_Message):
+    digest: str
+    piece: int
+    data: bytes
+    name: str = ""  # Set on the last piece: the digest, if it has no other.
+
+
+Question = Open | Send | End | Read | Cancel | Purge | Count | Put
+
+
+class Ask(_Message):
+    serial: int  # They rise, so a Send that comes twice is known by it.
+    question: Question
+
+
+class BatchCounts(Struct, array_like=True):
+    name: str
+    sent: int
+    answered: int
+    is_ended: bool
+
+
+class Answer(_Message):
+    """It is sent once all that it speaks of is committed."""
+
+    serial: int
+    refusal: tuple[str, str, str] | None = None  # A code, a cause and a fix.
+    pages: list[bytes] = []  # Each is a list of Responses.
+    position: int = 0  # After them.
+    is_last: bool = False
+    batches: list[BatchCounts] = []
+
+
+class Work(_Message):
+    payloads: list[bytes]
+
+
+class Retire(_Message):
+    pass
+
+
+class Piece(_Message):
+    data: bytes | None  # None if there is no such common data.
+    is_last: bool
+
+
+class Results(_Message):
+    """Of the first of its calls. It gives back all but `keeps` of the rest."""
+
+    outcomes: list[Outcome]
+    keeps: int
+    call_s: float
+    is_leaving: bool = False
+
+
+class Loaded(_Message):
+    failure: str = ""
+
+
+class Fetch(_Message):
+    name: str
+    piece: int
+
+
+FromHost = Results | Loaded | Fetch
+ToHost = Work | Retire | Piece
+
+encode = msgpack.Encoder().encode
+decode_requests = msgpack.Decoder(list[Request]).decode
+decode_responses = msgpack.Decoder(list[Response]).decode
+
+
+def frame(message: object) -> bytes:
+    data = encode(message)
+    return len(data).to_bytes(HEADER_BYTES) + data
+
+
+def largest_frame(max_message_bytes: int) -> int:
+    return max_message_bytes + 4 * FULL_FRAME_BYTES
+
+
+async def read_frame(reader: asyncio.StreamReader, most_bytes: int | None = None) -> bytes:
+    size = int.from_bytes(await reader.readexactly(HEADER_BYTES))
+    if most_bytes and size > most_bytes:
+        raise ConnectionAbortedError(f"A frame has {size:,} bytes.")
+    return await reader.readexactly(size)
+
+
+def tune(line: socket.socket) -> None:
+    """The kernel finds a peer that has gone. Heartbeats would stop under a debugger, or the GIL."""
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    options = {"NODELAY": 1, "KEEPIDLE": 10, "KEEPINTVL": 5, "KEEPCNT": 4}
+    for name, value in options.items():
+        if option := getattr(socket, f"TCP_{name}", None):
+            line.setsockopt(socket.IPPROTO_TCP, option, value)
