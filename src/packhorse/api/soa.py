@@ -1,4 +1,4 @@
-"""Routes for services and sessions. Requests and responses go to the broker, and never pass here."""
+"""Routes for services and sessions. Requests and responses never pass here."""
 
 import msgspec
 from fastapi import FastAPI, Request, Response

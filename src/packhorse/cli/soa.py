@@ -35,7 +35,7 @@ def register(
     replace: bool,
     **given: Any,
 ) -> None:
-    """Register CODE, a Python file or package, as a service. The head keeps a copy for the nodes."""
+    """Register CODE, a Python file or package, as a service. The head keeps a copy."""
     cluster.start()
     service = cluster.soa.register(
         name,

@@ -43,7 +43,7 @@ class Soa:
         service = Service(name, module or own_module, version=version, description=description)
         service.settings = settings or service.settings
         check_service(service)
-        sources |= staging.sources_of(map(os.fspath, files))
+        sources |= staging.sources_of(files)
         service = dataclasses.replace(service, code=staging.upload_inputs(self._head, sources))
         with staging.withdrawn_if_refused(self._head, service.code):
             return self._head.call("POST", "/v1/services", Service, service, replace=replace)

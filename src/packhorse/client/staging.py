@@ -23,10 +23,10 @@ Sources = Mapping[str, str | os.PathLike[str]]  # By their names in the job's di
 _PIECE_BYTES = 2**22
 
 
-def sources_of(patterns: Iterable[str]) -> Sources:
+def sources_of(patterns: Iterable[str | os.PathLike[str]]) -> Sources:
     """A path below the current directory keeps its name. Any other keeps only its last part."""
     sources: dict[str, str] = {}
-    for pattern in map(os.path.expanduser, patterns):
+    for pattern in (os.path.expanduser(each) for each in patterns):
         found = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)
         if not found:
             cause = f"There is no {pattern} to stage in."

@@ -85,9 +85,8 @@ class Brokers:
             if sessions.is_due(state, session):
                 with self._loop.changing():
                     self.tend(state, session)
-            elif session.is_closed and session.broker_job_id not in state.jobs:
-                if session.id not in self._removals:
-                    self._removals[session.id] = asyncio.create_task(self._remove_files(session))
+            elif sessions.has_only_files(state, session) and session.id not in self._removals:
+                self._removals[session.id] = asyncio.create_task(self._remove_files(session))
         self._reports = {n: r for n, r in self._reports.items() if r.job_id in state.jobs}
 
     def tend(self, state: State, session: Session) -> None:

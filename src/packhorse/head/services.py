@@ -1,4 +1,4 @@
-"""The registered services. A user's are theirs alone, since their code runs as whoever uses them."""
+"""The registered services. A user's are theirs alone, as their code runs as whoever uses them."""
 
 import dataclasses
 from datetime import UTC, datetime

@@ -79,6 +79,11 @@ def is_due(state: State, session: Session) -> bool:
     return _is_lost(session) or (node.connected and state.now >= session.restart_time)
 
 
+def has_only_files(state: State, session: Session) -> bool:
+    """Once they are removed, it can be forgotten."""
+    return session.is_closed and session.broker_job_id not in state.jobs
+
+
 def _is_lost(session: Session) -> bool:
     return bool(session.broker_job_id) and not (session.directory and session.had_broker)
 

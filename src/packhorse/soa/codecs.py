@@ -5,13 +5,14 @@ session everything is plain data.
 """
 
 import io
+import marshal
 import operator
 import pickle
 import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, Protocol
 
 import cloudpickle
@@ -24,6 +25,7 @@ from packhorse.soa.errors import ServiceError
 # What a reference to a function or class of the client's script is to be made of.
 Refer = Callable[[Any], tuple[Callable[..., Any], tuple[Any, ...]]]
 _TRACEBACK_CHARACTERS = 2**16
+_REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
 
 
 class Codec(Protocol):
@@ -53,6 +55,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     refer: Refer | None
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value, _REPEATABLE_MARSHAL),)
         is_definition = isinstance(value, FunctionType | type) and value.__module__ == "__main__"
         if is_definition and self.refer and "<" not in value.__qualname__:
             return self.refer(value)

@@ -10,7 +10,7 @@ source: Callable[[str], Any] | None = None  # A host sets it.
 
 
 def common(name: str) -> Any:
-    """In a call: what a client has put under that name. A host loads it once, so do not change it."""
+    """In a call: what a client has put under that name. Calls share it, so do not change it."""
     if not source:
         cause = "Common data is read by a service, on a session's host."
         raise WrongState("not-a-host", cause)

@@ -63,7 +63,7 @@ class Session(Executor):
         cluster.start()
         upload = ""
         if paths or not (service or spec.staged_inputs):  # Hosts need a directory in any case.
-            upload = cluster.upload(staging.sources_of(map(os.fspath, paths)))
+            upload = cluster.upload(staging.sources_of(paths))
             request.job = dataclasses.replace(spec, staged_inputs=upload)
         with staging.withdrawn_if_refused(head, upload):
             info = head.call("POST", "/v1/sessions", SessionInfo, request)
