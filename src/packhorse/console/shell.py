@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from fastapi import Request
 from nicegui import PageArguments, app, background_tasks, ui
 
-from packhorse.console import head_dialog, overview, reports
+from packhorse.console import head_dialog, overview, reports, soa
 from packhorse.console.configuration import log, metrics, policy, template, templates, users
 from packhorse.console.diagnostics import run, tests
 from packhorse.console.entrance import SIGN_OUT
@@ -31,6 +31,7 @@ _PAGES: dict[str, Page] = {
     "/jobs": job_list.page,
     "/jobs/new": editor.page,
     "/jobs/{id}": job.page,
+    "/sessions": soa.page,
     "/nodes": node_list.page,
     "/nodes/{name}": node.page,
     "/add-nodes": adding.page,
@@ -60,6 +61,7 @@ class _Entry(NamedTuple):
 _NAVIGATION = (
     _Entry("Overview", "/", "o_space_dashboard"),
     _Entry("Jobs", "/jobs", "o_view_list"),
+    _Entry("Sessions", "/sessions", "o_sync_alt"),
     _Entry("Nodes", "/nodes", "o_dns"),
     _Entry("Groups", "/groups", "o_workspaces"),
     _Entry("Diagnostics", "/diagnostics", "o_health_and_safety", for_all=False),

@@ -95,7 +95,9 @@ class Head:
         self.slurm = Slurm(loop, self.links, client)
         if options.engine is Engine.SLURM:
             loop.listeners.append(self.slurm)
-        self.metrics = Metrics(loop, self.links, client, for_ganglia=bool(options.ganglia))
+        self.metrics = Metrics(
+            loop, self.links, client, self.sessions, for_ganglia=bool(options.ganglia)
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

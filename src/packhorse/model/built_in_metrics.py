@@ -39,6 +39,11 @@ _EVERY = (
     _metric("HPCSchedulerCores", "Cores", Counter.SCHEDULER_CORES),
     _metric("HPCSchedulerJobs", "Jobs", Counter.SCHEDULER_JOBS),
     _metric("HPCSchedulerNodes", "Nodes", Counter.SCHEDULER_NODES),
+    _metric("HPCSoaSessions", "Sessions", Counter.SESSIONS),
+    _metric("HPCSoaHosts", "Service hosts", Counter.SESSION_HOSTS),
+    _metric("HPCSoaRequests", "Unanswered requests", Counter.SESSION_REQUESTS),
+    _metric("HPCSoaCalls", "Service calls", Counter.SESSION_CALLS),
+    _metric("HPCSoaFailures", "Failed requests", Counter.SESSION_FAILURES),
 )
 BUILT_IN = {metric.name.casefold(): metric for metric in _EVERY}
 
@@ -47,6 +52,8 @@ def why_lacking(name: str) -> str:
     """For those of HPC Pack's names that have no value here."""
     if name.casefold() == "hpcsystemcalls":
         return "Linux does not count system calls; HPCContextSwitches is the nearest."
-    if name.casefold().startswith(("hpcwcf", "hpcmsmq")):
-        return "In HPC Pack it measures WCF brokers or MSMQ, which Packhorse does not have."
+    if name.casefold().startswith("hpcwcf"):
+        return "Brokers here use no WCF; HPCSoaCalls and HPCSoaFailures are the nearest."
+    if name.casefold().startswith("hpcmsmq"):
+        return "Brokers here use no MSMQ; HPCSoaRequests is the nearest."
     return ""

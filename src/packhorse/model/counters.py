@@ -61,6 +61,11 @@ class Counter(StrEnum):
     SCHEDULER_CORES = r"\Scheduler\Cores"
     SCHEDULER_JOBS = r"\Scheduler\Jobs"
     SCHEDULER_NODES = r"\Scheduler\Nodes"
+    SESSIONS = r"\Sessions\Sessions"
+    SESSION_HOSTS = r"\Sessions\Hosts"
+    SESSION_REQUESTS = r"\Sessions\Requests"
+    SESSION_CALLS = r"\Sessions\Calls/sec", "1/s"
+    SESSION_FAILURES = r"\Sessions\Failed Requests"
 
     @property
     def category(self) -> str:
@@ -68,7 +73,7 @@ class Counter(StrEnum):
 
     @property
     def is_of_cluster(self) -> bool:
-        return self.category == "Scheduler"
+        return self.category in ("Scheduler", "Sessions")
 
     @property
     def has_instances(self) -> bool:

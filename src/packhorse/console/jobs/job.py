@@ -7,6 +7,7 @@ from nicegui import ui
 
 from packhorse.client.handles import Job
 from packhorse.console.jobs import actions, columns, editor, graph, output, tasks, timeline, why
+from packhorse.console.soa import SessionCard
 from packhorse.console.tab import Asked, Live, Tab, url
 from packhorse.console.widgets import parts, text
 from packhorse.console.widgets.property_form import label_of
@@ -15,7 +16,7 @@ from packhorse.model import forms, nodeset
 from packhorse.model.explanation import Explanation
 from packhorse.model.nodeset import natural_order
 from packhorse.model.properties import set_values_of
-from packhorse.model.states import JobState
+from packhorse.model.states import JobState, JobType
 from packhorse.model.views import JobEvent, JobInfo
 
 _LINKED_NODES = 8
@@ -39,6 +40,8 @@ class _JobPage:
             self._progress = parts.Section(_draw_progress, "stack tight")
             with ui.element().classes("figures"):
                 self._facts = parts.Section(parts.facts)
+        if info.type is JobType.SERVICE:
+            SessionCard(tab, job.id)
         self._why = parts.Section(self._draw_why)
         Live(tab, self._explain, self._why.show, every_s=3)
         views: dict[str, Callable[[Tab, Job], object]] = {

@@ -13,7 +13,7 @@ Kind = Literal["plain", "primary", "quiet", "danger"]
 _TONES = {
     "good": "Finished Online OK Success Complete",
     "busy": "Running Finishing Provisioning Transitional",
-    "warn": "Queued Draining Canceling Warning NotTested",
+    "warn": "Queued Draining Canceling Warning NotTested Recovering Closing",
     "bad": "Failed Error Failure FailedToRun",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}

@@ -15,6 +15,7 @@ from packhorse.head.metrics import definitions, readings, totals
 from packhorse.head.metrics.plans import Plan, Plans
 from packhorse.head.metrics.readings import Reading
 from packhorse.head.metrics.recorder import CLUSTER, Recorder
+from packhorse.head.sessions import Sessions
 from packhorse.head.slurm_client import SlurmClient
 from packhorse.model.counters import Counter
 from packhorse.model.errors import Unavailable
@@ -35,13 +36,21 @@ _COUNTING_SHARE = 0.01  # Of the time, at most: it takes longer with each job th
 
 class Collector:
     def __init__(
-        self, loop: Loop, links: Links, slurm: SlurmClient, recorder: Recorder, *, for_ganglia: bool
+        self,
+        loop: Loop,
+        links: Links,
+        slurm: SlurmClient,
+        sessions: Sessions,
+        recorder: Recorder,
+        *,
+        for_ganglia: bool,
     ) -> None:
         self.latest: dict[str, Reading] = {}  # By node, and for CLUSTER.
         self.metrics: definitions.MetricSet = {}
         self._loop = loop
         self._links = links
         self._slurm = slurm
+        self._sessions = sessions
         self._recorder = recorder
         self._for_ganglia = for_ganglia
         self._numbers = itertools.count(1)
@@ -146,7 +155,9 @@ class Collector:
                     self._read_from_slurm(state, node)
             await asyncio.sleep(0)
         if (state := self._loop.state).settings.collects_counters:
-            self._publish(CLUSTER, totals.of_cluster(state, self.metrics, self.latest, self._jobs))
+            sessions = self._sessions.every()
+            reading = totals.of_cluster(state, self.metrics, self.latest, self._jobs, sessions)
+            self._publish(CLUSTER, reading)
 
     async def _count_jobs(self) -> None:
         start = time.monotonic()

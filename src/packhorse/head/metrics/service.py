@@ -13,6 +13,7 @@ from packhorse.head.metrics.collector import Collector
 from packhorse.head.metrics.definitions import Definitions
 from packhorse.head.metrics.recorder import Recorder
 from packhorse.head.metrics.views import Views
+from packhorse.head.sessions import Sessions
 from packhorse.head.slurm_client import SlurmClient
 from packhorse.model.records import Changes
 from packhorse.scheduler.state import Action
@@ -23,10 +24,14 @@ _LAST_WRITE_WITHIN_S = 3.0
 
 
 class Metrics:
-    def __init__(self, loop: Loop, links: Links, slurm: SlurmClient, *, for_ganglia: bool) -> None:
+    def __init__(
+        self, loop: Loop, links: Links, slurm: SlurmClient, sessions: Sessions, *, for_ganglia: bool
+    ) -> None:
         self._recorder = Recorder(loop)
         self._wake = asyncio.Event()
-        self.collector = Collector(loop, links, slurm, self._recorder, for_ganglia=for_ganglia)
+        self.collector = Collector(
+            loop, links, slurm, sessions, self._recorder, for_ganglia=for_ganglia
+        )
         self.definitions = Definitions(loop)
         self.views = Views(loop, self.collector)
         loop.listeners += (self.collector, self)

@@ -1,6 +1,6 @@
-"""The values of the cluster as a whole: the scheduler's counts, and sums and averages of nodes."""
+"""The values of the cluster as a whole: counts of what it has, and sums and averages of nodes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from packhorse.head.metrics.plans import applies
 from packhorse.head.metrics.readings import Reading, total_of
@@ -8,6 +8,7 @@ from packhorse.model.counters import EVERY_INSTANCE, Counter
 from packhorse.model.metric_checks import is_of_cluster
 from packhorse.model.metrics import Metric, MetricSource
 from packhorse.model.nodes import NodeState
+from packhorse.model.services import SessionInfo, SessionState
 from packhorse.model.states import JobState
 from packhorse.scheduler.node import Node, is_compute
 from packhorse.scheduler.state import State
@@ -57,13 +58,34 @@ def _counts(state: State, jobs: Mapping[JobState, int]) -> dict[Counter, dict[st
     }
 
 
+def _of_sessions(sessions: Sequence[SessionInfo]) -> dict[Counter, dict[str, float]]:
+    figures = [session.figures for session in sessions]
+    by_state = {kind.lower(): sum(each.state is kind for each in sessions) for kind in SessionState}
+    requests = {
+        "queued": sum(each.queued for each in figures),
+        "running": sum(each.running for each in figures),
+    }
+    sums = {
+        Counter.SESSION_HOSTS: sum(each.hosts for each in figures),
+        Counter.SESSION_CALLS: sum(each.calls_per_s for each in figures),
+        Counter.SESSION_FAILURES: sum(each.failed for each in figures),
+    }
+    return {
+        Counter.SESSIONS: _named("sessions", len(sessions), by_state),
+        Counter.SESSION_REQUESTS: _named("requests", sum(requests.values()), requests),
+        **{counter: {"SumAllSessions": float(total)} for counter, total in sums.items()},
+    }
+
+
 def of_cluster(
     state: State,
     metrics: Mapping[str, Metric],
     readings: Mapping[str, Reading],
     jobs: Mapping[JobState, int],
+    sessions: Sequence[SessionInfo],
 ) -> Reading:
-    reading, counts = Reading(state.now, MetricSource.HEAD, {}, {}, {}), _counts(state, jobs)
+    reading = Reading(state.now, MetricSource.HEAD, {}, {}, {})
+    counts = _counts(state, jobs) | _of_sessions(sessions)
     for metric in filter(is_of_cluster, metrics.values()):
         if metric.counter:
             every = counts[Counter(metric.counter)]

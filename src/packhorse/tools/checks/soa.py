@@ -1,0 +1,72 @@
+"""Whether a service loads on each node, and how long a call to it takes through a broker."""
+
+import statistics
+
+from packhorse.client.cluster import Cluster
+from packhorse.model import nodeset
+from packhorse.model.diagnostics import DiagnosticResult
+from packhorse.model.findings import Severity
+from packhorse.model.nodes import NodeRole
+from packhorse.tools.checks.alike import add_table, grouped, leave_unjudged, span, trim_findings
+from packhorse.tools.checks.sheet import Sheet, filled_in
+from packhorse.tools.checks.soa_trials import Failed, Measured, Skipped, Trials
+
+_BRIEF_CHARACTERS = 300
+
+
+def judge(
+    service: str, version: str, template: str, patience: str, load: str, warn: str, fail: str
+) -> None:
+    with filled_in("SOA Service Loading and Latency") as sheet:
+        reached = {n for n, each in sheet.nodes.items() if each.result is DiagnosticResult.SUCCESS}
+        nodes = [n for n in Cluster().nodes() if n.name in reached and NodeRole.COMPUTE in n.roles]
+        if others := reached - {node.name for node in nodes}:
+            leave_unjudged(sheet, others, f"No jobs run on {nodeset.fold(others)}, so no hosts.")
+        found = Trials(service, version, template, int(patience), int(load)).on(nodes)
+        for node, outcome in found.items():
+            if isinstance(outcome, Skipped):
+                verdict = sheet.nodes[node]
+                verdict.result, verdict.message = DiagnosticResult.NOT_TESTED, outcome.cause
+        _tell_failures(sheet, {n: it.cause for n, it in found.items() if isinstance(it, Failed)})
+        measured = {n: it for n, it in found.items() if isinstance(it, Measured)}
+        _judge_latency(sheet, measured, {Severity.FAILURE: int(fail), Severity.WARNING: int(warn)})
+        trim_findings(sheet)
+
+
+def _tell_failures(sheet: Sheet, causes: dict[str, str]) -> None:
+    """Tracebacks that end alike are shown once. Their paths differ from job to job."""
+    endings = grouped((node, cause.rpartition("\n")[2]) for node, cause in causes.items())
+    for ending, nodes in endings.items():
+        message = f"It failed on {nodeset.fold(nodes)}. {causes[nodes[0]]}"
+        sheet.find(Severity.FAILURE, message, nodes, ending[:_BRIEF_CHARACTERS])
+
+
+def _judge_latency(
+    sheet: Sheet, measured: dict[str, Measured], most_ms: dict[Severity, int]
+) -> None:
+    median_ms = {node: statistics.median(each.calls_s) * 1000 for node, each in measured.items()}
+    expected = f"should take at most {min(most_ms.values()):,} ms"
+    verdicts = grouped(
+        (node, next((kind for kind, limit in most_ms.items() if ms > limit), Severity.INFORMATION))
+        for node, ms in median_ms.items()
+    )
+    for severity, nodes in verdicts.items():
+        took = span((median_ms[node] for node in nodes), "{:,.2f}")
+        message = f"On {nodeset.fold(nodes)}, a call takes {took} ms, and {expected}."
+        if severity is Severity.INFORMATION:
+            sheet.find(severity, message)
+        else:
+            remedy = "Look at the load there and on the broker's node, and at the network between."
+            sheet.find(severity, f"{message} {remedy}", nodes, "Its calls are slow.")
+    rows = [
+        [
+            node,
+            f"{each.load_s:,.1f}",
+            str(len(each.calls_s)),
+            f"{median_ms[node]:,.2f}",
+            f"{max(each.calls_s) * 1000:,.2f}",
+        ]
+        for node, each in sorted(measured.items(), key=lambda pair: -median_ms[pair[0]])
+    ]
+    columns = ["Node", "First answer, s", "Calls", "Median, ms", "Slowest, ms"]
+    add_table(sheet, "Calls, the slowest node first", columns, rows)
