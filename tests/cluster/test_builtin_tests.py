@@ -64,7 +64,7 @@ def test_nodes_that_share_a_machine_raise_no_alarm(lab):
 
 def test_the_manual_has_every_test_and_parameter(head):
     page = (ROOT / "docs/builtin-tests.md").read_text()
-    for alias in ALIASES:
+    for alias in (*ALIASES, "soa"):
         row = next(line for line in page.splitlines() if line.startswith(f"| `{alias}`"))
         visible = [each for each in head.api.diagnostics.test(alias).parameters if each.visible]
         assert [each.name for each in visible if f"`{each.name}`" not in row] == []

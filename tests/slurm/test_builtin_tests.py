@@ -1,4 +1,5 @@
-from builtin_runs import all_tried, report_of
+from builtin_runs import all_tried, report_of, tried
+from support import until
 
 
 def test_the_built_in_tests_raise_no_alarm_on_slurm(login):
@@ -16,6 +17,12 @@ def test_the_network_report_reaches_slurms_nodes(login):
     assert {"n1", "n2", "n3"} <= report.nodes.keys()
     assert set(report.nodes.values()) <= {"Success", "Warning"}, report.text
     login.api.diagnostics.clear(everything=True)
+
+
+def test_a_service_is_called_on_slurms_nodes(login):
+    report = tried(login, "soa", warn=10_000, fail=10_000)
+    report.assert_is("Success", "On n[1-3], a call takes", login="Complete")
+    until(lambda: not login.api.soa.sessions())
 
 
 def test_a_node_that_slurm_does_not_grant_is_not_tested(slurm, login):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from packhorse.client.cluster import Cluster
 from packhorse.model.errors import PackhorseError
@@ -118,14 +119,13 @@ class Trials:
             if time.monotonic() > give_up_at:
                 return Skipped(f"{self._no_core} {job.pending_reason}".strip())
             wait([first], _LOOK_EVERY_S)
-        # The step runs on the head's machine, so both times are by one clock.
-        started = job.start_time.timestamp() if job.start_time else time.time()
         if not wait([first], self._load_s).done:
             said = session.job.output().strip().rpartition("\n")[2]
             cause = f"Its host did not answer within {self._load_s} s."
             return Failed(f"{cause} It last printed: {said}" if said else cause)
         first.result()
-        load_s = time.time() - started
+        now = datetime.now(UTC)  # The step runs on the head's machine, and so by its clock.
+        load_s = (now - (session.job.info().start_time or now)).total_seconds()
         try:
             with self._timing:
                 return Measured(load_s, _time_calls(session))
