@@ -41,5 +41,6 @@ def test_a_session_is_watched_and_closed(page, site):
 
     page.goto(f"/jobs/{session.id}")
     expect(state(page)).to_have_text("Finished")
-    expect(button(page, "Close session")).to_be_hidden()
+    for name in ("Close session", "Requeue what failed", "Clone"):
+        expect(button(page, name)).to_be_hidden()
     expect(page.get_by_role("alert")).to_have_count(0)

@@ -30,6 +30,8 @@ def _kind(session: SessionInfo) -> str:
 
 def _service_cell(session: SessionInfo) -> Cell:
     gist = session.message.rpartition("\n")[2]  # It may end in a traceback.
+    if session.state is SessionState.QUEUED:
+        gist = "Its job's page says why it waits."
     return Cell(text=_service(session), href=f"/jobs/{session.id}", below=gist, title=gist)
 
 

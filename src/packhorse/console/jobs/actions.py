@@ -10,7 +10,7 @@ from packhorse.console.tab import Tab
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.specs import FIXED_ONCE_RUNNING
-from packhorse.model.states import JobState
+from packhorse.model.states import JobState, JobType
 from packhorse.model.values import plural
 from packhorse.model.views import JobInfo
 
@@ -22,6 +22,8 @@ def can_cancel(job: JobInfo) -> bool:
 
 
 def can_requeue(job: JobInfo) -> bool:
+    if job.type is JobType.SERVICE:
+        return False
     counts = job.task_counts
     return job.state.ended and (
         job.state is not JobState.FINISHED or counts.finished < counts.total

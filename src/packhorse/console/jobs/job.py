@@ -106,6 +106,8 @@ class _JobPage:
         if not state.ended:
             parts.button("Cancel", lambda: actions.cancel(tab, [self._info]), icon="o_block")
             parts.button("Modify", lambda: actions.modify(tab, self._info), icon="o_edit")
+        if self._info.type is JobType.SERVICE:  # A copy would have no session.
+            return
         parts.button("Clone", lambda: actions.clone(tab, self._info), icon="o_content_copy")
         with parts.icon_button("o_more_horiz", "More"), ui.menu():
             ui.menu_item("Edit as a new job", lambda: tab.go(f"/jobs/new?from={self._job.id}"))
