@@ -55,6 +55,20 @@ def test_waiting_fetches_what_is_new_even_of_a_task_that_failed(site, scratch):
     assert not Path("unasked").exists()
 
 
+def test_results_keep_their_links_and_names_that_look_like_patterns(site, scratch):
+    Path("far").mkdir()
+    Path("far/data").touch()
+    links = f"ln -s {Path.cwd()}/far out/ref; ln -s {Path.cwd()}/far named; ln -s no out/lost"
+    flags = f"--stage-out 'out/*,named,r[1]' --stage-dir {scratch}"
+    job = site.finish(f"{flags} 'mkdir out; {links}; touch r1 r\\[1]'")
+    assert sorted(job.fetch("back").files) == ["named/data", "r1", "r[1]"]
+    assert {path.name: path.is_symlink() for path in Path("back/out").iterdir()} == {
+        "ref": True,
+        "lost": True,
+    }
+    assert "Cannot fetch into" in site.refused(f"job fetch {job.id} far/data/below")
+
+
 def test_a_canceled_task_sends_its_results_unless_by_force(site, scratch):
     for force in (False, True):
         job = site.submit(f"--stage-out log --stage-dir {scratch} 'echo a | tee log; sleep 600'")

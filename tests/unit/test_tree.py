@@ -9,10 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from trees import make_tree, snapshot
 
-from packhorse.formats import tree
+from packhorse.formats import tree, tree_writing, wildcards
 from packhorse.formats.tree import Entry, Kind, Skipped
 from packhorse.formats.tree_writing import Destination, check_name
 from packhorse.model.errors import InvalidInput
+
+
+@pytest.fixture(params=["local", "as on NFS"])
+def _either_file_system(request, monkeypatch):
+    if request.param != "local":
+        monkeypatch.setattr(tree_writing, "_NAMELESS", 0)
 
 
 def copy(source, name, root):
@@ -25,6 +31,7 @@ def file(name, size=1):
     return Entry(name, Kind.FILE, 0o644, 10**18, size)
 
 
+@pytest.mark.usefixtures("_either_file_system")
 def test_a_tree_comes_out_as_it_went_in_and_again_over_itself(tmp_path):
     source = make_tree(tmp_path / "source")
     for _ in range(2):
@@ -39,6 +46,28 @@ def test_the_top_is_followed_and_an_empty_name_gives_the_contents(tmp_path):
     assert snapshot(tmp_path / "out") == snapshot(source)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("**/*.txt", "a.txt d/b.txt d/e/c.txt"),
+        ("d/**", "d"),
+        ("**/e", "d/e"),
+        ("*/", "d"),
+        ("d/*", "d/b.txt d/e d/loop d/up"),
+        ("d/up/?.txt", "d/up/a.txt"),
+        ("a.txt/**", ""),
+    ],
+)
+def test_a_pattern_goes_through_no_link_by_itself(tmp_path, pattern, expected):
+    for name in ("a.txt", "d/b.txt", "d/e/c.txt", ".hidden/x.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "d/loop").symlink_to(".")
+    (tmp_path / "d/up").symlink_to("..")
+    assert list(map(str, wildcards.expand(pattern, str(tmp_path)))) == expected.split()
+    assert list(wildcards.expand(f"{tmp_path}/{pattern}")) == [tmp_path / n for n in expected.split()]
+
+
 def test_what_cannot_be_copied_is_reported(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     [pipe] = tree.walk(tmp_path, "")
@@ -48,6 +77,7 @@ def test_what_cannot_be_copied_is_reported(tmp_path):
 
 
 @pytest.mark.parametrize("later", [b"", b"other", b"much longer"])
+@pytest.mark.usefixtures("_either_file_system")
 def test_a_file_that_changes_after_it_was_listed_replaces_nothing(tmp_path, later):
     (source := tmp_path / "source").write_bytes(b"first")
     os.utime(source, (1, 1))

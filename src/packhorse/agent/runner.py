@@ -267,8 +267,11 @@ class Runner:
                     os.read(fd, 4096)
                     attempt.reap()
                 elif fd == self._output:
+                    # Someone may be waiting for its first words, as a copy does for an address.
+                    is_awaited = lease.assign.announce and not output.total_bytes
+                    since = attempt.started if is_awaited else time.monotonic()
                     self._read_output(lease, output)
-                    flush_at = min(flush_at, time.monotonic() + FLUSH_OUTPUT_S)
+                    flush_at = min(flush_at, since + FLUSH_OUTPUT_S)
                 else:
                     self._hear()
             if attempt.gone:

@@ -1,6 +1,5 @@
 """Files on their way to a job, and from it: uploading inputs and fetching results."""
 
-import glob
 import hashlib
 import os
 import tempfile
@@ -9,9 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
+from typing import NamedTuple
 
 from packhorse.client.connection import Connection
-from packhorse.formats import archive, tree
+from packhorse.formats import archive, tree, wildcards
 from packhorse.formats.archive import Member
 from packhorse.formats.tree import Entry, Kind
 from packhorse.formats.tree_writing import Destination, check_name
@@ -27,11 +27,11 @@ def sources_of(patterns: Iterable[str | os.PathLike[str]]) -> Sources:
     """A path below the current directory keeps its name. Any other keeps only its last part."""
     sources: dict[str, str] = {}
     for pattern in (os.path.expanduser(each) for each in patterns):
-        found = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)
+        found = [pattern] if os.path.lexists(pattern) else [*map(str, wildcards.expand(pattern))]
         if not found:
             cause = f"There is no {pattern} to stage in."
             raise InvalidInput("no-such-file", cause, f"Paths count from {os.getcwd()}.")
-        for path in sorted(found):
+        for path in found:
             plain = PurePath(os.path.normpath(path))
             is_below = not plain.anchor and os.pardir not in plain.parts
             name = "/".join(plain.parts) if is_below else os.path.basename(os.path.abspath(path))
@@ -118,18 +118,29 @@ def download(connection: Connection, path: str, take: Callable[[Member], None]) 
 
 
 def fetch(connection: Connection, job_id: int, directory: str | os.PathLike[str]) -> Fetched:
-    with Destination(directory) as destination:
+    try:
+        destination = Destination(directory)
+    except OSError as error:
+        cause = f"Cannot fetch into {directory}: {error.strerror}."
+        raise InvalidInput("no-file", cause, f"Try `hpc job fetch {job_id} DIRECTORY`.") from None
+    with destination:
         landing = _Landing(destination)
         download(connection, f"/v1/jobs/{job_id}/results", landing.take)
     return Fetched(list(landing.files), landing.set_aside, list(landing.problems.values()))
 
 
+class _Held(NamedTuple):
+    node: str
+    digest: bytes
+    mtime_ns: int
+
+
 @dataclass
 class _Landing:
-    """Results come oldest first. A newer file replaces an older, unless another node made that."""
+    """Results come as they were sent. A node's later file replaces its own, but no other node's."""
 
     destination: Destination
-    files: dict[str, tuple[str, bytes]] = field(default_factory=dict)  # Their nodes and hashes.
+    files: dict[str, _Held] = field(default_factory=dict)
     set_aside: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
 
@@ -151,22 +162,27 @@ class _Landing:
     def _take_file(self, member: Member) -> None:
         entry, digest = member.entry, hashlib.sha256()
         content = _noting(member.content, digest.update)
-        node, earlier = self.files.get(entry.name, (member.node, b""))
-        if node == member.node:
+        held = self.files.get(entry.name)
+        if not held or held.node == member.node:
             self.destination.write(entry, content)
         else:
-            with tempfile.TemporaryFile() as held:
-                held.writelines(content)
-                held.seek(0)
-                if digest.digest() != earlier:
-                    self._set_aside(entry, node)
-                self.destination.write(entry, iter(partial(held.read, _PIECE_BYTES), b""))
-        self.files[entry.name] = member.node, digest.digest()
+            with tempfile.TemporaryFile() as new:
+                new.writelines(content)
+                new.seek(0)
+                content = iter(partial(new.read, _PIECE_BYTES), b"")
+                if digest.digest() != held.digest:
+                    # What a stopped attempt has left may be sent after its successor's result.
+                    if entry.mtime_ns < held.mtime_ns:
+                        return self._set_aside(entry, member.node, content)
+                    self._set_aside(_link(entry, entry.name), held.node)
+                self.destination.write(entry, content)
+        self.files[entry.name] = _Held(member.node, digest.digest(), entry.mtime_ns)
         if (stale := f"{entry.name}.{member.node}") in self.set_aside:
             self.destination.write(_link(entry, stale))
 
-    def _set_aside(self, entry: Entry, node: str) -> None:
-        self.destination.write(_link(entry, name := f"{entry.name}.{node}"))
+    def _set_aside(self, entry: Entry, node: str, content: Iterable[bytes] = ()) -> None:
+        name = f"{entry.name}.{node}"
+        self.destination.write(replace(entry, name=name), content)
         if name not in self.set_aside:
             self.set_aside.append(name)
 

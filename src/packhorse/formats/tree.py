@@ -44,15 +44,19 @@ class Skipped:
 
 
 def walk(
-    path: str | os.PathLike[str], name: str, seen: dict[tuple[int, int], str] | None = None
+    path: str | os.PathLike[str],
+    name: str,
+    seen: dict[tuple[int, int], str] | None = None,
+    *,
+    follow: bool = True,
 ) -> Iterator[Entry | Skipped]:
     """`path` under the name `name`, then all below it, in order of name.
 
-    `path` is followed if it is a link; links below it are not. A directory with an empty `name`
-    gives only what is in it. Walks that share `seen` find the hard links between them.
+    `follow` is for `path` itself; links below it never are followed. A directory with an empty
+    `name` gives only what is in it. Walks that share `seen` find the hard links between them.
     """
     seen = {} if seen is None else seen
-    pending = [(os.path.realpath(path), name)]
+    pending = [(os.path.realpath(path) if follow else os.fspath(path), name)]
     while pending:
         source, name = pending.pop()
         try:

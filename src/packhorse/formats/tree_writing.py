@@ -9,8 +9,8 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, Self, TypeVar
 
 from packhorse.formats.tree import READING, WINDOWS, Entry, Kind, is_link
@@ -22,7 +22,8 @@ Content = Iterable[bytes | memoryview]
 _ENTERING = READING | getattr(os, "O_DIRECTORY", 0)
 _PASSING = _ENTERING | getattr(os, "O_PATH", 0)  # Needs no right to list it.
 _CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-_NAMELESS, _NAMELESS_BYTES = getattr(os, "O_TMPFILE", 0), 2**20
+_OWN_FILES = "/proc/self/fd"
+_NAMELESS = getattr(os, "O_TMPFILE", 0) if os.path.isdir(_OWN_FILES) else 0
 _ODD_ON_WINDOWS = re.compile(
     r'[\x00-\x1f\\:*?"<>|]|[. ]$|^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)',
     re.IGNORECASE,
@@ -89,27 +90,18 @@ class Destination:
         _check(entry)
         self._absent = None
         parent, leaf = self._find(entry.name, create=True)
-        if entry.kind is Kind.DIRECTORY:
+        if entry.kind is Kind.FILE:
+            self._write_file(parent, leaf, entry, content)
+        elif entry.kind is Kind.DIRECTORY:
             self._unlocking(parent, lambda: _make_directory(parent, leaf))
             self._directories[entry.name] = entry
-            return
-        temporary = parent.prefix + next(self._temporary_names)
-        try:
-            if entry.kind is Kind.FILE:
-                self._fill(parent, temporary, entry, content)
-            elif entry.kind is Kind.SYMLINK:
-                self._unlocking(parent, lambda: _make_symlink(parent, temporary, entry))
-            else:
-                self._unlocking(parent, lambda: self._link(parent, temporary, entry.target))
-            self._unlocking(
-                parent,
-                lambda: os.replace(temporary, leaf, src_dir_fd=parent.fd, dst_dir_fd=parent.fd),
-            )
-        except BaseException:
-            _remove(parent, temporary)
-            raise
-        if entry.kind is Kind.HARD_LINK:  # A rename does nothing if both names are of one file.
-            _remove(parent, temporary)
+        elif entry.kind is Kind.SYMLINK:
+            with self._replacing(parent, leaf) as name:
+                self._unlocking(parent, lambda: _make_symlink(parent, name, entry))
+        else:
+            with self._replacing(parent, leaf) as name:
+                self._unlocking(parent, lambda: self._link(parent, name, entry.target))
+            _remove(parent, name)  # A rename does nothing if both names are of one file.
 
     def open_existing(self, entry: Entry) -> int | None:
         """A descriptor to read what has a FILE's name now, if that is a file of its size."""
@@ -162,28 +154,49 @@ class Destination:
             here = below
         return here
 
-    def _fill(self, parent: _Directory, name: str, entry: Entry, content: Content) -> None:
-        nameless = None
-        if _NAMELESS and entry.size >= _NAMELESS_BYTES:  # Then even `kill -9` leaves nothing.
-            with suppress(OSError):  # NFS has no such files.
-                nameless = os.open(".", os.O_WRONLY | _NAMELESS, 0o600, dir_fd=parent.fd)
-        descriptor = nameless or self._unlocking(
-            parent, lambda: os.open(name, _CREATING, 0o600, dir_fd=parent.fd)
-        )
+    def _write_file(self, parent: _Directory, leaf: str, entry: Entry, content: Content) -> None:
+        """Without a name at first, so even `kill -9` leaves nothing, and most need no rename."""
+        if (descriptor := _open_nameless(parent)) is None:
+            return self._write_named(parent, leaf, entry, content)
+        own = f"{_OWN_FILES}/{descriptor}"
         try:
-            for piece in content:
-                done = os.write(descriptor, piece)
-                while done < len(piece):
-                    done += os.write(descriptor, piece[done:])
-            if not WINDOWS:
-                _stamp(descriptor, entry)
-            if nameless:
-                own = f"/proc/self/fd/{nameless}"
-                self._unlocking(parent, lambda: os.link(own, name, dst_dir_fd=parent.fd))
+            _fill(descriptor, content)
+            _stamp(descriptor, entry)
+            os.close(os.dup(descriptor))  # Some file systems tell of a full disk only now.
+            try:
+                os.link(own, leaf, dst_dir_fd=parent.fd)
+            except OSError:
+                with self._replacing(parent, leaf) as name:
+                    self._unlocking(parent, lambda: os.link(own, name, dst_dir_fd=parent.fd))
         finally:
             os.close(descriptor)
-        if WINDOWS:
-            _stamp(name, entry)
+
+    def _write_named(self, parent: _Directory, leaf: str, entry: Entry, content: Content) -> None:
+        with self._replacing(parent, leaf) as name:
+            descriptor = self._unlocking(
+                parent, lambda: os.open(name, _CREATING, 0o600, dir_fd=parent.fd)
+            )
+            try:
+                _fill(descriptor, content)
+                if not WINDOWS:
+                    _stamp(descriptor, entry)
+            finally:
+                os.close(descriptor)
+            if WINDOWS:
+                _stamp(name, entry)
+
+    @contextmanager
+    def _replacing(self, parent: _Directory, leaf: str) -> Iterator[str]:
+        """Gives a name for something new, which then takes the place of `leaf`."""
+        name = parent.prefix + next(self._temporary_names)
+        try:
+            yield name
+            self._unlocking(
+                parent, lambda: os.replace(name, leaf, src_dir_fd=parent.fd, dst_dir_fd=parent.fd)
+            )
+        except BaseException:
+            _remove(parent, name)
+            raise
 
     def _link(self, parent: _Directory, name: str, target: str) -> None:
         above, _, leaf = target.rpartition("/")
@@ -244,6 +257,20 @@ def _enter(parent: _Directory, part: str, create: bool) -> _Directory:
     if WINDOWS:
         return _Directory(name, None, path + os.sep)
     return _Directory(name, os.open(path, _PASSING, dir_fd=parent.fd), "")
+
+
+def _open_nameless(parent: _Directory) -> int | None:
+    try:
+        return os.open(".", os.O_WRONLY | _NAMELESS, 0o600, dir_fd=parent.fd) if _NAMELESS else None
+    except OSError:  # NFS has no such files.
+        return None
+
+
+def _fill(descriptor: int, content: Content) -> None:
+    for piece in content:
+        done = os.write(descriptor, piece)
+        while done < len(piece):
+            done += os.write(descriptor, piece[done:])
 
 
 def _make_directory(parent: _Directory, leaf: str) -> None:

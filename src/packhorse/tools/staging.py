@@ -6,14 +6,13 @@ Tasks of one job share the directory, and take turns here. It waits for a head t
 """
 
 import fcntl
-import glob
 import itertools
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from msgspec import Struct, msgpack
 
@@ -21,7 +20,7 @@ from packhorse.client import staging
 from packhorse.client.connection import Connection
 from packhorse.client.logins import own_head
 from packhorse.client.retrying import patiently
-from packhorse.formats import archive, tree
+from packhorse.formats import archive, tree, wildcards
 from packhorse.formats.archive import Member
 from packhorse.formats.tree import Entry, Kind
 from packhorse.formats.tree_writing import Destination
@@ -79,9 +78,9 @@ def send_out(stage: Stage, head: Connection) -> None:
 
 def _news(stage: Stage, ledger: Ledger) -> Iterator[Member]:
     for pattern in stage.results:
-        for name in glob.glob(pattern, root_dir=stage.files, recursive=True):
-            plain = os.path.normpath(name)
-            for entry in _entries(os.path.join(stage.files, plain), "" if plain == "." else plain):
+        # A name may only look like a pattern. A link is followed only if it is named outright.
+        for path in (named := PurePath(pattern), *wildcards.expand(pattern, stage.files)):
+            for entry in _entries(f"{stage.files}/{path}", "/".join(path.parts), path == named):
                 if not ledger.has(entry):
                     ledger.note(entry)
                     if entry.kind is not Kind.FILE:
@@ -90,8 +89,8 @@ def _news(stage: Stage, ledger: Ledger) -> Iterator[Member]:
                         yield Member(entry, content, ledger.node)
 
 
-def _entries(path: str, name: str) -> Iterator[Entry]:
-    for found in tree.walk(path, name):
+def _entries(path: str, name: str, follow: bool = True) -> Iterator[Entry]:
+    for found in tree.walk(path, name, follow=follow):
         if isinstance(found, Entry) and found.kind is Kind.HARD_LINK:
             found = next(tree.walk(found.source, found.name))  # Its other name may be no result.
         if isinstance(found, Entry):

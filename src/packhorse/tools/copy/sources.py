@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import PurePath
 
-from packhorse.formats import tree
+from packhorse.formats import tree, wildcards
 from packhorse.formats.tree import Entry, Kind
 from packhorse.tools.copy.wire import Notes
 
@@ -27,11 +27,8 @@ def matches(source: str) -> Iterator[tuple[str, str]]:
         yield source, "" if is_contents else os.path.basename(source.rstrip("/"))
         return
     fixed = PurePath(*takewhile(lambda part: not glob.has_magic(part), PurePath(source).parts))
-    last = None
-    for path in sorted(map(PurePath, glob.glob(source, recursive=True))):
-        if not (last and path.is_relative_to(last)):  # `**` matches what is in its matches too.
-            last = path
-            yield str(path), "/".join(path.parts[len(fixed.parts) :])
+    for path in wildcards.expand(source):
+        yield str(path), "/".join(path.parts[len(fixed.parts) :])
 
 
 def list_all(sources: Sequence[str]) -> Listing:
