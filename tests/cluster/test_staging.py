@@ -36,6 +36,13 @@ def test_a_program_runs_as_its_owner_on_nodes_that_lack_it_and_all_their_files_r
         Cluster(home=bob.home, token=bob.out("hpc token create").strip()).create(job.spec())
 
 
+def test_a_result_that_cannot_be_read_fails_its_task_but_the_others_return(alice):
+    command = "mkdir a; touch b c; chmod 0 a b"
+    job = alice.submit(f"--stage-out '*' --stage-dir {STAGES} '{command}'")
+    assert "files/a: Permission denied" in job.wait(60).error
+    assert job.fetch("back").files == ["c"]
+
+
 def test_a_task_runs_again_if_a_node_is_lost_before_its_results_have_left(head, alice, nodes):
     head.api.set_parameters({"HeartbeatInterval": 0.5, "InactivityCount": 6})
     # On n2, the first attempt holds up the sending by taking its lock for good.

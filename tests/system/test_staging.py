@@ -93,6 +93,7 @@ def test_the_allowance_refuses_inputs_and_fails_a_task_whose_results_do_not_fit(
     assert re.search("results on .* not staged out: .*StagingLimit", job.wait(60).error)
     site.run(f"hpc job discard {job.id}")
     assert kept(site) == []
+    assert "were discarded" in site.out(f"hpc job fetch {job.id}")
     assert "discarded or purged" in site.refused(f"job clone {job.id}")
 
 
@@ -100,6 +101,7 @@ def test_the_allowance_refuses_inputs_and_fails_a_task_whose_results_do_not_fit(
     ("flags", "words"),
     [
         ("--stage-in nothing", "no nothing to stage in"),
+        ("--stage-in nothing --dry-run", "no nothing to stage in"),
         ("--stage-out /etc/passwd", "not inside the job's directory"),
         ("--stage-out a/../../b", "not inside the job's directory"),
         ("--stage-out a --stage-dir here", "does not start with /"),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from packhorse import InvalidInput
-from packhorse.client.staging import sources_of
+from packhorse.client.staging import _Landing, sources_of
 from packhorse.formats import archive, tree
 from packhorse.formats.tree_writing import Destination
 
@@ -63,6 +63,17 @@ def test_a_file_that_is_cut_short_is_not_written():
     with pytest.raises(OSError, match="cut short"):
         unpack(data[: data.index(Path("run").read_bytes()) + 500], "../b")
     assert not Path("../b/run").exists()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_nodes_files_the_newer_keeps_the_name_whichever_was_sent_first(order):
+    with Destination("../b") as destination:
+        landing = _Landing(destination)
+        for time, node in [(1, "n1"), (2, "n2")][::order]:
+            entry = tree.Entry("out", tree.Kind.FILE, 0o644, time, 2)
+            landing.take(archive.Member(entry, [node.encode()], node))
+    assert {p.name: p.read_text() for p in Path("../b").iterdir()} == {"out": "n2", "out.n1": "n1"}
+    assert landing.set_aside == ["out.n1"]
 
 
 def test_a_path_keeps_its_name_only_below_the_current_directory():

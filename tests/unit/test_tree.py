@@ -65,7 +65,9 @@ def test_a_pattern_goes_through_no_link_by_itself(tmp_path, pattern, expected):
     (tmp_path / "d/loop").symlink_to(".")
     (tmp_path / "d/up").symlink_to("..")
     assert list(map(str, wildcards.expand(pattern, str(tmp_path)))) == expected.split()
-    assert list(wildcards.expand(f"{tmp_path}/{pattern}")) == [tmp_path / n for n in expected.split()]
+    assert list(wildcards.expand(f"{tmp_path}/{pattern}")) == [
+        tmp_path / n for n in expected.split()
+    ]
 
 
 def test_what_cannot_be_copied_is_reported(tmp_path):

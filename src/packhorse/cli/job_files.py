@@ -29,6 +29,8 @@ def fetch(cluster: Cluster, job_id: int, directory: str, as_json: bool) -> None:
         show.json(fetched)
     else:
         more = "" if info.state.ended else f" Job {job_id} is {info.state}, so more may come."
+        if info.state.ended and not (fetched.files or fetched.problems):
+            more = " Nothing new matched its --stage-out, or its files were discarded."
         click.echo(f"Fetched {plural(len(fetched.files), 'file')}.{more}")
     tell_problems(fetched)
 

@@ -109,6 +109,10 @@ class Cluster:
     def dry_run(self, job: JobSpec | TaskSpec | str, *, owner: str = "") -> Explanation:
         """What would become of the job if it were submitted now. It raises as `submit` would."""
         request = NewJob(_as_job(job), True, self._connection.origin(), owner)
+        if request.job.stage_in and self._connection.is_of_this_process:
+            from packhorse.client import staging
+
+            staging.sources_of(as_list(request.job.stage_in))
         return self._started(
             lambda: self._connection.call("POST", "/v1/dry-runs", Explanation, request)
         )

@@ -173,7 +173,8 @@ class _Landing:
                 if digest.digest() != held.digest:
                     # What a stopped attempt has left may be sent after its successor's result.
                     if entry.mtime_ns < held.mtime_ns:
-                        return self._set_aside(entry, member.node, content)
+                        self._set_aside(entry, member.node, content)
+                        return
                     self._set_aside(_link(entry, entry.name), held.node)
                 self.destination.write(entry, content)
         self.files[entry.name] = _Held(member.node, digest.digest(), entry.mtime_ns)

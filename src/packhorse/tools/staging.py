@@ -61,45 +61,46 @@ def bring_in(stage: Stage, head: Connection) -> None:
                 lambda member: destination.write(member.entry, member.content),
             )
     ledger = Ledger(os.environ[NODE_VARIABLE])
-    for entry in _entries(stage.files, ""):
+    for entry in _entries(stage.files, "", []):
         ledger.note(entry)
     ledger.save(stage)
 
 
 def send_out(stage: Stage, head: Connection) -> None:
     ledger = msgpack.decode(Path(stage.ledger).read_bytes(), type=Ledger)
-    members = _news(stage, ledger)
+    unread: list[OSError] = []  # They fail the task, but the rest is worth keeping.
+    members = _news(stage, ledger, unread)
     if first := next(members, None):
         upload_id = staging.upload(head, archive.pack(itertools.chain([first], members)))
         path = f"/v1/jobs/{stage.job_id}/results"
         patiently(lambda: head.send("POST", path, upload=upload_id))
         ledger.save(stage)
+    if unread:
+        raise unread[0]
 
 
-def _news(stage: Stage, ledger: Ledger) -> Iterator[Member]:
+def _news(stage: Stage, ledger: Ledger, unread: list[OSError]) -> Iterator[Member]:
     for pattern in stage.results:
         # A name may only look like a pattern. A link is followed only if it is named outright.
         for path in (named := PurePath(pattern), *wildcards.expand(pattern, stage.files)):
-            for entry in _entries(f"{stage.files}/{path}", "/".join(path.parts), path == named):
-                if not ledger.has(entry):
+            name = "/".join(path.parts)
+            for entry in _entries(f"{stage.files}/{path}", name, unread, follow=path == named):
+                if not ledger.has(entry) and (content := _opened(entry, unread)) is not None:
                     ledger.note(entry)
-                    if entry.kind is not Kind.FILE:
-                        yield Member(entry, (), ledger.node)
-                    elif content := _opened(entry):
-                        yield Member(entry, content, ledger.node)
+                    yield Member(entry, content, ledger.node)
 
 
-def _entries(path: str, name: str, follow: bool = True) -> Iterator[Entry]:
+def _entries(path: str, name: str, unread: list[OSError], follow: bool = True) -> Iterator[Entry]:
     for found in tree.walk(path, name, follow=follow):
         if isinstance(found, Entry) and found.kind is Kind.HARD_LINK:
             found = next(tree.walk(found.source, found.name))  # Its other name may be no result.
         if isinstance(found, Entry):
             yield found
         elif found.failed and os.path.exists(found.source):
-            raise OSError(0, found.reason, found.source)
+            unread.append(OSError(0, found.reason, found.source))
 
 
-def _opened(entry: Entry) -> Iterator[bytes] | None:
+def _opened(entry: Entry, unread: list[OSError]) -> Iterator[bytes] | None:
     """Another task may be writing or removing it. What it ends as is sent when that task ends."""
 
     def pieces() -> Iterator[bytes]:
@@ -107,9 +108,10 @@ def _opened(entry: Entry) -> Iterator[bytes] | None:
             yield from tree.read(entry)
 
     try:
-        rest = pieces()
+        rest = pieces() if entry.kind is Kind.FILE else iter(())
         return itertools.chain([next(rest, b"")], rest)
-    except FileNotFoundError:
+    except OSError as error:
+        unread += [] if isinstance(error, FileNotFoundError) else [error]
         return None
 
 

@@ -4,8 +4,7 @@ import errno
 import hashlib
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from packhorse.formats.tree import Entry, Kind
@@ -83,8 +82,10 @@ class Receiver:
         for item in batch:
             item.entry.name = self._new_name or item.entry.name
             if item.entry.kind is Kind.FILE:
-                with suppress(OSError, InvalidInput):  # Writing it will tell what is wrong.
+                try:
                     _look_at(item, self._destination)
+                except (OSError, InvalidInput):  # Writing it will tell what is wrong.
+                    continue
         return Reply([item.held for item in batch])
 
     def _complete(self, content: Content) -> None:
@@ -96,13 +97,14 @@ class Receiver:
                 raise wire.nonsense("its files are out of order")
             for item in batch[done : first.index]:
                 self._apply(item, None)
-            of_file, done = _of_one_file(first, parts), first.index + 1
-            item = batch[first.index]
+            item, done = batch[first.index], first.index + 1
+            of_file = (first,) if first.digest else _of_one_file(first, parts)
             if first.now:
                 item.entry.size, item.entry.mtime_ns, item.is_stamped = *first.now, False
             is_there = first.expected and first.expected == item.held
             self._apply(item, None if is_there else of_file)
-            deque(of_file, maxlen=0)
+            for _ in of_file:
+                pass
         for item in batch[done:]:
             self._apply(item, None)
         self._reply(Reply())
@@ -116,7 +118,7 @@ class Receiver:
             content = frame
             yield from content.parts
 
-    def _apply(self, item: _Item, parts: Iterator[Part] | None) -> None:
+    def _apply(self, item: _Item, parts: Iterable[Part] | None) -> None:
         entry, destination = item.entry, self._destination
         if not destination:
             return
@@ -142,7 +144,7 @@ class Receiver:
         else:
             self._failed.discard(entry.name)
 
-    def _checked(self, parts: Iterator[Part], size: int) -> Iterator[memoryview]:
+    def _checked(self, parts: Iterable[Part], size: int) -> Iterator[memoryview]:
         digest = hashlib.sha256()
         for part in parts:
             if part.is_withdrawn:
