@@ -219,6 +219,25 @@ def test_a_waiting_job_says_why_and_is_modified_canceled_and_cloned(page, site):
     assert shown_job(page, site).id == job.id + 1
 
 
+def test_a_running_job_is_modified_and_keeps_its_staged_files(page, site):
+    Path("data").touch()
+    job = site.api.submit(JobSpec(stage_in=["data"], tasks=[here(f"echo in; {UNTIL_GO}")]))
+    until(job.output)
+    inputs = job.spec().staged_inputs
+    page.goto(f"/jobs/{job.id}")
+    button(page, "Modify").click()
+    fill(dialog(page), Name="Renamed")
+    confirm(page, "Save")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Renamed")
+    assert job.spec().staged_inputs == inputs
+    Path("go").touch()
+
+    Path("in.xml").write_bytes(to_xml(job.spec()))
+    page.goto("/jobs/new")
+    upload(page, "Open file", "in.xml")
+    expect(page.get_by_text("the console cannot upload")).to_be_visible()
+
+
 def test_requeue_runs_only_what_failed(page, site):
     job = site.api.submit(here("echo * >> ran; test * != 2 -o -e go", sweep=Sweep(1, 3)))
     page.goto(f"/jobs/{job.id}")

@@ -105,5 +105,7 @@ async def modify(tab: Tab, job: JobInfo) -> None:
         form.add_main()
         form.add("resources", "hold_until")
         form.add_rest("More job settings")
-        for name in FIXED_ONCE_RUNNING if job.state is JobState.RUNNING else ():
+        for name in (
+            FIXED_ONCE_RUNNING & form.fields.keys() if job.state is JobState.RUNNING else ()
+        ):
             form.fields[name].lock("It is fixed while the job runs.")

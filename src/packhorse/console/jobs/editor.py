@@ -240,6 +240,9 @@ class _Editor:
             return job, reader.warnings
 
         job, warnings = await self._tab.ask(read)
+        if job.stage_in:
+            how = "Submit it with `hpc job submit --jobfile`, where those files are."
+            warnings = [*warnings, f"The job has StageIn, and the console cannot upload. {how}"]
         self.offer_afresh(False)
         self.draw(job, _FULL, warnings)
         self._tab.tell(f"Opened {name}.")
