@@ -8,6 +8,7 @@ import pytest
 from support import ROOT
 
 import packhorse
+import packhorse.soa
 from packhorse.model.properties import properties
 from packhorse.model.settings import Settings
 
@@ -18,9 +19,12 @@ def blocks(page, language):
     return "\n".join(found)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/soa.md"])
 def test_python_examples_print_what_their_comments_say(site, page):
     source = blocks(page, "python")
+    if service := re.search(r"# (\w+\.py)\n.*?\n\n(?=with)", source, re.DOTALL):
+        Path(service[1]).write_text(service[0])
+        site.run(blocks(page, "sh").splitlines()[0])
     Path("example.py").write_text(source)
     promised = re.findall(r"print\(.*\)  # (.*)", source)
     assert site.out(f"{sys.executable} example.py").splitlines() == promised
@@ -38,3 +42,6 @@ def test_every_property_and_parameter_is_in_the_manual():
 def test_every_export_is_in_the_manual():
     page = (ROOT / "docs/python.md").read_text()
     assert [name for name in packhorse.__all__ if name not in page] == []
+    page = (ROOT / "docs/soa.md").read_text()
+    settings = (f"`{each.field}`" for each in properties(packhorse.ServiceSettings))
+    assert [name for name in (*packhorse.soa.__all__, *settings) if name not in page] == []

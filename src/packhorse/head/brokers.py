@@ -181,9 +181,9 @@ def _apply(state: State, session: Session, job: Job | None, report: Report) -> N
 
 def _end_idle(state: State, session: Session, report: Report) -> None:
     sessions.stop(state, session, JobState.FINISHED, report.idle_reason[: limits.TEXT_BYTES])
-    if session.directory and report.keeps_responses:
+    if not report.keeps_responses:
+        sessions.close(state, session, JobState.FINISHED, "")
+    elif session.directory:
         figures = report.figures
         session.last_figures = SessionFigures(answered=figures.answered, failed=figures.failed)
         sessions.put_to_sleep(state, session)
-    else:
-        sessions.close(state, session, JobState.FINISHED, "")

@@ -26,6 +26,7 @@ class Batch:
         self.name = record.name
         self.call_s: float | None = None
         self.running = 0
+        self.delivered = 0
         self.is_purged = False
         self.canceled: set[bytes] = set()  # Tags.
         self._ledger = ledger

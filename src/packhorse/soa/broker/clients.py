@@ -143,8 +143,9 @@ class Clients:
     def _page(self, batch: Batch, read: _Held) -> Answer | None:
         answer, size = Answer(read.serial, pages=[], position=read.position or 0), 0
         if answer.position < batch.record.answered:
-            for answer.position, page in self._ledger.responses(batch.name, answer.position):  # noqa: B020
+            for until, page in self._ledger.responses(batch.name, answer.position):
                 answer.pages.append(page)
+                answer.position, batch.delivered = until, max(until, batch.delivered)
                 if (size := size + len(page)) > wire.FULL_FRAME_BYTES // 4:
                     return answer
         answer.is_last = not batch.outstanding and (batch.record.is_ended or bool(self.ending))
@@ -165,7 +166,10 @@ class Clients:
                 self._batches.purge(batch)
 
     def keeps_responses(self) -> bool:
-        return any(b.record.sent and not _is_own(b) for b in self._batches.by_name.values())
+        every = self._batches.by_name.values()
+        if self._is_durable:
+            return any(batch.record.sent and not _is_own(batch) for batch in every)
+        return bool(self.every) and any(batch.record.sent > batch.delivered for batch in every)
 
 
 def _is_own(batch: Batch) -> bool:

@@ -13,6 +13,7 @@ from packhorse.soa.broker.ledger import Ledger
 
 _LEFT_FREE_BYTES = 2**29  # The head's store may be on the same disk.
 _DESERTED_AFTER_S = 30.0
+_LAST_READ_WITHIN_S = 2.0
 _FAILED_IN_A_TURN = 10_000
 
 
@@ -103,7 +104,8 @@ class Broker:
             problem="Its broker waits for room on its disk." * self.clients.is_short_of_disk,
         )
         trouble = list(hosts.hung), dict(hosts.load_failures)
-        ending = self._idle_reason, self.clients.keeps_responses()
+        is_being_read = self.clients.every and now < self._used_at + _LAST_READ_WITHIN_S
+        ending = self._idle_reason, self.clients.keeps_responses() or bool(is_being_read)
         return Report(
             job_id, endpoint, figures, hosts.wanted(now), hosts.has_loaded, *trouble, *ending
         )

@@ -1,0 +1,33 @@
+"""Sessions on the probing service."""
+
+from pathlib import Path
+
+from support import CASES, lines, until
+
+from packhorse.soa import Session
+
+PROBE = CASES / "probe_service.py"
+
+
+def probing(site, **options):
+    site.api.soa.register("probe", PROBE, replace=True)
+    env = {"NOTES": str(Path.cwd()), **options.pop("env", {})}
+    return Session("probe", cluster=site.api, env=env, **options)
+
+
+def started(count):
+    """The value, node and pid of each `gated` call, once there are that many."""
+    until(lambda: len(lines("started")) >= count)
+    return [line.split() for line in lines("started")]
+
+
+def broker_of(session, among):
+    job = str(session.info().broker_job_id)
+    brokers = (p for p in among if "packhorse.soa.broker" in p.cmdline())
+    return next(p for p in brokers if p.environ()["CCP_JOBID"] == job)
+
+
+def close_all(site):
+    for session in site.api.soa.sessions():
+        site.api.soa.close(session.id)
+    until(lambda: not site.api.soa.sessions())

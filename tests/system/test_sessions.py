@@ -1,0 +1,386 @@
+"""Calls through a real broker to real hosts."""
+
+import concurrent.futures
+import os
+import socket
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+from services import PROBE, broker_of, close_all, probing, started
+from support import kill, lines, until
+
+from packhorse import InvalidInput, JobSpec, JobState, NotFound, Resources, TaskSpec, WrongState
+from packhorse.protocol.address import pinning_tls
+from packhorse.soa import RequestFailed, Session, dialing, wire
+
+SCRIPT = """
+import dataclasses, os, sys, threading
+import beside
+from packhorse.soa import ServiceError, Session
+
+@dataclasses.dataclass
+class Option:
+    strike: int
+
+class Refused(Exception):
+    pass
+
+def shifted(option):
+    return Option(option.strike + SHIFT)
+
+def refuse(payload):
+    raise Refused(payload())
+
+with Session() as s:
+    for SHIFT in (1, 2):
+        assert s.submit(shifted, Option(1)).result() == Option(1 + SHIFT)
+    assert list(s.map(lambda a, b: a * b, [1, 2], [3, 4])) == [3, 8]
+    assert s.submit(beside.here).result() == os.getcwd()
+    assert s.submit(sum, s.put([1, 2]), start=4).result() == 7
+    error = s.submit(refuse, str).exception()
+    assert isinstance(error, Refused) and "raise Refused(payload())" in str(error.__cause__)
+    for error in (s.submit(refuse, threading.Lock), s.submit(sys.exit, 3)):
+        assert isinstance(error.exception(), ServiceError)
+    assert "cannot pickle" in str(s.submit(threading.Lock).exception())
+    s.submit(print, "from a host")
+    late = s.map(abs, range(-5000, 0))
+print(s.id, sum(late))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left(request):
+    sites = [request.getfixturevalue(n) for n in ("site", "pair") if n in request.fixturenames]
+    yield
+    for site in sites:
+        close_all(site)
+        until(lambda site=site: not any(site.api.jobs(states=[JobState.FINISHING])))
+        assert not [p for p in site.processes() if "packhorse.soa" in str(p.info["cmdline"])]
+
+
+def test_a_scripts_own_functions_classes_and_modules_run_on_hosts(site):
+    Path("beside.py").write_text("import os\ndef here(): return os.getcwd()")
+    Path("script.py").write_text(SCRIPT)
+    job_id, total = map(int, site.out(f"{sys.executable} script.py").split())
+    info = (job := site.api.job(job_id)).wait(30)
+    assert (total, info.state, info.type) == (12502500, JobState.FINISHED, "Service")
+    assert job.output() == "from a host\n"
+    (clone := job.clone()).submit()
+    assert "no session's job" in clone.wait(30).error
+
+
+def test_versions_are_registered_deployed_and_removed(site):
+    Path("pack").mkdir()
+    for version in ("1.10", "1.9"):
+        Path("pack/__init__.py").write_text(f"def tell(): return '{version}', open('rate').read()")
+        Path("rate").write_text(version)
+        site.run(f"hpc soa register Rates pack /version:{version} --files rate --resend-limit 1")
+    Path("pack/__init__.py").unlink()
+    listed = [each for each in site.json("hpc soa list") if each["name"] == "Rates"]
+    found = [(each["version"], each["settings"]["resend_limit"]) for each in listed]
+    assert found == [("1.9", 1), ("1.10", 1)]
+    with Session("rates", cluster=site.api) as new:
+        site.run("hpc soa remove rates --version 1.10.0")
+        with Session("rates", cluster=site.api) as old:
+            assert old.submit("tell").result() == ("1.9", "1.9")
+        assert new.submit("tell").result() == ("1.10", "1.10")
+        assert "Rates 1.10 Interactive Running" in site.out("hpc soa sessions")
+    with pytest.raises(NotFound, match=r"no version 3\. It has 1\.9"):
+        Session("rates", version="3", cluster=site.api)
+    Path("bad.py").write_text("def (")
+    Path("not-a-name.py").touch()
+    for words, said in (
+        (f"rates {PROBE} --version 1.9", "has a version 1.9 already"),
+        ("a bad.py", "bad.py, line 1"),
+        ("a not-a-name.py", "cannot import a module named"),
+        ("a gone.py", "no gone.py"),
+        ("a pack", "has no module"),
+        (f"a/b {PROBE}", "cannot name a service"),
+        (f"a {PROBE} --version v1", "is not a version"),
+        (f"a {PROBE} --idle-timeout 0", "idle_timeout_s is 0"),
+    ):
+        assert said in site.refused(f"hpc soa register {words}")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"resend_limt": 1}, "Did you mean resend_limit"),
+        ({"backlog": "many"}, "backlog: Input should be a valid integer"),
+        ({"min_hosts": 9}, "9 cores"),
+        ({"shared_with": ["bob"]}, "Only a session on a registered service"),
+        ({"job": JobSpec(node_groups=["nowhere"])}, "nowhere"),
+    ],
+)
+def test_a_session_that_cannot_be_is_refused_and_leaves_nothing(site, options, words):
+    before = sum(site.api.status().job_counts.values())
+    with pytest.raises((InvalidInput, NotFound), match=words):
+        Session(cluster=site.api, **options)
+    assert sum(site.api.status().job_counts.values()) == before
+    assert not list(site.home.glob("staging/loose/*"))
+
+
+def test_batches_are_apart_and_each_response_comes_once(site):
+    with probing(site, max_message_mb=1) as s:
+        first, second, heard = s.batch("a"), s.batch("b"), []
+        done = second.on_response(lambda response: heard.append(response.result()))
+        for number in range(3000):
+            first.send("double", number, user_data={"n": number})
+            second.send("double", number=-number)
+        second.end_requests()
+        done.result(30)
+        assert sorted(heard) == list(range(-5998, 1, 2))
+        begun = [next(first.responses()) for _ in range(3000)]
+        assert sorted((r.user_data["n"] * 2, r.result()) for r in begun) == [
+            (n, n) for n in range(0, 6000, 2)
+        ]
+        with pytest.raises(TimeoutError):
+            next(first.responses(timeout_s=0.05))
+        first.send("divide", 1, 0)
+        first.end_requests()
+        (last,) = first.responses()
+        assert "return a / b" in str(last.exception().__cause__)
+        assert [(b.name, b.sent, b.is_ended) for b in s.batches()] == [
+            ("a", 3001, True),
+            ("b", 3000, True),
+        ]
+        with Session.attach(s.id, cluster=site.api) as other:
+            other.batch("a").send("double", 1)
+            with pytest.raises(WrongState, match="were ended"):
+                other.batch("a").flush()
+            other.batch("a").purge()
+
+        for operation in ("getpid", "_note", "doble"):
+            assert "has no operation" in str(s.submit(operation).exception())
+        with pytest.raises(InvalidInput, match="The request has"):
+            s.submit(len, bytes(2**20))
+        assert "The response has" in str(s.submit(bytes, 2**20).exception())
+        s.put(bytes(3_000_000), "big")
+        assert s.submit("size_of", "big").result()[0] == 3_000_000
+        with pytest.raises(WrongState, match="written once"):
+            s.put(b"other", "big")
+        assert "no common data named small" in str(s.submit("size_of", "small").exception())
+
+
+def test_hosts_follow_the_backlog_and_load_the_service_once(pair):
+    with probing(pair, min_hosts=2, max_hosts=5, host_idle_s=0.1) as s:
+        calls = [s.submit("gated", n) for n in range(9)]
+        assert len({pid for *_, pid in started(5)}) == 5
+        until(lambda: (s.info().figures.running, s.info().figures.queued) == (5, 4))
+        assert calls[-1].cancel()
+        s.batches()  # The broker has heard of that by now.
+        Path("go").touch()
+        assert not concurrent.futures.wait(calls, 30).not_done
+        until(lambda: s.job.info().task_counts.running == 2)
+        assert (len(lines("loaded")), len(lines("unloaded")), len(started(8))) == (5, 3, 8)
+    until(lambda: len(lines("unloaded")) == 5)
+
+
+def test_a_slow_call_holds_up_none_that_was_batched_with_it(site):
+    with probing(site, min_hosts=2, max_hosts=2) as s:
+        assert sum(s.map("double", range(100))) == 9900
+        calls = [s.submit("gated" if n == 500 else "double", n) for n in range(1000)]
+        assert not concurrent.futures.wait(calls[:500] + calls[501:], 30).not_done
+        Path("go").touch()
+
+
+def test_a_fast_sender_waits(site):
+    with probing(site, max_hosts=1, backlog=10) as s:
+        batch, sent = s.batch(), []
+
+        def send():
+            for number in range(30_000):
+                sent.append(batch.send("double" if number else "gated", number))
+            batch.end_requests()
+
+        (sender := threading.Thread(target=send)).start()
+        until(lambda: s.info().figures.running and len(sent) > 4096)
+        with pytest.raises(TimeoutError):
+            batch.flush(0.3)
+        assert batch.info().sent < len(sent) < 10_000
+        Path("go").touch()
+        assert sum(1 for _ in batch.responses(30)) == 30_000
+        sender.join()
+
+
+@pytest.mark.parametrize("limit", [0, 2])
+def test_a_request_that_kills_every_host_fails_alone(site, limit):
+    with probing(site, resend_limit=limit, max_hosts=2) as s:
+        assert s.submit("double", 1).result() == 2
+        calls = [s.submit("deadly_at_13", n) for n in range(300)]
+        with pytest.raises(RequestFailed, match=f"lost with {limit + 1} host"):
+            calls.pop(13).result()
+        assert [call.result() for call in calls] == [n for n in range(300) if n != 13]
+        assert len(lines("deaths")) == limit + 1
+
+
+def test_a_host_that_hangs_is_killed(site):
+    with probing(site, call_timeout_s=0.3, resend_limit=0) as s:
+        assert "did not answer within 0.3 s" in str(s.submit("gated", 1).exception())
+        until(lambda: not psutil.pid_exists(int(started(1)[0][2])))
+        assert s.submit("double", 1).result() == 2
+
+
+def test_a_node_that_cannot_load_the_service_is_left_out(pair):
+    with probing(pair, env={"BROKEN_ON": "node1"}) as s:
+        calls = [s.submit("gated", n) for n in range(8)]
+        assert {node for _, node, _ in started(4)} == {"node2"}
+        Path("go").touch()
+        assert [call.result() for call in calls] == list(range(8))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"env": {"BROKEN_ON": socket.gethostname().lower()}}, r'(?s)raise ImportError\("no lic'),
+        ({"python": "/no/python"}, "Cannot run /no/python"),
+        ({"python": "/bin/false"}, "end before they reach the broker"),
+    ],
+)
+def test_a_service_that_loads_nowhere_fails_its_calls_with_the_cause(site, options, words):
+    with pytest.raises((RequestFailed, WrongState), match=words), probing(site, **options) as s:
+        s.submit("double", 1).result()
+
+
+def test_canceling_the_job_lets_a_call_finish_and_fails_the_rest(site):
+    with probing(site, max_hosts=1) as s:
+        running, waiting = s.submit("gated", 1), s.submit("double", 1)
+        started(1)
+        s.job.cancel("Enough.")
+        with pytest.raises(RequestFailed, match="Enough"):
+            waiting.result()
+        Path("go").touch()
+        assert running.result() == 1
+        with pytest.raises(WrongState, match="Enough"):
+            s.submit("double", 1).result()
+    s.job.wait(30)
+    assert "cannot be requeued" in site.refused(f"job requeue {s.id}")
+
+
+def test_hosts_make_way_between_calls_for_a_job_of_higher_priority(site):
+    site.api.set_parameters({"PreemptionType": "Graceful"})
+    with probing(site, host_idle_s=600) as s:
+        calls = [s.submit("gated", n) for n in range(4)]
+        started(4)
+        urgent = site.api.submit(
+            JobSpec(priority=4000, resources=Resources.cores(4), tasks=[TaskSpec("true")])
+        )
+        Path("go").touch()
+        assert urgent.wait(30).state is JobState.FINISHED
+        assert [call.result() for call in (*calls, s.submit("double", 2))] == [0, 1, 2, 3, 4]
+        assert len(lines("started")) == 4
+
+
+def test_an_idle_session_ends_but_not_before_its_responses_are_read(site):
+    with probing(site, idle_timeout_s=1) as s:
+        s.batch().send("double", 4)
+        assert s.job.wait(30).state is JobState.FINISHED
+        assert (s.info().state, s.info().message) == ("Stopped", "It was idle for 1 s.")
+        assert [response.result() for response in s.batch().responses()] == [8]
+        until(lambda: not site.api.soa.sessions())
+        with pytest.raises(WrongState, match="idle for 1 s"):
+            s.submit("double", 1).result()
+
+
+def test_an_interactive_session_ends_with_its_broker_or_its_client(site):
+    with probing(site) as s:
+        call = s.submit("gated", 1)
+        started(1)
+        broker_of(s, site.processes()).kill()
+        with pytest.raises(WrongState, match=r"Its broker on .* has died"):
+            call.result()
+        Path("go").touch()
+    assert s.job.wait(30).state is JobState.FAILED
+
+    busy = "s = Session(idle_timeout_s=1); print(s.id, flush=True); s.submit(time.sleep, 600)"
+    site.api.set_parameters({"TaskCancelGracePeriod": 0.1})
+    code = f"import time; from packhorse.soa import Session; {busy}.result()"
+    with site.start(f"{sys.executable} -c '{code}'") as client:
+        job = site.api.job(int(client.stdout.readline()))
+        until(lambda: site.api.soa.session(job.id).figures.running)
+        client.kill()
+    assert job.wait(30).state is JobState.FINISHED
+
+
+def test_the_broker_lets_nobody_in_without_the_right_secret(site):
+    with probing(site) as s:
+        head = site.api._connection
+        ticket = dialing.ticket(head, s.id)
+        assert ticket.endpoint.host == "127.0.0.1"
+
+        def answer_to(data):
+            with pinning_tls().wrap_socket(dialing.dial(head, ticket)) as line:
+                line.sendall(data)
+                try:
+                    return line.recv(100)
+                except ConnectionError:
+                    return b""
+
+        assert answer_to(wire.frame(wire.Hello(wire.VERSION, ticket.secret, "me")))
+        for wrong in (
+            wire.Hello(wire.VERSION, "guess", "me"),
+            wire.Hello(wire.VERSION, ticket.secret, host=1),
+            wire.Ask(1, wire.Count()),
+        ):
+            assert answer_to(wire.frame(wrong)) == b""
+        assert answer_to(b"\xff" * 4) == b""
+        assert s.submit("double", 1).result() == 2
+
+
+def test_a_broker_has_no_code_that_loads_a_payload(site):
+    code = "import sys, packhorse.soa.broker.__main__; print(*sys.modules)"
+    assert not {"cloudpickle", "packhorse.soa.codecs"} & set(
+        site.out(f"python -c '{code}'").split()
+    )
+
+
+@pytest.mark.slow
+def test_a_durable_session_loses_nothing_to_any_death(own, new_store, tmp_path):
+    own.run(f"hpc up --cores 2 --store {new_store()}")
+    job, count = JobSpec(stage_dir=str(tmp_path / "kept")), 20_000
+    with probing(own, durable=True, job=job, idle_timeout_s=3) as s:
+        batch = s.batch()
+        for number in range(count):
+            batch.send("gated" if number % 5000 == 4999 else "double", number, user_data=number)
+            if number == 3000:  # With requests on their way.
+                broker_of(s, own.processes()).kill()
+        future = s.submit("double", 21)
+        batch.end_requests()
+        started(1)
+        broker = broker_of(s, own.processes())
+        kill(own.head_pid())
+        kill(broker.pid)
+        own.run("hpc up")
+        until(lambda: len(lines("started")) > 1)
+        own.run("hpc down")
+        own.run("hpc up")
+        Path("go").touch()
+        assert future.result(60) == 42
+
+    assert s.job.wait(60).state is JobState.FINISHED
+    until(lambda: own.api.job(s.info().broker_job_id).info().state.ended)
+    assert (s.info().state, s.info().figures.answered) == ("Stopped", count + 1)
+    with Session.attach(s.id, cluster=own.api) as later:
+        for _ in range(2):
+            found = sorted((r.user_data, r.result()) for r in later.batch().responses())
+            assert found == [(n, n if n % 5000 == 4999 else 2 * n) for n in range(count)]
+        later.close()
+    until(lambda: not own.api.soa.sessions() and not os.listdir(tmp_path / "kept"))
+    with pytest.raises(WrongState, match="has ended"):
+        Session.attach(s.id, cluster=own.api)
+
+
+@pytest.mark.slow
+def test_calls_go_on_while_the_head_is_dead(own):
+    own.run("hpc up --cores 2")
+    with probing(own) as s:
+        assert s.submit("double", 1).result() == 2
+        kill(own.head_pid())
+        assert sum(s.map("double", range(1000))) == 999_000
+        own.run("hpc up")
+        with Session.attach(s.id, cluster=own.api) as other:
+            assert other.submit("double", 2).result() == 4
+    assert s.job.wait(30).state is JobState.FINISHED
