@@ -32,6 +32,7 @@ from many_nodes import clusrun, thousand_nodes
 from metric_costs import sampling, thousand_sampled
 from million_jobs import reports
 from on_slurm import slurm
+from service_calls import million_calls, soa
 from stores import postgres
 
 from packhorse import Job, JobState, Sweep, TaskSpec
@@ -181,6 +182,8 @@ BENCHMARKS = {
         trace,
         linpack,
         debugging,
+        soa,
+        million_calls,
         reports,
         console,
         sweep_in_console,

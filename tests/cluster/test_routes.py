@@ -39,11 +39,16 @@ FOR_EVERY_USER = {
     "GET /v1/metrics",
     "GET /v1/nodes",
     "GET /v1/nodes/{name}",
+    "GET /v1/services",
+    "GET /v1/sessions",
     "GET /v1/tasks/{task_id}",
     "GET /v1/tokens",
     "GET /v1/whoami",
     "POST /v1/job-batches",
     "POST /v1/uploads",
+    "POST /v1/services",
+    "POST /v1/sessions",
+    "GET /v1/sessions/{session_id}",
 }
 # Bodies that would do, where an empty one would not.
 GUARDED_BODIES = {

@@ -12,6 +12,7 @@ from packhorse.soa.broker.hosts import Host, Hosts
 from packhorse.soa.broker.ledger import Ledger
 
 _LEFT_FREE_BYTES = 2**29  # The head's store may be on the same disk.
+_FOUND_WITHIN_S = 10.0  # By the client that it was started for.
 _DESERTED_AFTER_S = 30.0
 _LAST_READ_WITHIN_S = 2.0
 _FAILED_IN_A_TURN = 10_000
@@ -27,11 +28,12 @@ class Broker:
         self.clients = Clients(self._batches, ledger, settings, is_durable)
         self._idle_reason = ""
         self._has_room = True
-        self._used_at = self._visited_at = self._counted_at = now
+        self._counted_at = now
+        self._used_at = self._visited_at = now + _FOUND_WITHIN_S
         self._answered, self._calls_per_s = self._batches.totals()[0], 0.0
 
     def from_client(self, client: Client, ask: wire.Ask, now: float) -> None:
-        self._used_at = now
+        self._used_at = self._visited_at = now
         self.clients.hear(client, ask)
 
     def from_host(self, host: Host, message: wire.FromHost, now: float) -> None:
