@@ -63,6 +63,8 @@ def soa(bench: Bench) -> Iterator[Result]:
         f"{DASK_CALLS / ours:,.0f} a second, {one * 1000:.2f} ms for one",
         f"{theirs / ours:.0f} times Dask distributed "
         f"({DASK_CALLS / theirs:,.0f} a second, {their_one * 1000:.0f} ms for one)",
+        "",
+        None,
     )
 
 

@@ -2,14 +2,17 @@
 
 import json
 import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 from support import UNTIL_GO, until
 
+from packhorse import Cluster, JobSpec
 from packhorse.api.server import build_app
 from packhorse.protocol import messages
+from packhorse.soa import Session
 
 TASK = {"command": "true"}
 NODES = {"nodes": ["n1"]}
@@ -99,7 +102,13 @@ def statuses(head, alice, nodes):
     Path("input").touch()
     command = f"'echo $PACKHORSE_SLOT; {UNTIL_GO}'"
     job = alice.submit(f"--requirednodes n1,n2 --stage-in input --stage-dir {Path.cwd()} {command}")
+    Path("service.py").touch()
+    head.api.soa.register("n1", "service.py", replace=True)
+    cluster = Cluster(home=head.home, token=alice.out("hpc token create").strip())
+    held = JobSpec(hold_until=datetime.now(UTC) + timedelta(hours=1))
+    session = Session("n1", job=held, cluster=cluster)
     values = {
+        "session_id": session.id,
         "job_id": job.id,
         "task_id": f"{job.id}.1",
         "slot": until(job.output).strip(),
@@ -126,7 +135,9 @@ def statuses(head, alice, nodes):
         answers = nodes["n3"].run(f"{line} /var/lib/packhorse/ca.pem", input=requests).stdout
         return dict(zip(routes, map(int, answers.split()), strict=True))
 
-    yield call
+    with session:
+        yield call
+    head.api.soa.remove("n1")
     assert job.info().state == "Running"
 
 

@@ -134,13 +134,13 @@ class Sessions:
             shown, message = SessionState.CLOSING, waits or session.ending
         elif session.ending:
             shown, message = SessionState.STOPPED, f"{session.ending} {waits}".strip()
-        elif not report and session.had_broker:
+        elif waits or (not report and session.had_broker):
             see = f"Its broker is job {session.broker_job_id}."
             shown, message = SessionState.RECOVERING, waits or see
         elif job and job.record.state is JobState.QUEUED:
             shown, message = SessionState.QUEUED, f"See `hpc job why {session.id}`."
         else:
-            shown, message = SessionState.RUNNING, waits or figures.problem
+            shown, message = SessionState.RUNNING, figures.problem
         return SessionInfo(
             session.id,
             session.owner,

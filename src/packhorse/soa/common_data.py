@@ -1,7 +1,6 @@
 """Data that many calls use, as a service sees it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from packhorse.model.errors import WrongState
@@ -17,11 +16,13 @@ def common(name: str) -> Any:
     return source(name)
 
 
-@dataclass(frozen=True, slots=True)
 class Common:
     """Stands for common data among a call's arguments. The function gets the data itself."""
 
-    name: str
+    __slots__ = ("name",)  # As a dataclass, it would pass for plain data.
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def __reduce__(self) -> tuple[Callable[[str], Any], tuple[str]]:
         return common, (self.name,)

@@ -111,18 +111,17 @@ class Link:
                 await self._is_wanted.wait()
 
     async def _connect(self, ticket: Ticket | None) -> asyncio.StreamReader | None:
-        start, tried, tried_since = time.monotonic(), None, 0.0
+        """The first ticket is fresh. If that does not work, the way is barred, and will stay so."""
+        give_up_at = time.monotonic() + (
+            dialing.UNREACHABLE_AFTER_S if ticket and ticket.endpoint else PATIENCE_S
+        )
         while not self._fault:
             try:
-                ticket = ticket or dialing.ticket(self._head, self._session_id)
-                if ticket.endpoint != tried:
-                    tried, tried_since = ticket.endpoint, time.monotonic()
-                return await self._shake_hands(ticket)
-            except Unavailable as error:
-                now, is_there = time.monotonic(), error.code == "broker-unreachable"
-                if now > (
-                    tried_since + dialing.UNREACHABLE_AFTER_S if is_there else start + PATIENCE_S
-                ):
+                return await self._shake_hands(
+                    ticket or dialing.ticket(self._head, self._session_id)
+                )
+            except Unavailable:
+                if time.monotonic() > give_up_at:
                     raise
             ticket = None
             await asyncio.sleep(_RETRY_AFTER_S)
