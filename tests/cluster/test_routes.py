@@ -2,17 +2,15 @@
 
 import json
 import re
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from services import close_all
 from support import UNTIL_GO, until
 
-from packhorse import Cluster, JobSpec
 from packhorse.api.server import build_app
 from packhorse.protocol import messages
-from packhorse.soa import Session
 
 TASK = {"command": "true"}
 NODES = {"nodes": ["n1"]}
@@ -104,11 +102,9 @@ def statuses(head, alice, nodes):
     job = alice.submit(f"--requirednodes n1,n2 --stage-in input --stage-dir {Path.cwd()} {command}")
     Path("service.py").touch()
     head.api.soa.register("n1", "service.py", replace=True)
-    cluster = Cluster(home=head.home, token=alice.out("hpc token create").strip())
-    held = JobSpec(hold_until=datetime.now(UTC) + timedelta(hours=1))
-    session = Session("n1", job=held, cluster=cluster)
+    opening = "from packhorse.soa import Session; print(Session('n1', durable=True).id)"
     values = {
-        "session_id": session.id,
+        "session_id": int(alice.run("python -", input=opening).stdout),
         "job_id": job.id,
         "task_id": f"{job.id}.1",
         "slot": until(job.output).strip(),
@@ -135,8 +131,8 @@ def statuses(head, alice, nodes):
         answers = nodes["n3"].run(f"{line} /var/lib/packhorse/ca.pem", input=requests).stdout
         return dict(zip(routes, map(int, answers.split()), strict=True))
 
-    with session:
-        yield call
+    yield call
+    close_all(head)
     head.api.soa.remove("n1")
     assert job.info().state == "Running"
 
