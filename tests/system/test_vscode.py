@@ -63,8 +63,9 @@ def test_init_adds_a_configuration_then_changes_only_what_is_named(alone):
         (THEIRS, "--name 'MPI: a'", "another debugger"),
         (THEIRS, "--unset node", "Did you mean nodes?"),
         (THEIRS, "-n 0", "must be from 1"),
+        (THEIRS, "--soa --mpiexec mpirun", "is for MPI programs"),
     ],
-    ids=["cut", "utf-16", "shape", "theirs", "slip", "range"],
+    ids=["cut", "utf-16", "shape", "theirs", "slip", "range", "kind"],
 )
 def test_a_refused_init_writes_nothing(alone, data, flags, said):
     with_launch_json(data)
@@ -110,7 +111,8 @@ def test_the_package_declares_every_setting(unpacked):
     [debugger] = manifest["contributes"]["debuggers"]
     assert f"onDebugResolve:{debugger['type']}" in manifest["activationEvents"]
     declared = debugger["configurationAttributes"]["launch"]["properties"]
-    assert list(declared) == [each.name for each in properties(launch_config.LaunchConfig)]
+    for_ranks = [each.name for each in properties(launch_config.LaunchConfig)]
+    assert list(declared) == [*for_ranks, "soa", "services"]
 
 
 def test_f5_with_no_launch_json_takes_the_open_file_to_our_adapter(alone, editor):

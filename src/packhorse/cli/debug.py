@@ -7,6 +7,7 @@ from typing import Any
 from packhorse.cli import flags, show
 from packhorse.cli.parsing import command
 from packhorse.debug.launch_config import LaunchConfig
+from packhorse.debug.soa.config import SoaConfig
 from packhorse.model.errors import InvalidInput
 
 
@@ -24,6 +25,23 @@ def run(command: Sequence[str], **given: Any) -> None:
         raise InvalidInput("no-command", "No program is named.", "Try `hpc debug -n 2 ./program`.")
     settings = flags.changes(LaunchConfig, given)
     config = LaunchConfig(program=command[0], args=list(command[1:]), **settings)
+    sys.exit(Terminal(show.text).run(config))
+
+
+@command("soa")
+@flags.spec_flags(SoaConfig)
+@flags.command_line
+def soa(command: Sequence[str], **given: Any) -> None:
+    """Run a client script and its arguments under the debugger, and the hosts of its sessions too.
+
+    At the prompt, `help` lists the commands. The client is rank 0, and hosts follow as they come.
+    """
+    from packhorse.debug.terminal import Terminal
+
+    if not command:
+        raise InvalidInput("no-command", "No client is named.", "Try `hpc debug soa client.py`.")
+    settings = flags.changes(SoaConfig, given)
+    config = SoaConfig(program=command[0], args=list(command[1:]), **settings)
     sys.exit(Terminal(show.text).run(config))
 
 

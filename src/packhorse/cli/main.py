@@ -95,9 +95,9 @@ for group in (
     ),
     Group(
         "debug",
-        "Debug an MPI program, here or on a cluster: `hpc debug -n 4 ./program`.",
+        "Debug an MPI program or a service, here or on a cluster: `hpc debug -n 4 ./program`.",
         {
-            "debug": "run dap",
+            "debug": "run soa dap",
             "debug_init": "init extension",
         },
         usual_verb="run",

@@ -66,7 +66,12 @@ class Commands:
 
     @property
     def prompt(self) -> str:
-        return f"{rank_sets.fold(self._focus or self._session.ranks)}> "
+        return f"{rank_sets.fold(self._focused or self._session.ranks)}> "
+
+    @property
+    def _focused(self) -> frozenset[int] | None:
+        """A host may have gone since."""
+        return self._focus and self._focus.intersection(self._session.ranks)
 
     def parse(self, line: str) -> tuple[list[Rank], str, str]:
         """The ranks, the verb in full, and the rest."""
@@ -76,7 +81,7 @@ class Commands:
         if verb not in VERBS:
             fix = did_you_mean(verb, VERBS, "`help` lists them.")
             raise DebuggerError(f"There is no command {verb}.", fix)
-        numbers = self._focus if match[1] is None else self._numbers(match[1])
+        numbers = self._focused if match[1] is None else self._numbers(match[1])
         every = self._session.ranks
         return [every[number] for number in sorted(numbers or every)], verb, match[3]
 

@@ -14,10 +14,10 @@ from contextlib import suppress
 from functools import partial, partialmethod
 from typing import Any
 
-from packhorse.debug import commands, dap_wire, launch_config, rank_sets
+from packhorse.debug import commands, dap_wire, rank_sets
 from packhorse.debug.dap_values import Values
 from packhorse.debug.debugger import Breakpoint, DebuggerError, Motion
-from packhorse.debug.launch import Launch
+from packhorse.debug.launches import AnyLaunch, launch_of
 from packhorse.debug.session import (
     Changed,
     Event,
@@ -29,6 +29,7 @@ from packhorse.debug.session import (
     on_each,
     raise_first,
 )
+from packhorse.debug.soa.config import from_json
 from packhorse.debug.threads import in_thread
 from packhorse.model.errors import PackhorseError
 
@@ -51,7 +52,7 @@ class Adapter:
         self._numbers = itertools.count(1)
         self._values = Values()
         self._first_line = 1  # As the editor counts.
-        self._launch: Launch | None = None
+        self._launch: AnyLaunch | None = None
         self._commands: commands.Commands | None = None
         self._running: asyncio.Task[None] | None = None
         self._is_ending = False
@@ -146,7 +147,7 @@ class Adapter:
                     **thread,
                 )
 
-    async def _run(self, launch: Launch, opened: asyncio.Future[None]) -> None:
+    async def _run(self, launch: AnyLaunch, opened: asyncio.Future[None]) -> None:
         exit_code = None
         try:
             await launch.open()
@@ -181,7 +182,7 @@ class Adapter:
         if self._launch:
             raise DebuggerError("A program is launched already.")
         self._ignores_breakpoints = bool(arguments.get("noDebug"))
-        self._launch = Launch(launch_config.from_json(arguments), self._tell)
+        self._launch = launch_of(from_json(arguments), self._tell)
         self._commands = commands.Commands(self._launch.session)
         opened = asyncio.get_running_loop().create_future()
         self._running = asyncio.create_task(self._run(self._launch, opened))

@@ -2,18 +2,19 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
 from packhorse.model.errors import InvalidInput, closest
 from packhorse.model.forms import BOOLEAN, INTEGER, NODES, PAIRS, PATH, TEXT, Form
-from packhorse.model.properties import prop, properties
+from packhorse.model.properties import prop, properties, values_of
 
 DEBUG_TYPE = "packhorse"  # The "type" of a configuration in launch.json.
 MOST_RANKS = 1024
 
+C = TypeVar("C")
 Per = Literal["core", "socket", "node"]
 
 
@@ -94,25 +95,32 @@ class LaunchConfig:
     # fmt: on
 
     def __post_init__(self) -> None:
-        for setting in properties(LaunchConfig):
-            value, (least, most) = getattr(self, setting.field), setting.valid
-            if type(value) is int and not least <= value <= most:
-                cause = f"{setting.name} is {value}, but must be from {least} to {most}."
-                raise InvalidInput("bad-value", cause)
+        check_ranges(self)
 
     @property
     def on_cluster(self) -> bool:
         return bool(self.scheduler or self.per or self.node_group or self.nodes or self.job_file)
 
 
-_TYPES = {field.name: field.type for field in fields(LaunchConfig)}
+def check_ranges(config: object) -> None:
+    for setting, value in values_of(config):
+        least, most = setting.valid
+        if type(value) is int and not least <= value <= most:
+            cause = f"{setting.name} is {value}, but must be from {least} to {most}."
+            raise InvalidInput("bad-value", cause)
+
+
 # Editors add keys of their own, and these are too like ours to be told from a slip.
 _EDITORS_KEYS = ("type", "request", "name", "noDebug", "preLaunchTask", "postDebugTask")
 
 
 def from_json(given: Mapping[str, Any]) -> LaunchConfig:
+    return read_json(LaunchConfig, given)
+
+
+def read_json(kind: type[C], given: Mapping[str, Any]) -> C:
     """From a configuration of launch.json. Text may stand for a value, as it would in a flag."""
-    settings = {setting.name: setting for setting in properties(LaunchConfig)}
+    settings = {setting.name: setting for setting in properties(cast(type, kind))}
     values: dict[str, Any] = {}
     for key, value in given.items():
         if not (setting := settings.get(key)):
@@ -122,19 +130,19 @@ def from_json(given: Mapping[str, Any]) -> LaunchConfig:
             values[setting.field] = setting.form.read(value, key)
         elif value not in (None, ""):
             try:
-                values[setting.field] = msgspec.convert(value, _TYPES[setting.field])
+                values[setting.field] = msgspec.convert(value, kind.__annotations__[setting.field])
             except msgspec.ValidationError as error:
                 raise InvalidInput("bad-value", f"The setting {key} is wrong: {error}.") from None
     if "program" not in values:
         raise InvalidInput("bad-value", "No program is named.", 'Set "program" in launch.json.')
-    return LaunchConfig(**values)
+    return kind(**values)
 
 
-def json_schema() -> dict[str, Any]:
+def json_schema(kind: type = LaunchConfig) -> dict[str, Any]:
     """Of a configuration, as an editor's extension declares it."""
     described = {}
-    for setting in properties(LaunchConfig):
-        schema = msgspec.json.schema(_TYPES[setting.field])
+    for setting in properties(kind):
+        schema = msgspec.json.schema(kind.__annotations__[setting.field])
         schema = schema.get("anyOf", [schema])[0]  # None is written by leaving the key out.
         if schema.get("type") == "integer":
             schema |= dict(zip(("minimum", "maximum"), setting.valid, strict=True))

@@ -34,6 +34,10 @@ class CheckLibraries(_Message):
     """Is answered with Lacking."""
 
 
+class ListSources(_Message):
+    """For the relay of a session's host. Is answered with Listed."""
+
+
 class LibraryPiece(_Message):
     name: str
     data: bytes
@@ -69,6 +73,10 @@ class Lacking(_Message):
     libraries: list[str]
 
 
+class Listed(_Message):
+    digests: dict[str, bytes]  # Of the Python files in the job's directory.
+
+
 class Exited(_Message):
     exit_code: int
 
@@ -95,8 +103,8 @@ class Left(_Message):
     exit_code: int | None  # None if the launcher killed it.
 
 
-ToNode = Prepare | RunLine | CheckLibraries | LibraryPiece | Launch | Talk | Trace
-Answer = Prepared | Lacking | Exited | Refused
+ToNode = Prepare | RunLine | CheckLibraries | ListSources | LibraryPiece | Launch | Talk | Trace
+Answer = Prepared | Lacking | Listed | Exited | Refused
 News = Arrived | Talk | Trace | Printed | Left
 
 decode_order = msgspec.msgpack.Decoder(ToNode).decode

@@ -170,6 +170,7 @@ class Session:
         self.tell = tell
         self.ranks: dict[int, Rank] = {}
         self.breakpoints: dict[int, Breakpoint] = {}
+        self.next_number = 0  # Above that of every rank so far.
         self._stop_on_entry = stop_on_entry
         self._attached: list[Rank] = []
         self._ids = itertools.count(1)
@@ -179,8 +180,14 @@ class Session:
     def add(self, number: int, label: str, debugger: Callable[[Listener], Debugger]) -> Rank:
         """Feed its debugger from now on, and call `attach`."""
         self.ranks[number] = Rank(self, number, label, debugger)
+        self.next_number = max(self.next_number, number + 1)
         self.tell(Changed(self.ranks[number]))
         return self.ranks[number]
+
+    def remove(self, rank: Rank) -> None:
+        """One that has ended, where ranks come and go."""
+        del self.ranks[rank.number]
+        self._attached = [each for each in self._attached if each is not rank]
 
     async def attach(self, rank: Rank) -> None:
         await rank.debugger.attach(self._stop_on_entry and not self._has_started)

@@ -10,20 +10,21 @@ from typing import Any, TypeVar
 
 from packhorse.debug.commands import Commands
 from packhorse.debug.debugger import DebuggerError
-from packhorse.debug.launch import Launch
 from packhorse.debug.launch_config import LaunchConfig
+from packhorse.debug.launches import AnyConfig, AnyLaunch, launch_of
 from packhorse.debug.session import Changed, Event, Output, Rank, State
+from packhorse.debug.soa.config import SoaConfig
 
 T = TypeVar("T")
 
 _MOTIONS = ("continue", "next", "step", "finish")
 # When one rank stops, the others may be about to, or may wait for it in MPI for ever.
-_OTHERS_STOP_WITHIN_S = 1.5
+_OTHERS_STOP_WITHIN_S = {LaunchConfig: 1.5, SoaConfig: 0.3}
 _INTERRUPTED = 130
 
 
 class Terminal:
-    _launch: Launch
+    _launch: AnyLaunch
     _commands: Commands
     _over: asyncio.Task[int]
 
@@ -35,7 +36,7 @@ class Terminal:
         self._work: asyncio.Task[Any] | None = None
         self._is_at_prompt = False
 
-    def run(self, config: LaunchConfig) -> int:
+    def run(self, config: AnyConfig) -> int:
         """Returns the program's exit code, or 0 if the user ended it."""
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         try:
@@ -83,8 +84,9 @@ class Terminal:
         self._call(self._report())
         return self._over.result()
 
-    async def _open(self, config: LaunchConfig) -> None:
-        self._launch = Launch(config, self._on_event)
+    async def _open(self, config: AnyConfig) -> None:
+        self._launch = launch_of(config, self._on_event)
+        self._patience_s = _OTHERS_STOP_WITHIN_S[type(config)]
         self._commands = Commands(self._launch.session)
         await self._launch.open()
         self._over = asyncio.create_task(self._launch.wait())
@@ -121,9 +123,7 @@ class Terminal:
             self._news.clear()
             any_stands = not every and self._launch.session.stopped()
             try:
-                await asyncio.wait_for(
-                    self._news.wait(), _OTHERS_STOP_WITHIN_S if any_stands else None
-                )
+                await asyncio.wait_for(self._news.wait(), self._patience_s if any_stands else None)
             except TimeoutError:
                 self._unreported.update(rank for rank in ranks if rank.state is State.RUNNING)
                 break
@@ -132,7 +132,9 @@ class Terminal:
         await self._report()
 
     async def _report(self) -> None:
-        ranks, self._unreported = list(self._unreported), set()
+        there = self._launch.session.ranks  # A host that has simply gone is no news.
+        ranks = [rank for rank in self._unreported if rank.number in there or rank.exit_code]
+        self._unreported = set()
         self._print(await self._commands.run(ranks, "status", ""))
 
     async def _report_soon(self) -> None:
@@ -145,6 +147,8 @@ class Terminal:
             case Output(rank, text):
                 label = f"{rank.number}: " if rank else ""
                 self._print([label + line for line in text.removesuffix("\n").split("\n")])
+            case Changed(rank) if rank.state is State.STARTING and hasattr(self, "_over"):
+                self._print([f"[{rank.number}] is {rank.label}"])
             case Changed(rank) if rank.state in (State.STOPPED, State.ENDED):
                 if self._is_at_prompt and not self._unreported:
                     self._reporting = asyncio.create_task(self._report_soon())

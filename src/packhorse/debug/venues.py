@@ -112,7 +112,7 @@ class InJob:
         self._say(f"Job {job.id} runs on {nodeset.fold(self.ranks_by_node)}.")
         for node in self.ranks_by_node:
             stream = job.task(1).stream(f"exec {messages.COMMAND} relay", node)
-            self.links.append(Link(node, stream.socket, partial(_last_words, stream)))
+            self.links.append(Link(node, stream.socket, partial(last_words_of, stream)))
 
     def _spec(self) -> tuple[JobSpec, list[str]]:
         config, cluster = self._config, self._cluster
@@ -194,5 +194,5 @@ def _read_job_file(path: str) -> tuple[JobSpec, list[str]]:
     return spec, notes + [f"The tasks of {path} are left out."] * bool(spec.tasks)
 
 
-def _last_words(stream: Stream) -> str:
+def last_words_of(stream: Stream) -> str:
     return stream.wait().stderr.decode(errors="replace").strip()

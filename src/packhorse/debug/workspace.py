@@ -62,13 +62,15 @@ class Workspace:
         self._tasks: _ListFile | None = None
         self._sources: dict[Path, str] = {}
 
-    def name_for(self, program: str | None) -> str:
+    def name_for(self, program: str | None, *, is_soa: bool = False) -> str:
         """Of the first of our configurations that has that program, or of a new one."""
         for entry in self._launch.entries().values():
             is_ours = entry.get("type") == DEBUG_TYPE and isinstance(entry.get("name"), str)
-            if is_ours and (not program or _same(program, str(entry.get("program")))):
+            is_any = not program and (entry.get("soa") or not is_soa)
+            if is_ours and (is_any or (program and _same(program, str(entry.get("program"))))):
                 return str(entry["name"])
-        name = wanted = f"MPI: {Path(program).name if program else 'current file'}"
+        kind = "SOA" if is_soa else "MPI"
+        name = wanted = f"{kind}: {Path(program).name if program else 'current file'}"
         number = 1
         while self._launch.index_of(name) is not None:
             number += 1

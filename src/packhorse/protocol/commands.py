@@ -10,6 +10,7 @@ from pathlib import Path
 from packhorse.protocol.home import Home, write_atomically
 
 BROKER, HOST = "packhorse-broker", "packhorse-host"
+DEBUGGED_HOST = "packhorse-debug-host"
 COPY = "packhorse-copy"
 STACKS = "packhorse-stacks"
 
@@ -29,6 +30,7 @@ def write_all(home: Home) -> None:
     _write_script(home.commands / COPY, _without_users_packages(python("packhorse.tools.copy")))
     _write_script(home.commands / BROKER, _without_users_packages(python("packhorse.soa.broker")))
     _write_script(home.commands / HOST, python("packhorse.soa.host"))
+    _write_script(home.commands / DEBUGGED_HOST, python("packhorse.debug.soa.node"))
     if (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():  # The `mpi` extra's.
         _write_script(home.commands / "mpiexec", [str(mpiexec)])
     else:

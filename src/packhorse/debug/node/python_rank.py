@@ -11,6 +11,7 @@ import faulthandler
 import importlib
 import json
 import os
+import pkgutil
 import reprlib
 import runpy
 import signal
@@ -20,6 +21,8 @@ import threading
 import traceback
 from types import TracebackType
 from typing import Any
+
+FIRST_VARIABLE = "PACKHORSE_DEBUG_FIRST"  # MODULE:FUNCTION, to call before tracing starts.
 
 
 def attach(debugpy_parent: str, line: socket.socket) -> None:
@@ -32,7 +35,10 @@ def attach(debugpy_parent: str, line: socket.socket) -> None:
     importlib.import_module("debugpy._vendored.force_pydevd")
     pydevd: Any = sys.modules["pydevd"]
     pydevd.start_client = lambda host, port: line
-    ours = (os.path.join(debugpy_parent, "debugpy"), __file__)
+    if first := os.environ.pop(FIRST_VARIABLE, ""):
+        pkgutil.resolve_name(first)()
+    packhorse = __file__.removesuffix(os.path.join("debug", "node", "python_rank.py"))
+    ours = (os.path.join(debugpy_parent, "debugpy"), packhorse)
     pydevd.settrace("inherited", suspend=False, notify_stdin=False, dont_trace_start_patterns=ours)
 
 

@@ -16,6 +16,7 @@ class Language(StrEnum):
     CPP = "c++"
     FORTRAN = "fortran"
     PYTHON = "python"
+    SOA = "soa"  # A client and its service, in Python.
 
 
 # The source, the program and the compiler. Programs differ, so that starters can share a folder.
@@ -29,8 +30,11 @@ _STARTERS = {
 
 def add_to(workspace: Workspace, language: Language) -> dict[str, Any]:
     """Returns the settings that debug it."""
+    if language is Language.SOA:
+        _add_sources(workspace, "client.py", "pricing.py")
+        return {"program": "./client.py", "services": {"pricing": "./pricing.py"}}
     source, program, compiler = _STARTERS[language]
-    workspace.add_source(source, resources.files(__name__).joinpath(f"{source}.txt").read_text())
+    _add_sources(workspace, source)
     settings = {"program": program, "processes": 4}
     if not compiler:
         return settings
@@ -47,7 +51,14 @@ def add_to(workspace: Workspace, language: Language) -> dict[str, Any]:
     return settings | {"preLaunchTask": task["label"]}
 
 
+def _add_sources(workspace: Workspace, *names: str) -> None:
+    for name in names:
+        workspace.add_source(name, resources.files(__name__).joinpath(f"{name}.txt").read_text())
+
+
 def warnings(language: Language) -> list[str]:
+    if language is Language.SOA:
+        return []
     if compiler := _STARTERS[language][2]:
         lacking = "" if shutil.which(compiler) or _ours(compiler).exists() else compiler
     else:

@@ -8,6 +8,7 @@ from typing import Any
 
 from packhorse import __version__
 from packhorse.debug import launch_config
+from packhorse.debug.soa.config import SoaConfig
 from packhorse.debug.workspace import CURRENT_PROGRAM
 from packhorse.protocol.commands import python
 
@@ -42,9 +43,12 @@ def _manifest() -> dict[str, Any]:
     manifest["version"] = __version__
     first = {"name": "MPI: current file", "type": launch_config.DEBUG_TYPE, "request": "launch"}
     first["program"] = CURRENT_PROGRAM
+    schema = launch_config.json_schema()
+    for_clients = launch_config.json_schema(SoaConfig)["properties"]
+    schema["properties"] |= {key: for_clients[key] for key in ("soa", "services")}
     manifest["contributes"]["debuggers"][0] |= {
         "type": launch_config.DEBUG_TYPE,
-        "configurationAttributes": {"launch": launch_config.json_schema()},
+        "configurationAttributes": {"launch": schema},
         "initialConfigurations": [first],
     }
     return manifest

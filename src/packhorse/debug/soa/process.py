@@ -1,0 +1,96 @@
+"""The client or one host: a Python process that has a relay to itself."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from packhorse.debug import messages
+from packhorse.debug.debugger import DebuggerError
+from packhorse.debug.link import Link, RankLine
+from packhorse.debug.pydevd import Pydevd
+from packhorse.debug.session import Lines, Output, Rank, Session
+from packhorse.debug.sources import Sources
+
+T = TypeVar("T")
+A = TypeVar("A", bound=messages.Answer)
+
+_RELAY_ENDS_WITHIN_S = 10.0
+
+
+class Process:
+    """Call `open`, prepare its relay with `ask`, call `attach`, await `wait`, and always `close`.
+
+    These raise Unavailable once the relay has ended.
+    """
+
+    def __init__(self, session: Session, link: Link, sources: Sources) -> None:
+        self.rank: Rank | None = None
+        self._session, self._link, self._sources = session, link, sources
+        self._line = RankLine(link, 0)
+        self._exit_code: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._printed = Lines(lambda text: session.tell(Output(None, text)))
+        self._arrived = asyncio.Event()
+        self._label = ""
+
+    async def open(self) -> None:
+        await self._link.open(self._on_news)
+
+    async def ask(self, order: messages.ToNode, kind: type[A]) -> A:
+        return await self._unless_ended(self._link.ask(order, kind))
+
+    async def attach(self, label: str) -> None:
+        self._label = label
+        self._link.send(messages.Launch({self._link.node: 1}, "", []))
+        await self._unless_ended(self._arrived.wait())
+        assert self.rank
+        await self._unless_ended(self._session.attach(self.rank))
+
+    async def wait(self) -> int | None:
+        await self._first_of(self._exit_code)
+        return self._exit_code.result()
+
+    async def _first_of(self, *awaited: asyncio.Future[Any]) -> None:
+        await asyncio.wait([*awaited, self._link.lost], return_when=asyncio.FIRST_COMPLETED)
+        if not any(each.done() for each in awaited):
+            raise self._link.lost.result()
+
+    async def _unless_ended(self, work: Awaitable[T]) -> T:
+        task = asyncio.ensure_future(work)
+        try:
+            await self._first_of(task, self._exit_code)
+            if self._exit_code.done():
+                cause = f"The {self._label} ended before its debugger was ready."
+                raise DebuggerError(cause, "Its interpreter needs Packhorse installed.")
+            return task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    def _on_news(self, link: Link, news: messages.News) -> None:
+        match news, self.rank:
+            case messages.Arrived(), None:
+                debugger = partial(Pydevd, self._line, self._sources)
+                self.rank = self._session.add(self._session.next_number, self._label, debugger)
+                self._arrived.set()
+            case messages.Printed(rank=None, data=data), _:
+                self._printed.feed(data)
+            case messages.Printed(is_error=is_error, data=data), Rank() as rank:
+                (rank.stderr if is_error else rank.stdout).feed(data)
+            case messages.Talk(data=data), Rank() as rank:
+                rank.debugger.feed(data)
+            case messages.Trace(text=text), _:
+                self._line.traces.put_nowait(text)
+            case messages.Left(exit_code=exit_code), Rank() as rank:
+                rank.debugger.close()
+                self._exit_code.set_result(exit_code)
+
+    async def close(self) -> None:
+        """Its relay kills it."""
+        if hasattr(self._link, "lost"):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._link.finish(), _RELAY_ENDS_WITHIN_S)
+        self._printed.flush()
+        if self.rank:
+            self.rank.debugger.close()

@@ -1,0 +1,15 @@
+"""The script that the debugger runs on a node, in the interpreter that the host would choose."""
+
+import signal
+import sys
+
+from packhorse.soa.host import __main__ as host
+
+if __name__ == "__main__":
+    del sys.path[0]  # Our neighbours would hide the service's modules of their names.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    sys.argv.append(host._CHOSEN)
+    try:
+        host.main()
+    finally:  # Its task may be stopped as it leaves, which would cut its `atexit` functions short.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)

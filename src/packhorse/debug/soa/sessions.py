@@ -1,0 +1,128 @@
+"""Inside the client: its sessions are made fit for debugging, and noted."""
+
+import dataclasses
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from msgspec import json
+
+from packhorse.client.cluster import Cluster
+from packhorse.debug.soa.config import SoaConfig
+from packhorse.debug.soa.keeper import scratch_home
+from packhorse.debug.soa.notes import BRIEF_VARIABLE, Brief, Notes, Opened, Registering
+from packhorse.model import limits
+from packhorse.model.errors import NotFound, PackhorseError
+from packhorse.model.service_checks import version_key
+from packhorse.model.services import Service
+from packhorse.model.specs import JobSpec
+from packhorse.model.states import Unit
+from packhorse.model.values import Resources
+from packhorse.protocol import commands
+from packhorse.soa import public, session
+
+_NO_TIME_OUTS = {
+    "idle_timeout_s": limits.INTEGER,
+    "load_timeout_s": limits.INTEGER,
+    "call_timeout_s": 0,
+}
+
+
+class Session(session.Session):
+    brief: ClassVar[Brief]
+    notes: ClassVar[Notes]
+    _python: str | None = None  # None in one that is only attached to.
+
+    def __init__(
+        self,
+        service: str = "",
+        *,
+        version: str = "",
+        min_hosts: int | None = None,
+        max_hosts: int | None = None,
+        job: JobSpec | None = None,
+        cluster: Cluster | None = None,
+        **more: Any,
+    ) -> None:
+        config, cluster = self.brief.config, cluster or Cluster()
+        job = _placed(session._sized(job or JobSpec(), min_hosts, max_hosts), config)
+        job = job.overridden_by(
+            {"name": job.name or f"debug {service or Path(config.program).name}"}
+        )
+        head = cluster._connection.address
+        if is_scratch := head.socket and head.socket.parent == scratch_home(self.brief.directory):
+            job = job.overridden_by({"stage_dir": self.brief.directory})
+        known = _registered(cluster, service, str(version)) if service else None
+        self._service = service
+        self._python = more.get("python", known.settings.python if known else "")
+        more |= _NO_TIME_OUTS | {"python": commands.DEBUGGED_HOST}
+        with ExitStack() as stack:
+            copies = {name.casefold(): path for name, path in config.services.items()}
+            if path := copies.get(service.casefold()):
+                service, version = stack.enter_context(self._working_copy(cluster, path, known)), ""
+            elif service and is_scratch and not known:
+                cause = f"The debugger's scratch cluster has no service '{service}'."
+                fix = f"Give its source with --service {service}=PATH, or name a --scheduler."
+                raise NotFound("no-such-service", cause, fix)
+            super().__init__(service, version=version, job=job, cluster=cluster, **more)
+
+    @contextmanager
+    def _working_copy(self, cluster: Cluster, path: str, known: Service | None) -> Iterator[str]:
+        """Under a name that nobody else uses, with the settings of the one that it stands for."""
+        name = f"{self._service[:100]}-debug-{secrets.token_hex(4)}"
+        is_folder = os.path.isdir(path) and not os.path.exists(f"{path}/__init__.py")
+        is_in_package = known and known.module.partition(".")[0] == os.path.basename(path)
+        module = (known.module if known else self._service) if is_folder or is_in_package else ""
+        files = map(os.path.relpath, self.brief.config.files)
+        self.notes.add(Registering(cluster._connection.address, name))
+        cluster.start()
+        cluster.soa.register(
+            name, path, module=module, files=files, settings=known.settings if known else None
+        )
+        try:
+            yield name
+        finally:
+            with suppress(PackhorseError):  # The keeper tries again.
+                cluster.soa.remove(name)
+
+    def _join(self, cluster: Cluster, session_id: int, *, ends_with_us: bool) -> None:
+        if self._python is not None:
+            head, usual = cluster._connection.address, "" if self._service else sys.executable
+            self.notes.add(Opened(head, session_id, self._service, self._python, usual))
+        super()._join(cluster, session_id, ends_with_us=ends_with_us)
+
+
+def _placed(job: JobSpec, config: SoaConfig) -> JobSpec:
+    given = job.resources or Resources()
+    most = max(given.min or 1, min(given.max or config.processes, config.processes))
+    unit = Unit[config.per.upper()] if config.per else given.unit
+    changes: dict[str, Any] = {"resources": dataclasses.replace(given, unit=unit, max=most)}
+    if config.node_group:
+        changes["node_groups"] = [config.node_group.removeprefix("@")]
+    if config.nodes:
+        changes["requested_nodes"] = config.nodes
+    return job.overridden_by(changes)
+
+
+def _registered(cluster: Cluster, name: str, version: str) -> Service | None:
+    """The one that a session of that name would get."""
+    cluster.start()
+    user = cluster.whoami()
+    named = [each for each in cluster.soa.services() if each.name.casefold() == name.casefold()]
+    own = [each for each in named if each.owner == user and not each.is_public]
+    usable = own or [each for each in named if each.is_public]
+    fitting = (
+        s for s in reversed(usable) if version_key(s.version) == version_key(version or s.version)
+    )
+    return next(fitting, None)
+
+
+def take_over() -> None:
+    Session.brief = json.decode(os.environ.pop(BRIEF_VARIABLE), type=Brief)
+    Session.notes = Notes(Session.brief.directory)
+    Session.notes.hold()
+    vars(public)["Session"] = Session
