@@ -91,6 +91,18 @@ def test_a_file_that_changes_after_it_was_listed_replaces_nothing(tmp_path, late
     assert {p.name: p.read_bytes() for p in (tmp_path / "out").iterdir()} == {"f": b"first"}
 
 
+def test_the_umask_takes_nothing_from_modes(tmp_path):
+    modes = dict(zip("abcd", (0o600, 0o666, 0o600, 0o666), strict=True))
+    before = os.umask(0o027)
+    try:
+        with Destination(tmp_path) as out:
+            for name, mode in modes.items():
+                out.write(Entry(name, Kind.FILE, mode, 0))
+    finally:
+        os.umask(before)
+    assert {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()} == modes
+
+
 def test_nothing_becomes_setuid_or_setgid(tmp_path):
     with Destination(tmp_path) as out:
         out.write(Entry("d", Kind.DIRECTORY, 0o3777, 0))

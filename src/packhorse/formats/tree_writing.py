@@ -45,6 +45,7 @@ class _Directory(NamedTuple):
     name: str
     fd: int | None
     prefix: str
+    masks: dict[int, bool]  # By mode: whether the umask, or an ACL here, takes from a new file's.
 
     def close(self) -> None:
         if self.fd is not None:
@@ -61,9 +62,10 @@ class Destination:
         os.makedirs(root, exist_ok=True)
         path = os.path.realpath(root)
         if WINDOWS:
-            self._root = _Directory("", None, os.path.join(path, ""))
+            self._root = _Directory("", None, os.path.join(path, ""), {})
         else:
-            self._root = _Directory("", os.open(path, _PASSING), "")
+            self._root = _Directory("", os.open(path, _PASSING), "", {})
+        self._own_files = os.open(_OWN_FILES, _PASSING) if _NAMELESS else None
         self._last: _Directory | None = None
         self._absent: str | None = None  # A directory that was not there, since the last write.
         self._directories: dict[str, Entry] = {}
@@ -84,6 +86,8 @@ class Destination:
         self._directories.clear()
         for directory in filter(None, (self._last, self._root)):
             directory.close()
+        if self._own_files is not None:
+            os.close(self._own_files)
 
     def write(self, entry: Entry, content: Content = ()) -> None:
         """A file appears whole, once `content` has ended. If that raises, nothing has changed."""
@@ -156,20 +160,27 @@ class Destination:
 
     def _write_file(self, parent: _Directory, leaf: str, entry: Entry, content: Content) -> None:
         """Without a name at first, so even `kill -9` leaves nothing, and most need no rename."""
-        if (descriptor := _open_nameless(parent)) is None:
+        mode = _mode(entry)
+        if (descriptor := _open_nameless(parent, mode)) is None:
             return self._write_named(parent, leaf, entry, content)
-        own = f"{_OWN_FILES}/{descriptor}"
         try:
             _fill(descriptor, content)
-            _stamp(descriptor, entry)
+            os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
+            if mode not in parent.masks:
+                parent.masks[mode] = stat.S_IMODE(os.fstat(descriptor).st_mode) != mode
+            if parent.masks[mode]:
+                os.chmod(descriptor, mode)
             os.close(os.dup(descriptor))  # Some file systems tell of a full disk only now.
             try:
-                os.link(own, leaf, dst_dir_fd=parent.fd)
+                self._name(descriptor, parent, leaf)
             except OSError:
                 with self._replacing(parent, leaf) as name:
-                    self._unlocking(parent, lambda: os.link(own, name, dst_dir_fd=parent.fd))
+                    self._unlocking(parent, lambda: self._name(descriptor, parent, name))
         finally:
             os.close(descriptor)
+
+    def _name(self, descriptor: int, parent: _Directory, name: str) -> None:
+        os.link(str(descriptor), name, src_dir_fd=self._own_files, dst_dir_fd=parent.fd)
 
     def _write_named(self, parent: _Directory, leaf: str, entry: Entry, content: Content) -> None:
         with self._replacing(parent, leaf) as name:
@@ -255,13 +266,13 @@ def _enter(parent: _Directory, part: str, create: bool) -> _Directory:
     if is_link(status) or not stat.S_ISDIR(status.st_mode):
         raise OSError(errno.ENOTDIR, f"{name!r} is a link or a file, not a directory")
     if WINDOWS:
-        return _Directory(name, None, path + os.sep)
-    return _Directory(name, os.open(path, _PASSING, dir_fd=parent.fd), "")
+        return _Directory(name, None, path + os.sep, {})
+    return _Directory(name, os.open(path, _PASSING, dir_fd=parent.fd), "", {})
 
 
-def _open_nameless(parent: _Directory) -> int | None:
+def _open_nameless(parent: _Directory, mode: int) -> int | None:
     try:
-        return os.open(".", os.O_WRONLY | _NAMELESS, 0o600, dir_fd=parent.fd) if _NAMELESS else None
+        return os.open(".", os.O_WRONLY | _NAMELESS, mode, dir_fd=parent.fd) if _NAMELESS else None
     except OSError:  # NFS has no such files.
         return None
 
