@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from packhorse.debug import rank_sets
 from packhorse.debug.stacks import frames, tree
 from packhorse.debug.stacks.readers import Mapped, parse_backtraces
 from packhorse.debug.stacks.records import MOST_FRAMES, Frame, Process, Stacks, Thread
@@ -79,7 +80,7 @@ def test_runaway_recursion_is_short():
 
 @given(st.sets(st.integers(0, 40), min_size=1))
 def test_folded_ranks_read_back_as_a_node_set(ranks):
-    assert nodeset.expand(f"r{tree.fold(ranks)}") == [f"r{n}" for n in sorted(ranks)]
+    assert nodeset.expand(f"r{rank_sets.fold(ranks)}") == [f"r{n}" for n in sorted(ranks)]
 
 
 @pytest.mark.parametrize(

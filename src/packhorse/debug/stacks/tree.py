@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from posixpath import basename
 
+from packhorse.debug.rank_sets import fold
 from packhorse.debug.stacks.frames import essential
 from packhorse.debug.stacks.records import MOST_FRAMES, Frame, Process, Stacks, Thread
 from packhorse.model import nodeset
@@ -22,12 +23,6 @@ class _Branch:
         for step in path:
             branch = branch.below.setdefault(step, _Branch())
             branch.members.add(member)
-
-
-def fold(numbers: Iterable[int]) -> str:
-    runs = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
-    spans = ([number for _, number in run] for _, run in runs)
-    return f"[{','.join(f'{s[0]}-{s[-1]}' if s[1:] else str(s[0]) for s in spans)}]"
 
 
 def _place(process: Process) -> tuple[tuple[str, str, str], int]:
