@@ -89,6 +89,11 @@ class Editor:
         assert set(self.stops) == set(ranks), self.printed()
         return {self.stops[rank]["reason"] for rank in ranks}
 
+    def focus(self):
+        """The rank that an editor has been told to show."""
+        shown = [body for body in self.bodies("stopped") if not body["preserveFocusHint"]]
+        return shown[-1]["threadId"] - 1
+
     def frames(self, rank):
         return self.ask("stackTrace", threadId=rank + 1)["stackFrames"]
 

@@ -73,6 +73,7 @@ def test_every_rank_stops_one_steps_and_all_finish(head, nodes, editor, language
     assert (placed["verified"], placed["line"]) == (True, line_of(source, "first"))
     editor.ask("configurationDone")
     assert editor.stopped(*RANKS) == {"breakpoint"}
+    assert editor.focus() == 0
     names = [thread["name"] for thread in editor.ask("threads")["threads"]]
     assert names == ["rank 0 on n1", "rank 1 on n1", "rank 2 on n2", "rank 3 on n2"]
     assert {editor.place(rank) for rank in RANKS} == {at(source, "first")}
@@ -83,6 +84,7 @@ def test_every_rank_stops_one_steps_and_all_finish(head, nodes, editor, language
 
     editor.ask("next", threadId=3)
     assert editor.stopped(*RANKS) == {"breakpoint", "step"}
+    assert editor.focus() == 2
     assert (editor.place(2), editor.place(3)) == (at(source, "second"), at(source, "first"))
     assert editor.console("[1-3] print mine") == "[1] mine = 17\n[2] mine = 54\n[3] mine = 37"
     editor.ask("stepIn", threadId=4)

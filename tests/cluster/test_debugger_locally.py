@@ -95,6 +95,42 @@ def test_cpp_and_fortran(editor, compiler, source, expression, values):
     assert editor.ended() == [0]
 
 
+def test_a_fortran_variable_may_be_named_as_an_intrinsic(editor):
+    editor.launch(program=build("mpifort.openmpi", "field.f90"), processes=2)
+    editor.break_at("field.f90", "made", condition="rank == 1")
+    editor.ask("configurationDone")
+    editor.stopped(1)
+    assert editor.value(1, "RANK + size(cells)") == "4"
+    assert editor.console("[1] print rank") == "[1] rank = 1"
+
+
+def test_pause_ends_what_gdb_does_not_answer_and_its_own_motions_are_followed(editor):
+    editor.launch(program=build("cc", "plain.c"), stopOnEntry=True)
+    editor.ask("configurationDone")
+    editor.stopped(0)
+    place = editor.place(0)
+    editor.send("evaluate", expression='[0] p (int)puts("in"), (int)pause()', context="repl")
+    until(lambda: "[0] in" in editor.printed())
+    editor.ask("pause", threadId=1)
+    assert editor.console("[0] print argc") == "[0] argc = 1"
+    assert (editor.stopped(0), editor.place(0)) == ({"entry"}, place)
+    editor.console("[0] gdb continue")
+    editor.ask("pause", threadId=1)
+    assert editor.stopped(0) == {"pause"}
+
+
+def test_ctrl_c_while_debuggers_start_is_quiet(machine):
+    Path("gdb").write_text("#!/bin/sh\nread request; echo slow >&2; exec sleep 600\n")
+    Path("gdb").chmod(0o755)
+    line = f"hpc debug --env PATH={os.getcwd()}:/usr/bin {build('cc', 'plain.c')}"
+    with machine.start(line) as process:
+        assert process.stdout.readline() == "0: slow\n"
+        next(p for p in machine.running("hpc debug") if p.name() == "hpc").send_signal(
+            signal.SIGINT
+        )
+        assert (process.communicate()[1], process.returncode) == ("", 130)
+
+
 @pytest.mark.parametrize("language", ["C", "Python"])
 def test_arguments_variables_and_directory_arrive_as_given(machine, language):
     Path("plain.py").write_text(
@@ -191,6 +227,7 @@ def test_the_launcher_of_the_other_mpi_is_not_taken(machine):
     [
         ("nowhere", "There is no program "),
         ("plain.c", "is neither a 64-bit Linux executable nor a Python script"),
+        ("mpiexec -n 2 plain", "mpiexec is what starts a program"),
         ("short", "is cut short"),
         ("-n 0 plain", "processes is 0, but must be from 1 to 1024"),
         ("--workdir nowhere plain", "nowhere does not exist on localhost"),

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packhorse.debug import dap_wire, placement, rank_sets
+from packhorse.debug import dap_wire, fortran, placement, rank_sets
 from packhorse.debug.debugger import DebuggerError
 from packhorse.debug.launch_config import LaunchConfig
 from packhorse.debug.sources import Sources
@@ -35,6 +35,12 @@ def test_equal_answers_are_folded():
 def test_a_condition_on_a_variable_named_rank_stays_a_condition():
     assert rank_sets.split_condition("rank == 2") == (None, "rank == 2")
     assert rank_sets.split_condition("rank 0,2 if x") == ({0, 2}, "x")
+
+
+def test_only_bare_names_in_fortran_are_qualified():
+    text = "x(1:Rank) + size (x) + v%rank + ranks + m::size + 'rank'"
+    assert fortran.qualified(text, "f", "a.F90") == text.replace("Rank", "f::rank")
+    assert fortran.qualified(text, "f", "a.c") == text
 
 
 @pytest.mark.parametrize(

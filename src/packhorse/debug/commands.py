@@ -79,7 +79,7 @@ class Commands:
             raise DebuggerError(f"'{line.strip()[:80]}' is no command.", "`help` lists them.")
         verb = _SHORT.get(match[2].lower(), match[2].lower())
         if verb not in VERBS:
-            fix = did_you_mean(verb, VERBS, "`help` lists them.")
+            fix = did_you_mean(verb, VERBS, "`help` lists them, and `gdb COMMAND` runs gdb's own.")
             raise DebuggerError(f"There is no command {verb}.", fix)
         numbers = self._focused if match[1] is None else self._numbers(match[1])
         every = self._session.ranks

@@ -57,6 +57,9 @@ class Adapter:
         self._running: asyncio.Task[None] | None = None
         self._is_ending = False
         self._ignores_breakpoints = False
+        self._focus_claim: tuple[int, int] | None = (
+            None  # The best since a rank was last set going.
+        )
         self._tasks: set[asyncio.Task[None]] = set()
         self._done = asyncio.Event()
 
@@ -129,23 +132,29 @@ class Adapter:
             case State.STARTING:
                 self._emit("thread", reason="started", **thread)
             case State.RUNNING:
+                self._focus_claim = None
                 self._emit("continued", allThreadsContinued=False, **thread)
             case State.ENDED:
                 if rank.exit_code:
                     self._tell(Output(rank, f"exited with code {rank.exit_code}", is_error=True))
                 self._emit("thread", reason="exited", **thread)
             case State.STOPPED:
-                stop, is_first = rank.stop, len(self._session.stopped()) == 1
+                stop = rank.stop
                 self._emit(
                     "stopped",
                     reason=stop.reason,
                     allThreadsStopped=False,
-                    # Or the editor would jump from rank to rank.
-                    preserveFocusHint=not is_first and stop.reason in ("pause", "entry"),
+                    preserveFocusHint=not self._takes_focus(rank),
                     hitBreakpointIds=[stop.breakpoint_id] if stop.breakpoint_id else [],
                     **({"text": stop.text} if stop.text else {}),
                     **thread,
                 )
+
+    def _takes_focus(self, rank: Rank) -> bool:
+        """Of ranks that stop together, the editor is to show one that crashed, or the lowest."""
+        claim = {"exception": 0, "pause": 2}.get(rank.stop.reason, 1), rank.number
+        self._focus_claim = min(claim, self._focus_claim or claim)
+        return self._focus_claim == claim
 
     async def _run(self, launch: AnyLaunch, opened: asyncio.Future[None]) -> None:
         exit_code = None

@@ -72,6 +72,7 @@ class Placement:
 
 
 class Listener(Protocol):
+    def runs(self) -> None: ...
     def stopped(self, stop: Stop) -> None: ...
     def placed(self, breakpoint_id: int, placement: Placement) -> None: ...
     def said(self, text: str) -> None: ...
@@ -81,6 +82,9 @@ class Line(Protocol):
     """The way to a rank, wherever it runs."""
 
     def send(self, data: bytes) -> None: ...
+
+    def interrupt(self) -> None:
+        """Sends its debugger SIGINT."""
 
     async def trace(self) -> str:
         """What faulthandler prints in a Python rank. That takes no help from the interpreter."""
@@ -135,6 +139,9 @@ class Debugger(ABC):
 
     @abstractmethod
     async def pause(self) -> None: ...
+
+    def give_up_evaluating(self) -> None:  # noqa: B027
+        """Where it can, ends a call that an expression made and that has not returned."""
 
     @abstractmethod
     async def stack(self) -> list[Frame]: ...

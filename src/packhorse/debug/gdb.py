@@ -9,6 +9,7 @@ from typing import Any
 
 from pygdbmi.gdbmiparser import parse_response
 
+from packhorse.debug import fortran
 from packhorse.debug.debugger import (
     MOST_FRAMES,
     Breakpoint,
@@ -41,6 +42,10 @@ def _quoted(text: str) -> str:
     return f'"{escaped}"'
 
 
+def _expression(text: str, function: str, path: str) -> str:
+    return _quoted(fortran.qualified(text, function, path))
+
+
 def _placement(described: dict[str, Any]) -> Placement:
     if "pending" in described:
         return Placement(problem="No code is loaded for it yet.", is_pending=True)
@@ -58,6 +63,8 @@ class Gdb(Debugger):
         self._thread = _MAIN_THREAD  # The one that stopped.
         self._objects: list[str] = []
         self._stop_on_entry = False
+        self._open_ended: set[int] = set()  # Requests during which gdb reads no more.
+        self._is_running = False
 
     def feed(self, data: bytes) -> None:
         self._unread += data
@@ -71,7 +78,12 @@ class Gdb(Debugger):
     def _heard(self, record: dict[str, Any]) -> None:
         payload = record["payload"] or {}
         match record["type"], record["message"]:
-            case "result", _:
+            case "result", outcome:
+                if outcome == "running":  # Also after a `gdb until` of the user's.
+                    self._is_running = True
+                    self._listener.runs()
+                else:
+                    self._open_ended.discard(record.get("token"))
                 said, self._console = "".join(self._console), []
                 self._answered(record.get("token") or 0, payload | {"said": said})
             case "console", _:
@@ -89,10 +101,14 @@ class Gdb(Debugger):
 
     def _stopped(self, event: dict[str, Any]) -> None:
         reason = event.get("reason", "")
-        self._thread = event.get("thread-id", _MAIN_THREAD)
         if str(reason).startswith("exited"):
             self._line.send(_QUIT_AS_THE_PROGRAM_DID)
             return
+        if reason == "signal-received" and self._open_ended and not self._is_running:
+            return  # In a function that an expression called. gdb undoes the call.
+        self._is_running = False
+        self._open_ended.clear()
+        self._thread = event.get("thread-id", _MAIN_THREAD)
         if reason == "breakpoint-hit":
             if known := self._breakpoint_numbered(event["bkptno"]):
                 stop = Stop("breakpoint", breakpoint_id=known.id)
@@ -111,8 +127,10 @@ class Gdb(Debugger):
             stop = Stop("step", f"returned {value}" if value else "")
         self._listener.stopped(stop)
 
-    async def _ask(self, command: str) -> dict[str, Any]:
+    async def _ask(self, command: str, *, may_block: bool = False) -> dict[str, Any]:
         token = next(self._tokens)
+        if may_block:
+            self._open_ended.add(token)
         answer = await self._exchange(token, f"{token}{command}\n".encode(errors="replace"))
         if "msg" in answer:
             raise DebuggerError(answer["msg"])
@@ -143,17 +161,25 @@ class Gdb(Debugger):
 
     async def _insert(self, wanted: Breakpoint, source: str) -> Placement:
         if wanted not in self._numbers:
-            condition = f"-c {_quoted(wanted.condition)}" if wanted.condition else ""
             where = f"--function {_quoted(wanted.function)}"
             if source:
                 where = f"--source {_quoted(source)} --line {wanted.line}"
             try:
+                condition = await self._condition_flag(wanted.condition, where)
                 described = (await self._ask(f"-break-insert -f {condition} {where}"))["bkpt"]
             except DebuggerError as error:
                 return Placement(problem=error.cause)
             self._numbers[wanted] = described["number"]
             self._placements[wanted] = _placement(described)
         return self._placements[wanted]
+
+    async def _condition_flag(self, condition: str, where: str) -> str:
+        if not condition:
+            return ""
+        trial = (await self._ask(f"-break-insert -f -d {where}"))["bkpt"]
+        await self._ask(f"-break-delete {trial['number']}")
+        at = trial.get("locations", [trial])[0]
+        return f"-c {_expression(condition, at.get('func', ''), at.get('file', ''))}"
 
     async def start(self) -> None:
         await self._ask("-exec-run --start" if self._stop_on_entry else "-exec-run")
@@ -164,7 +190,14 @@ class Gdb(Debugger):
         await self._ask(f"{_MOTIONS[motion]} --thread {self._thread} --frame 0")
 
     async def pause(self) -> None:
-        await self._ask("-exec-interrupt")
+        if self._open_ended:
+            self._line.interrupt()
+        else:
+            await self._ask("-exec-interrupt")
+
+    def give_up_evaluating(self) -> None:
+        if self._open_ended:
+            self._line.interrupt()
 
     async def stack(self) -> list[Frame]:
         answer = await self._ask(f"-stack-list-frames --thread {self._thread} 0 {MOST_FRAMES - 1}")
@@ -190,7 +223,8 @@ class Gdb(Debugger):
         return Variable(name, value)
 
     async def _object(self, expression: str, frame: Frame) -> dict[str, Any]:
-        made = await self._ask(f"-var-create {self._in(frame)} - * {_quoted(expression)}")
+        text = _expression(expression, frame.function, frame.path)
+        made = await self._ask(f"-var-create {self._in(frame)} - * {text}", may_block="(" in text)
         self._objects.append(made["name"])
         return made
 
@@ -216,12 +250,13 @@ class Gdb(Debugger):
         return Variable(expression, await self.show(expression, frame))  # Its error says why.
 
     async def show(self, expression: str, frame: Frame) -> str:
-        command = f"-data-evaluate-expression {self._in(frame)} {_quoted(expression)}"
-        return str((await self._ask(command))["value"])
+        text = _expression(expression, frame.function, frame.path)
+        command = f"-data-evaluate-expression {self._in(frame)} {text}"
+        return str((await self._ask(command, may_block=True))["value"])
 
     async def own_command(self, line: str, frame: Frame) -> str:
         command = f"-interpreter-exec {self._in(frame)} console {_quoted(line)}"
-        return str((await self._ask(command))["said"])
+        return str((await self._ask(command, may_block=True))["said"])
 
 
 def _variable(name: str, described: dict[str, Any]) -> Variable:

@@ -73,16 +73,15 @@ class Launch:
 
     async def _attach(self, rank: Rank) -> None:
         attaching = asyncio.create_task(self.session.attach(rank))
-        await self._first_of(asyncio.wait([attaching]))
-        if rank.state is State.ENDED or not attaching.done():
-            attaching.cancel()
-            await asyncio.gather(attaching, return_exceptions=True)
+        await self._first_of(attaching)
+        await asyncio.gather(attaching, return_exceptions=True)
+        if rank.state is State.ENDED or attaching.cancelled():
             cause = f"Rank {rank.number} ended before its debugger was ready."
             raise DebuggerError(cause, "Its output may say why.")
         await attaching
 
     async def _first_of(self, awaited: Awaitable[Any]) -> None:
-        """Or the end of the launcher. Raises if a node is lost."""
+        """Or the end of the launcher, which cancels it. Raises if a node is lost."""
         task = asyncio.ensure_future(awaited)
         try:
             watched: list[asyncio.Future[Any]] = [task, self._launcher, self._trouble]

@@ -86,6 +86,9 @@ class RankLine:
     def send(self, data: bytes) -> None:
         self._link.send(messages.Talk(self._number, data))
 
+    def interrupt(self) -> None:
+        self._link.send(messages.Interrupt(self._number))
+
     async def trace(self) -> str:
         self._link.send(messages.Trace(self._number))
         with suppress(TimeoutError):  # It has ended.

@@ -65,6 +65,12 @@ class Trace(_Message):
     text: str = ""
 
 
+class Interrupt(_Message):
+    """Has SIGINT sent to a rank's debugger."""
+
+    rank: int
+
+
 class Prepared(_Message):
     directory: str  # The job's, with links resolved.
 
@@ -103,7 +109,7 @@ class Left(_Message):
     exit_code: int | None  # None if the launcher killed it.
 
 
-ToNode = Prepare | RunLine | CheckLibraries | ListSources | LibraryPiece | Launch | Talk | Trace
+ToNode = Prepare | RunLine | CheckLibraries | ListSources | LibraryPiece | Launch | Talk | Trace | Interrupt
 Answer = Prepared | Lacking | Listed | Exited | Refused
 News = Arrived | Talk | Trace | Printed | Left
 

@@ -1,6 +1,7 @@
 """The program on this machine: what kind it is, and which files must travel with it."""
 
 import os
+import re
 import shutil
 import struct
 from collections.abc import Iterable, Iterator
@@ -10,11 +11,16 @@ from typing import BinaryIO
 from packhorse.model.errors import InvalidInput
 
 _ELF_64 = b"\x7fELF\x02\x01"
+_LAUNCHER = re.compile(r"mpi(exec|run)(\.(openmpi|mpich|hydra))?|srun|python[0-9.]*")
 _SECTION = struct.Struct("<I20xQQ24x")  # Its name's offset, its own, and its size.
 
 
 class Program:
     def __init__(self, name: str) -> None:
+        if _LAUNCHER.fullmatch(name):  # By its path, it can still be debugged itself.
+            cause = f"{name} is what starts a program, and the debugger does that itself."
+            fix = "Name your own program or script, as in `hpc debug -n 4 ./program`."
+            raise InvalidInput("bad-program", cause, fix)
         found = os.path.expanduser(name)
         self.path = Path(
             os.path.abspath(found if os.path.exists(found) else shutil.which(found) or found)

@@ -101,6 +101,10 @@ class Rank:
             self.state, self._stack = state, None
             self._session.tell(Changed(self))
 
+    def runs(self) -> None:
+        if self.state is State.STOPPED:
+            self._become(State.RUNNING)
+
     def stopped(self, stop: Stop) -> None:
         self.stop = stop
         self._become(State.STOPPED)
@@ -138,6 +142,8 @@ class Rank:
         if self.state is State.RUNNING:
             with suppress(DebuggerError):  # It has stopped or ended meanwhile.
                 await self.debugger.pause()
+        elif self.state is State.STOPPED:
+            self.debugger.give_up_evaluating()
 
     def _require_stopped(self) -> None:
         if self.state is not State.STOPPED:

@@ -108,10 +108,13 @@ class Terminal:
         try:
             ranks, verb, rest = self._commands.parse(line)
             await self._report()
+            stood = [rank for rank in ranks if rank.state is State.STOPPED]
             if verb not in ("wait", "quit"):
                 self._print(await self._commands.run(ranks, verb, rest))
             if verb in (*_MOTIONS, "pause", "wait") and rest != "&":
                 await self._settle(ranks, every=verb not in _MOTIONS)
+            elif verb == "gdb":  # Its `until` is a motion too.
+                await self._settle(stood, every=False)
         except DebuggerError as error:
             self._print([f"Error: {error}"])
             return ""

@@ -103,9 +103,10 @@ class Relay:
             case messages.Talk():
                 with suppress(KeyError, OSError):  # The client will hear that the rank has left.
                     _write_all(self._debuggers[order.rank], order.data)
-            case messages.Trace():
+            case messages.Trace() | messages.Interrupt():
+                word = wrapper.TRACE if isinstance(order, messages.Trace) else wrapper.INTERRUPT
                 with suppress(KeyError, OSError):
-                    self._wrappers[order.rank].send(wrapper.TRACE)
+                    self._wrappers[order.rank].send(word)
             case messages.Prepare():
                 self._setup = Setup(self._job_directory, self._own, order)
                 self._at_end = order.at_end

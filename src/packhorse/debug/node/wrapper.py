@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 SOCKET = "socket"
 ORDERS = "orders.json"
-TRACE = b"trace:"
+TRACE, INTERRUPT = b"trace:", b"interrupt"
 _TRACE_STARTS_WITHIN_S, _TRACE_ENDS_AFTER_S = 2.0, 0.2
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", "SLURM_PROCID")
 _GDB_SETTINGS = (
@@ -26,6 +26,7 @@ _GDB_SETTINGS = (
     "set width 0",
     "set debuginfod enabled off",
     "set print thread-events off",
+    "set unwindonsignal on",
     "set max-value-size 16777216",
 )
 
@@ -112,8 +113,13 @@ def supervise(directory: str) -> int:
         os.close(fd)
     ended = os.pidfd_open(child)
     with contextlib.suppress(OSError):
-        while ended not in select.select([relay.fileno(), ended], [], [])[0] and relay.recv(32):
-            relay.send(TRACE + _trace(child, traces[0]))
+        while ended not in select.select([relay.fileno(), ended], [], [])[0]:
+            if (asked := relay.recv(32)) == TRACE:
+                relay.send(TRACE + _trace(child, traces[0]))
+            elif asked == INTERRUPT:
+                os.kill(child, signal.SIGINT)
+            else:
+                break
     os.kill(child, signal.SIGKILL)  # If it has not ended, the relay has.
     exit_code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     exit_code = exit_code if exit_code >= 0 else 128 - exit_code
