@@ -245,8 +245,12 @@ def test_a_terminal_on_another_machine_outlasts_the_head_but_not_a_node(head, no
         print("print argc", file=terminal.stdin, flush=True)
         head.run("hpc up")
         assert terminal.stdout.readline() == "[0-1] argc = 1\n"
-        kill(nodes["n2"].running("packhorse.debug.node relay")[0].pid)
-        error = terminal.communicate("continue\nwait\n")[1]
+        relay = nodes["n2"].running("packhorse.debug.node relay")[0]
+        relay.suspend()  # So that it is lost with a request unanswered.
+        print("continue", file=terminal.stdin, flush=True)
+        assert terminal.stdout.readline().startswith("0: ")
+        kill(relay.pid)
+        error = terminal.communicate("wait\n")[1]
     assert (terminal.returncode, error[:37]) == (1, "Error: The debugger on n2 has ended.\n")
     assert_nothing_is_left(head, directory)
 

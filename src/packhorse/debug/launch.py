@@ -122,6 +122,8 @@ class Launch:
     def _fail(self, error: PackhorseError) -> None:
         if not self._trouble.done():
             self._trouble.set_result(error)
+            for rank in self.session.ranks.values():  # Their answers will not come.
+                rank.debugger.close()
 
     def _on_news(self, link: Link, news: messages.News) -> None:
         ranks = self.session.ranks

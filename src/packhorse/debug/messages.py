@@ -109,7 +109,17 @@ class Left(_Message):
     exit_code: int | None  # None if the launcher killed it.
 
 
-ToNode = Prepare | RunLine | CheckLibraries | ListSources | LibraryPiece | Launch | Talk | Trace | Interrupt
+ToNode = (
+    Prepare
+    | RunLine
+    | CheckLibraries
+    | ListSources
+    | LibraryPiece
+    | Launch
+    | Talk
+    | Trace
+    | Interrupt
+)
 Answer = Prepared | Lacking | Listed | Exited | Refused
 News = Arrived | Talk | Trace | Printed | Left
 

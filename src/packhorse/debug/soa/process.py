@@ -54,6 +54,8 @@ class Process:
     async def _first_of(self, *awaited: asyncio.Future[Any]) -> None:
         await asyncio.wait([*awaited, self._link.lost], return_when=asyncio.FIRST_COMPLETED)
         if not any(each.done() for each in awaited):
+            if self.rank:  # Its answers will not come.
+                self.rank.debugger.close()
             raise self._link.lost.result()
 
     async def _unless_ended(self, work: Awaitable[T]) -> T:
