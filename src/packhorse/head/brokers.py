@@ -1,6 +1,7 @@
 """Keeps a broker running for each session, hears its reports, and clears up after it."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import NoReturn
 from packhorse.head.access import Access, Caller
 from packhorse.head.links import Links
 from packhorse.head.loop import Loop
-from packhorse.model import limits
+from packhorse.model import checks, limits
 from packhorse.model.errors import Forbidden, Unavailable, WrongState
 from packhorse.model.records import Changes, Session
 from packhorse.model.services import SessionFigures
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 0.25
 _REMOVE_WITHIN_S = 600.0
+_LARGEST_FIGURE = 2**53
 
 
 class Brokers:
@@ -131,7 +133,7 @@ class Brokers:
 
     async def hear(self, caller: Caller, session_id: int, report: Report) -> Orders:
         session, state = self.served_by(caller, session_id, report.job_id), self._loop.state
-        report.figures.problem = report.figures.problem[: limits.TEXT_BYTES]
+        _check(report)
         job = state.jobs.get(session_id)
         if not session.is_closed and _matters(session, job, report):
             with self._loop.changing():
@@ -140,13 +142,21 @@ class Brokers:
         if job and not session.ending:
             orders.hosts = service_hosts.count(job) or 0
             orders.unwanted_hosts = service_hosts.unwanted(state, job)
-        await (
-            self._loop.committed()
-        )  # No client may write to a ledger that a new head would not keep.
+        # No client may write to a ledger that a new head would not keep.
+        await self._loop.committed()
         last, self._reports[session_id] = self._reports.get(session_id), report
         if not last or last.job_id != report.job_id:
             self._announce()
         return orders
+
+
+def _check(report: Report) -> None:
+    """A broker runs as a user, so what it says is a user's word."""
+    *numbers, problem = dataclasses.astuple(report.figures)
+    if not all(0 <= number <= _LARGEST_FIGURE for number in numbers):
+        raise checks.invalid("A figure of the report is out of range.")
+    for text in (problem, report.idle_reason, report.endpoint.host):
+        checks.check_line(text, "A text of the report")
 
 
 def _matters(session: Session, job: Job | None, report: Report) -> bool:
@@ -171,7 +181,7 @@ def _apply(state: State, session: Session, job: Job | None, report: Report) -> N
         service_hosts.kill(state, job, report.hung_hosts, "It did not answer in time.")
         for name, cause in report.load_failures.values():
             if node := state.find_node(name):
-                last = cause[-limits.TEXT_BYTES :]
+                last = cause[-limits.TEXT_BYTES :].replace("\0", "")
                 service_hosts.could_not_load(
                     state, job, node.name, last, ever_did=session.has_loaded
                 )
@@ -180,7 +190,7 @@ def _apply(state: State, session: Session, job: Job | None, report: Report) -> N
 
 
 def _end_idle(state: State, session: Session, report: Report) -> None:
-    sessions.stop(state, session, JobState.FINISHED, report.idle_reason[: limits.TEXT_BYTES])
+    sessions.stop(state, session, JobState.FINISHED, report.idle_reason)
     if not report.keeps_responses:
         sessions.close(state, session, JobState.FINISHED, "")
     elif session.directory:

@@ -19,7 +19,13 @@ from packhorse.head.queries import Queries
 from packhorse.head.staging import Staging
 from packhorse.head.submission_filter import Baseline, SubmissionFilter
 from packhorse.model import checks, limits
-from packhorse.model.errors import InvalidInput, PackhorseError, did_you_mean, no_such_task
+from packhorse.model.errors import (
+    InvalidInput,
+    PackhorseError,
+    WrongState,
+    did_you_mean,
+    no_such_task,
+)
 from packhorse.model.explanation import Explanation
 from packhorse.model.job_templates import Account
 from packhorse.model.path_map import PathMap
@@ -27,7 +33,7 @@ from packhorse.model.properties import properties
 from packhorse.model.requests import NewJob
 from packhorse.model.services import ServiceSettings
 from packhorse.model.specs import JobSpec, TaskSpec
-from packhorse.model.states import JobState
+from packhorse.model.states import JobState, JobType
 from packhorse.model.values import Origin, TaskId
 from packhorse.model.views import Receipt
 from packhorse.scheduler import conformance, explain, quotas, submission
@@ -272,6 +278,9 @@ class Submissions:
     async def clone(self, caller: Caller, job_id: int) -> Receipt:
         """The copy meets its template when it is submitted, and may be given another till then."""
         spec = await self._queries.spec(caller, job_id)
+        if await self._loop.read(lambda reader: reader.job(job_id).type is JobType.SERVICE):
+            cause = f"Job {job_id} is a session's, and a copy would have no session."
+            raise WrongState("session-job", cause, "Start another with `packhorse.soa.Session`.")
         spec = dataclasses.replace(spec, progress=None, progress_message="")
         await self._staging.claim_inputs(caller, [spec], spec.staged_inputs)
         (spec,) = await self._checked([spec])

@@ -65,7 +65,7 @@ class Counter(StrEnum):
     SESSION_HOSTS = r"\Sessions\Hosts"
     SESSION_REQUESTS = r"\Sessions\Requests"
     SESSION_CALLS = r"\Sessions\Calls/sec", "1/s"
-    SESSION_FAILURES = r"\Sessions\Failed Requests"
+    SESSION_FAILURES = r"\Sessions\Failures/sec", "1/s"
 
     @property
     def category(self) -> str:

@@ -107,6 +107,7 @@ class SessionFigures(Strict):
     answered: int = 0
     failed: int = 0  # Of those answered.
     calls_per_s: float = 0
+    failures_per_s: float = 0
     call_s: float = 0  # The mean of recent calls.
     problem: str = ""
 

@@ -17,7 +17,7 @@ from packhorse.model.properties import properties
 from packhorse.model.records import JobRecord, TaskRecord
 from packhorse.model.shape import Shape
 from packhorse.model.specs import FIXED_ONCE_RUNNING, JobSpec, TaskSpec, job_unit
-from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, Unit
+from packhorse.model.states import NODE_TASK_TYPES, OPEN_ENDED_TYPES, JobState, JobType, Unit
 from packhorse.model.values import Origin
 from packhorse.scheduler import (
     allocations,
@@ -338,7 +338,9 @@ def _check_runnable(state: State, owner: Account, spec: JobSpec, tasks: list[Tas
 
 def wrong_state(job: JobRecord, action: str) -> WrongState:
     fix = ""
-    if job.state.ended:
+    if job.state.ended and job.type is JobType.SERVICE:
+        fix = "It was a session's: start another."
+    elif job.state.ended:
         again = f", and `hpc job requeue {job.id}` runs what did not finish"
         fix = f"`hpc job clone {job.id}` makes a fresh copy{again if job.is_requeueable else ''}."
     return WrongState("wrong-state", f"Job {job.id} is {job.state}, so it cannot {action}.", fix)

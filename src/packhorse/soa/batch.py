@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import msgpack
 
 from packhorse.model.errors import InvalidInput, WrongState
-from packhorse.soa import codecs, wire
+from packhorse.soa import codecs, definitions, wire
 from packhorse.soa.errors import RequestFailed
 from packhorse.soa.inbox import Inbox
 from packhorse.soa.link import Link
@@ -60,6 +60,7 @@ class Batch:
         self.name = name
         self._link = link
         self._packer = packer
+        self._deliverers: set[threading.Thread] = set()
         self._open()
 
     def _open(self) -> None:
@@ -77,7 +78,8 @@ class Batch:
         if self._is_ended:
             cause = f"The requests of batch {self.name} were ended."
             raise WrongState("batch-ended", cause, "Use another batch, or purge this one.")
-        tag = b"" if user_data is None else self._packer.codec.dump(user_data)
+        dump = self._packer.codec.dump
+        tag = b"" if user_data is None else dump(user_data, definitions.in_user_data)
         if len(tag) > wire.TAG_BYTES:
             cause = f"The user data has {len(tag):,} bytes; the limit is {wire.TAG_BYTES:,}."
             raise InvalidInput("too-large", cause, "Send a key to it instead.")
@@ -115,9 +117,18 @@ class Batch:
                 done.set_exception(error)
             else:
                 done.set_result(None)
+            self._deliverers.discard(thread)
 
-        threading.Thread(target=deliver, name="packhorse-responses", daemon=True).start()
+        thread = threading.Thread(target=deliver, name="packhorse-responses", daemon=True)
+        self._deliverers.add(thread)
+        thread.start()
         return done
+
+    def _await_callbacks(self) -> None:
+        """Unless more requests may follow, for then they have no end."""
+        if self._is_ended:
+            for thread in self._deliverers - {threading.current_thread()}:
+                thread.join()
 
     def info(self) -> BatchInfo:
         """Of what the broker has."""

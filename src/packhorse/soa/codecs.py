@@ -6,9 +6,7 @@ session everything is plain data.
 
 import io
 import marshal
-import operator
 import pickle
-import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,8 +20,9 @@ from packhorse.model.errors import InvalidInput
 from packhorse.soa.common_data import Common, common
 from packhorse.soa.errors import ServiceError
 
-# What a reference to a function or class of the client's script is to be made of.
-Refer = Callable[[Any], tuple[Callable[..., Any], tuple[Any, ...]]]
+Reference = tuple[Callable[..., Any], tuple[Any, ...]]  # As from __reduce__.
+# What goes in place of a function or class of the client's script. With None it goes whole.
+Refer = Callable[[Any], Reference | None]
 _TRACEBACK_CHARACTERS = 2**16
 _REPEATABLE_MARSHAL = 2  # Later versions depend on reference counts.
 
@@ -35,7 +34,7 @@ class Codec(Protocol):
 
 
 def codec_for(*, is_shared: bool) -> Codec:
-    return _PlainData() if is_shared else _Pickles()
+    return _PlainData() if is_shared else PICKLES
 
 
 class _Pickles:
@@ -49,6 +48,9 @@ class _Pickles:
         return pickle.loads(data)
 
 
+PICKLES = _Pickles()
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sending a script's definitions whole, with every call, would take most of the time."""
 
@@ -59,17 +61,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value, _REPEATABLE_MARSHAL),)
         is_definition = isinstance(value, FunctionType | type) and value.__module__ == "__main__"
         if is_definition and self.refer and "<" not in value.__qualname__:
-            return self.refer(value)
+            return self.refer(value) or super().reducer_override(value)
         return super().reducer_override(value)
-
-
-def by_name(definition: Any) -> tuple[Callable[[str], Any], tuple[str]]:
-    """For what goes back to the script that defined it."""
-    return _in_script, (definition.__qualname__,)
-
-
-def _in_script(name: str) -> Any:
-    return operator.attrgetter(name)(sys.modules["__main__"])
 
 
 class _PlainData:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from packhorse.model.errors import PackhorseError
+from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.soa import wire
 from packhorse.soa.batch import Response
 from packhorse.soa.common_data import Common
@@ -40,7 +40,11 @@ class Futures:
         self._name = wire.OWN_BATCH + link.client_id
         self._outbox = Outbox(link, self._name)
         self._numbers = itertools.count()
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # Ctrl-C can leave it held after `with` on a Condition.
+        self._drained = threading.Condition(self._lock)
+        self._answering = (
+            threading.RLock()
+        )  # Held from when a call is not pending until it is done.
         self._pending: dict[bytes, _Call] = {}
         self._withdrawn: list[bytes] = []
         self._fault: PackhorseError | None = None
@@ -55,11 +59,11 @@ class Futures:
         payload = self._packer.call(operation, args, kwargs, returns_here=True)
         call = _Call()
         call.owner, call.tag = self, next(self._numbers).to_bytes(8)
-        with self._changed:
-            if self._fault:
-                raise copy.copy(self._fault)
-            self._pending[call.tag] = call
         try:
+            with self._lock:
+                if self._fault:
+                    raise copy.copy(self._fault)
+                self._pending[call.tag] = call
             self._outbox.add(payload, call.tag)
         except BaseException:
             call.cancel()
@@ -67,31 +71,38 @@ class Futures:
         return call
 
     def _collect(self) -> None:
-        codec = self._packer.codec
+        fault: PackhorseError = Unavailable("internal", "The thread for its futures has failed.")
         try:
             for status, payload, tag in Inbox(self._link, self._name).read():
-                if (call := self._take(tag)) and call.set_running_or_notify_cancel():
-                    try:
-                        result = Response(codec, status, payload, b"").result()
-                    except Exception as error:
-                        call.set_exception(error.with_traceback(None))
-                    else:
-                        call.set_result(result)
+                with self._answering:
+                    self._answer(status, payload, tag)
                 self._note_if_drained()
             self._link.ask(wire.Send(self._name, [])).result()  # The refusal says why it has ended.
         except PackhorseError as error:
-            self._fail(error)
+            fault = error
+        finally:
+            with self._answering:
+                self._fail(fault)
+
+    def _answer(self, status: int, payload: bytes, tag: bytes) -> None:
+        if (call := self._take(tag)) and call.set_running_or_notify_cancel():
+            try:
+                result = Response(self._packer.codec, status, payload, b"").result()
+            except BaseException as error:
+                call.set_exception(error.with_traceback(None))
+            else:
+                call.set_result(result)
 
     def _take(self, tag: bytes) -> _Call | None:
         return self._pending.pop(tag, None)
 
     def _note_if_drained(self) -> None:
         if not self._pending:
-            with self._changed:
-                self._changed.notify_all()
+            with self._lock:
+                self._drained.notify_all()
 
     def _fail(self, fault: PackhorseError) -> None:
-        with self._changed:
+        with self._lock:
             self._fault = fault
         for tag in list(self._pending):
             if (call := self._take(tag)) and call.set_running_or_notify_cancel():
@@ -101,7 +112,7 @@ class Futures:
     def withdraw(self, call: _Call) -> None:
         if self._take(call.tag):
             call.set_running_or_notify_cancel()
-            with self._changed:
+            with self._lock:
                 self._withdrawn.append(call.tag)
                 is_first = len(self._withdrawn) == 1
             if is_first:
@@ -109,7 +120,7 @@ class Futures:
             self._note_if_drained()
 
     def _tell_of_withdrawn(self) -> None:
-        with self._changed:
+        with self._lock:
             tags, self._withdrawn = self._withdrawn, []
         for start in range(0, len(tags), _TAGS_IN_FRAME):
             self._link.ask(wire.Cancel(self._name, tags[start : start + _TAGS_IN_FRAME]))
@@ -119,8 +130,10 @@ class Futures:
             call.cancel()
 
     def wait(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._pending)
+        with self._lock:
+            self._drained.wait_for(lambda: not self._pending)
+        with self._answering:
+            pass
 
     def purge(self) -> None:
         with suppress(PackhorseError, TimeoutError):

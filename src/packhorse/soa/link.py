@@ -5,6 +5,7 @@ What was asked and not answered is asked again after a break, also of another br
 
 import asyncio
 import itertools
+import logging
 import secrets
 import threading
 import time
@@ -20,6 +21,8 @@ from packhorse.protocol.address import pinning_tls
 from packhorse.protocol.sessions import Ticket
 from packhorse.soa import dialing, wire
 from packhorse.soa.wire import Answer
+
+log = logging.getLogger(__name__)
 
 _ANSWER_WITHIN_S = 30.0
 _RETRY_AFTER_S = 0.1
@@ -72,6 +75,10 @@ class Link:
             self._loop.call_soon_threadsafe(self._hang_up)
         for _, answer in asked.values():
             answer.set_exception(_again(fault))
+
+    def disown(self, fault: PackhorseError) -> None:
+        """As `close`, in a forked child. That has no thread, and the connection is its parent's."""
+        self._lock, self._fault = threading.Lock(), fault
 
     def _hang_up(self) -> None:
         self._is_wanted.set()
@@ -157,6 +164,8 @@ class Link:
     async def _read(self, reader: asyncio.StreamReader) -> None:
         while not self._fault:
             answer = _decode(await wire.read_frame(reader))
+            if answer.warning:
+                log.warning("Session %d: %s", self._session_id, answer.warning)
             with self._lock:
                 asked = self._asked.pop(answer.serial, None)
             if asked and answer.refusal:

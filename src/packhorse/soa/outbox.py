@@ -16,7 +16,8 @@ class Outbox:
     def __init__(self, link: Link, batch: str) -> None:
         self._link = link
         self._batch = batch
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # Ctrl-C can leave it held after `with` on a Condition.
+        self._changed = threading.Condition(self._lock)
         self._waiting: deque[wire.Request] = deque()
         self._waiting_bytes = 0
         self._unanswered = 0
@@ -24,21 +25,25 @@ class Outbox:
 
     def add(self, payload: bytes, tag: bytes) -> None:
         """It waits while the broker pushes back."""
-        with self._changed:
-            if self._fault or not self._has_room():
-                self._changed.wait_for(self._has_room)
-                self._raise_fault()
-            self._waiting.append((payload, tag))
-            self._waiting_bytes += len(payload) + len(tag)
-            is_first = len(self._waiting) == 1
-        if is_first:
+        try:
+            with self._lock:
+                if self._fault or not self._has_room():
+                    self._changed.wait_for(self._has_room)
+                    self._raise_fault()
+                self._waiting.append((payload, tag))
+                self._waiting_bytes += len(payload) + len(tag)
+                is_first = len(self._waiting) == 1
+            if is_first:
+                self._link.soon(self._send)
+        except KeyboardInterrupt:  # If it was the first, no other would ever leave.
             self._link.soon(self._send)
+            raise
 
     def _has_room(self) -> bool:
         return len(self._waiting) < _MOST_WAITING and self._waiting_bytes < _MOST_WAITING_BYTES
 
     def flush(self, timeout_s: float | None) -> None:
-        with self._changed:
+        with self._lock:
             if not self._changed.wait_for(
                 lambda: not (self._waiting or self._unanswered), timeout_s
             ):
@@ -47,7 +52,7 @@ class Outbox:
 
     def discard(self) -> None:
         """What has not left yet."""
-        with self._changed:
+        with self._lock:
             self._waiting.clear()
             self._waiting_bytes = 0
             self._changed.notify_all()
@@ -57,7 +62,7 @@ class Outbox:
             raise copy.copy(self._fault)
 
     def _send(self) -> None:
-        with self._changed:
+        with self._lock:
             while self._waiting and self._unanswered < _MOST_UNANSWERED:
                 requests: list[wire.Request] = []
                 until_bytes = self._waiting_bytes - wire.FULL_FRAME_BYTES
@@ -71,7 +76,7 @@ class Outbox:
             self._changed.notify_all()
 
     def _answered(self, answer: Future[wire.Answer]) -> None:
-        with self._changed:
+        with self._lock:
             self._unanswered -= 1
             if fault := answer.exception():
                 self._fault = self._fault or fault

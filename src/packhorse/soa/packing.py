@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from packhorse.model.errors import InvalidInput
-from packhorse.soa import codecs, wire
+from packhorse.soa import codecs, definitions, wire
 from packhorse.soa.common_data import Common, common
 from packhorse.soa.link import Link
 
@@ -36,7 +36,7 @@ class Packer:
             raise codecs.too_large("The request", len(payload), self._most_bytes)
         return payload
 
-    def _refer(self, definition: object) -> tuple[Callable[[str], Any], tuple[str]]:
+    def _refer(self, definition: object) -> codecs.Reference:
         if not (known := self._definitions.get(definition)):
             known = self._definitions[definition] = self.put(definition)
         return common, (known.name,)
@@ -46,7 +46,7 @@ class Packer:
         self._definitions.clear()
 
     def put(self, value: object, name: str = "") -> Common:
-        data = self.codec.dump(value)
+        data = definitions.dump_common(self.codec, value)
         digest = f"#{hashlib.sha256(data).hexdigest()}"
         if name or digest not in self._sent:
             for number, start in enumerate(range(0, len(data), wire.PIECE_BYTES)):

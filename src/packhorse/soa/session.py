@@ -8,13 +8,13 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from packhorse.client import staging
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job, as_list
-from packhorse.model.errors import PackhorseError, WrongState
+from packhorse.model.errors import InvalidInput, PackhorseError, WrongState
 from packhorse.model.service_checks import check_name
 from packhorse.model.services import Interpreter, NewSession, SessionInfo
 from packhorse.model.specs import JobSpec
@@ -24,6 +24,10 @@ from packhorse.soa.common_data import Common
 from packhorse.soa.futures import Futures
 from packhorse.soa.link import Link
 from packhorse.soa.packing import Operation, Packer
+
+_SHUT_DOWN = "cannot schedule new futures after shutdown"  # As any Executor says.
+
+_joined: set["Session"] = set()
 
 
 class Session(Executor):
@@ -50,6 +54,9 @@ class Session(Executor):
         cluster: Cluster | None = None,
         **settings: Any,
     ) -> None:
+        if not isinstance(service, str) or "max_workers" in settings:
+            cause = "A Session takes a service's name, or none for plain functions."
+            raise InvalidInput("bad-value", cause, "`max_hosts` limits its size.")
         cluster, spec = cluster or Cluster(), _sized(job or JobSpec(), min_hosts, max_hosts)
         head = cluster._connection
         request = NewSession(service=service, version=str(version), is_durable=durable, job=spec)
@@ -88,19 +95,19 @@ class Session(Executor):
         self._link = Link(cluster._connection, session_id)
         self._packer = Packer(self._link)
         self._batches: dict[str, Batch] = {}
-        self._is_shut_down = False
+        self._refusal = ""  # Of further futures.
         self._leaving = threading.Lock()
         try:
             self._futures = Futures(self._link, self._packer)
         except BaseException:
             self._link.close(self._left())
             raise
-        atexit.register(self.shutdown)
+        _joined.add(self)
 
     def submit(self, operation: Operation, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """A function, or the name of one of the service's. It waits if the broker pushes back."""
-        if self._is_shut_down:
-            raise RuntimeError("cannot schedule new futures after shutdown")
+        if self._refusal:
+            raise RuntimeError(self._refusal)
         return self._futures.submit(operation, args, kwargs)
 
     def map(self, operation: Operation, *iterables: Iterable[Any], **options: Any) -> Iterator[Any]:  # type: ignore[override]
@@ -132,7 +139,9 @@ class Session(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Leave, once all futures are done. An interactive session ends with its first client."""
-        self._is_shut_down = True
+        if self not in _joined:
+            return
+        self._refusal = _SHUT_DOWN
         if cancel_futures:
             self._futures.cancel_all()
         if not wait:
@@ -140,8 +149,10 @@ class Session(Executor):
             return
         try:
             self._futures.wait()
-            for batch in () if self._ends_with_us else list(self._batches.values()):
-                batch.flush()
+            for batch in list(self._batches.values()):
+                batch._await_callbacks()
+                if not self._ends_with_us:
+                    batch.flush()
         finally:
             self._leave()
 
@@ -150,21 +161,23 @@ class Session(Executor):
         with suppress(WrongState):  # It has ended.
             self._cluster.soa.close(self.id)
         self._ends_with_us = False
-        self._batches.clear()
         self._link.close(self._left())
         self._leave()
 
     def _leave(self) -> None:
-        self._is_shut_down = True
-        atexit.unregister(self.shutdown)
         with self._leaving:
-            if self._ends_with_us:
-                with suppress(PackhorseError):  # It ends by itself, once it has no client.
-                    self._cluster.soa.close(self.id)
-            else:
-                self._futures.purge()
-            self._ends_with_us = False
-            self._link.close(self._left())
+            if self not in _joined:
+                return
+            self._refusal = _SHUT_DOWN
+            try:
+                if self._ends_with_us:
+                    with suppress(PackhorseError):  # It ends by itself, once it has no client.
+                        self._cluster.soa.close(self.id)
+                else:
+                    self._futures.purge()
+            finally:
+                self._link.close(self._left())
+                _joined.discard(self)
 
     def _left(self) -> WrongState:
         return WrongState("session-ended", f"This client has left session {self.id}.")
@@ -178,6 +191,28 @@ class Session(Executor):
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
+
+
+@atexit.register
+def _leave_all() -> None:
+    """As if the whole program were in their `with`."""
+    error = getattr(sys, "last_type", None)  # One that nothing has caught.
+    with ExitStack() as stack:
+        for session in list(_joined):
+            stack.callback(session.__exit__, None if hasattr(sys, "ps1") else error)
+
+
+def _disown_all() -> None:
+    """A forked child must neither end its parent's sessions, nor wait for them for ever."""
+    while _joined:
+        session = _joined.pop()
+        cause = f"A forked process cannot use its parent's Session: attach to {session.id} there."
+        session._refusal, session._leaving = cause, threading.Lock()
+        session._link.disown(WrongState("forked", cause))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 def _sized(job: JobSpec, least: int | None, most: int | None) -> JobSpec:

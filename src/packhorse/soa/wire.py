@@ -7,8 +7,9 @@ Whatever a client asks may be asked again after a break, to the same effect.
 import asyncio
 import socket
 from enum import IntEnum
+from typing import Annotated
 
-from msgspec import Struct, msgpack
+from msgspec import Meta, Struct, msgpack
 
 VERSION = 1
 HEADER_BYTES = 4
@@ -22,8 +23,10 @@ class Status(IntEnum):
     RETURNED = 0
     RAISED = 1
     FAILED = 2  # The payload is the broker's: a code and a cause.
+    CANCELED = 3  # Nobody waits for it.
 
 
+_Count = Annotated[int, Meta(ge=0, lt=2**63)]  # What a ledger can hold.
 Request = tuple[bytes, bytes]  # A payload and a tag.
 Outcome = tuple[int, bytes]  # A Status and a payload.
 Response = tuple[int, bytes, bytes]  # The same, and the tag.
@@ -39,6 +42,7 @@ class Hello(_Message):
     client: str = ""
     host: int = 0
     node: str = ""
+    only_fetches: bool = False  # Any thread or child of a host may want common data, at any time.
 
 
 class _OfBatch(_Message):
@@ -50,7 +54,7 @@ class Open(_OfBatch):
 
 
 class Send(_OfBatch):
-    requests: list[Request]
+    requests: Annotated[list[Request], Meta(max_length=MOST_IN_FRAME)]
 
 
 class End(_OfBatch):
@@ -60,7 +64,7 @@ class End(_OfBatch):
 class Read(_OfBatch):
     """It waits for responses. Those before `position` have been received."""
 
-    position: int
+    position: _Count
 
 
 class Cancel(_OfBatch):
@@ -77,7 +81,7 @@ class Count(_Message):
 
 class Put(_Message):
     digest: str
-    piece: int
+    piece: _Count
     data: bytes
     name: str = ""  # Set on the last piece: the digest, if it has no other.
 
@@ -106,6 +110,7 @@ class Answer(_Message):
     position: int = 0  # After them.
     is_last: bool = False
     batches: list[BatchCounts] = []
+    warning: str = ""  # For the user. It answers nothing.
 
 
 class Work(_Message):
@@ -136,11 +141,11 @@ class Loaded(_Message):
 
 class Fetch(_Message):
     name: str
-    piece: int
+    piece: _Count
 
 
-FromHost = Results | Loaded | Fetch
-ToHost = Work | Retire | Piece
+FromHost = Results | Loaded
+ToHost = Work | Retire
 
 encode = msgpack.Encoder().encode
 decode_requests = msgpack.Decoder(list[Request]).decode

@@ -68,7 +68,7 @@ def _of_sessions(sessions: Sequence[SessionInfo]) -> dict[Counter, dict[str, flo
     sums = {
         Counter.SESSION_HOSTS: sum(each.hosts for each in figures),
         Counter.SESSION_CALLS: sum(each.calls_per_s for each in figures),
-        Counter.SESSION_FAILURES: sum(each.failed for each in figures),
+        Counter.SESSION_FAILURES: sum(each.failures_per_s for each in figures),
     }
     return {
         Counter.SESSIONS: _named("sessions", len(sessions), by_state),

@@ -11,6 +11,8 @@ from packhorse.soa import wire
 from packhorse.soa.broker.ledger import BatchRecord, Chunk, Ledger
 from packhorse.soa.wire import Status
 
+_FAILURES = frozenset({Status.RAISED, Status.FAILED})
+
 
 class Call(Struct, gc=False):
     chunk: Chunk
@@ -65,7 +67,8 @@ class Batch:
                 break
             call, left, self.running = queue.popleft(), left - 1, self.running + 1
             if call.tag in self.canceled:
-                self.fail(call, "canceled", "It was canceled.")
+                self.canceled.remove(call.tag)
+                self.answer(call, Status.CANCELED, b"")
             elif call.chunk.risked & call.bit:
                 self.fail(call, "host-lost", "Its broker died while it ran, and it is not resent.")
             else:
@@ -99,7 +102,7 @@ class Batch:
         record = self.record
         self.running -= 1
         record.answered += 1
-        record.failed += status != Status.RETURNED
+        record.failed += status in _FAILURES
         record.waiting_bytes -= len(call.payload)
         call.chunk.done |= call.bit
         self._changed_chunks.add(call.chunk)

@@ -19,6 +19,7 @@ _AWAY_S = 150.0  # A client tries for less long to come back.
 class Client:
     id: str
     send: Callable[[object], None]
+    is_warned: bool = False
 
 
 @dataclass(slots=True)
@@ -34,7 +35,7 @@ class Clients:
     ) -> None:
         self.every: set[Client] = set()
         self.ending = ""
-        self.is_short_of_disk = False
+        self.shortage = ""  # Set while the disk is nearly full.
         self._batches = batches
         self._ledger = ledger
         self._settings = settings
@@ -77,7 +78,7 @@ class Clients:
                 return Answer(serial, batches=counts)
             case wire.Put():
                 self._put(question)
-                if self.is_short_of_disk:
+                if self.shortage:
                     self._held_puts.append(_Held(client, serial))
                     return None
         return Answer(serial)
@@ -118,7 +119,7 @@ class Clients:
         batch.touch()
 
     def release(self, batch: Batch) -> None:
-        """Answer what waited for a change to it."""
+        """Answer what waited for a change to it. Its responses must have been filed."""
         waiting = []
         for held in self._held.pop(batch, ()):
             if batch.is_purged:
@@ -135,8 +136,8 @@ class Clients:
 
     def _is_throttled(self, batch: Batch) -> bool:
         """A durable session's sender may leave long before the hosts are through."""
-        if self._is_durable or self.is_short_of_disk:
-            return self.is_short_of_disk
+        if self._is_durable or self.shortage:
+            return bool(self.shortage)
         is_large = batch.record.waiting_bytes > _BACKLOG_BYTES and batch.queued > 1
         return batch.outstanding > self._settings.backlog or is_large
 
@@ -153,9 +154,13 @@ class Clients:
 
     def look_again(self, now: float) -> None:
         """At what time, the disk or the end of the session may have changed."""
+        for client in self.every if self.shortage else ():
+            if not client.is_warned:
+                client.is_warned = True
+                client.send(Answer(0, warning=self.shortage))
         for batch in list(self._held):
             self.release(batch)
-        while self._held_puts and not self.is_short_of_disk:
+        while self._held_puts and not self.shortage:
             held = self._held_puts.pop()
             held.client.send(Answer(held.serial))
         present = {wire.OWN_BATCH + client.id for client in self.every}

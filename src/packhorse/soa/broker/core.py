@@ -11,7 +11,7 @@ from packhorse.soa.broker.clients import Client, Clients
 from packhorse.soa.broker.hosts import Host, Hosts
 from packhorse.soa.broker.ledger import Ledger
 
-_LEFT_FREE_BYTES = 2**29  # The head's store may be on the same disk.
+TICK_S = 0.1  # It needs a turn at least so often.
 _FOUND_WITHIN_S = 10.0  # By the client that it was started for.
 _DESERTED_AFTER_S = 30.0
 _LAST_READ_WITHIN_S = 2.0
@@ -28,9 +28,10 @@ class Broker:
         self.clients = Clients(self._batches, ledger, settings, is_durable)
         self._idle_reason = ""
         self._has_room = True
-        self._counted_at = now
+        self._counted_at = self._tick_at = now
         self._used_at = self._visited_at = now + _FOUND_WITHIN_S
-        self._answered, self._calls_per_s = self._batches.totals()[0], 0.0
+        self._answered, self._failed = self._batches.totals()
+        self._calls_per_s = self._failures_per_s = 0.0
 
     def from_client(self, client: Client, ask: wire.Ask, now: float) -> None:
         self._used_at = self._visited_at = now
@@ -42,20 +43,25 @@ class Broker:
         if isinstance(message, wire.Results):
             self._used_at = now
             self.hosts.results(host, message, now)
-        elif isinstance(message, wire.Loaded):
-            self.hosts.loaded(host, message.failure, now)
         else:
-            host.send(wire.Piece(*self._ledger.piece(message.name, message.piece)))
+            self.hosts.loaded(host, message.failure, now)
+
+    def piece(self, fetch: wire.Fetch) -> wire.Piece:
+        return wire.Piece(*self._ledger.piece(fetch.name, fetch.piece))
 
     def turn(self, now: float) -> bool:
         """Nothing may be sent on before it returns. Returns whether it has more to do."""
-        has_more = False
+        has_more, is_tick = False, now >= self._tick_at
+        if is_tick:
+            self._tick(now)
         if self.clients.ending:
             has_more = self._fail_queued()
         elif self._has_room:
             self.hosts.dispatch(now)
         for batch in self._batches.file():
             self.clients.release(batch)
+        if is_tick:
+            self.clients.look_again(now)
         self._ledger.commit()
         return has_more
 
@@ -66,16 +72,18 @@ class Broker:
                 batch.fail(call, "session-ended", cause)
         return bool(batch)
 
-    def tick(self, now: float) -> None:
-        """Call it several times a second, after a turn."""
-        room_bytes = self._ledger.room_bytes()
-        self.clients.is_short_of_disk = room_bytes < _LEFT_FREE_BYTES
-        self._has_room = room_bytes > _LEFT_FREE_BYTES // 2
+    def _tick(self, now: float) -> None:
+        self._tick_at = now + TICK_S
+        room_bytes, reserve_bytes = self._ledger.room()
+        self.clients.shortage = ""
+        if room_bytes < reserve_bytes:
+            lack = f"{self._ledger.directory} has under {reserve_bytes >> 20} MiB free"
+            self.clients.shortage = f"Its broker waits for room on its disk: {lack}."
+        self._has_room = room_bytes > reserve_bytes // 2
         self._used_at = now if self._batches.active else self._used_at
         self._visited_at = now if self.clients.every else self._visited_at
         self._idle_reason = self._idle_reason or self._why_idle(now)
         self.clients.ending = self.clients.ending or self._idle_reason
-        self.clients.look_again(now)
         self.hosts.drop_overdue(now)
 
     def _why_idle(self, now: float) -> str:
@@ -91,9 +99,10 @@ class Broker:
 
     def report(self, job_id: int, endpoint: Endpoint, now: float) -> Report:
         hosts, (answered, failed) = self.hosts, self._batches.totals()
-        if now >= self._counted_at + 0.5:
-            self._calls_per_s = (answered - self._answered) / (now - self._counted_at)
-            self._answered, self._counted_at = answered, now
+        if (passed_s := now - self._counted_at) >= 0.5:
+            self._calls_per_s = (answered - self._answered) / passed_s
+            self._failures_per_s = (failed - self._failed) / passed_s
+            self._answered, self._failed, self._counted_at = answered, failed, now
         figures = SessionFigures(
             hosts=sum(host.has_loaded for host in hosts.every),
             clients=len(self.clients.every),
@@ -102,8 +111,9 @@ class Broker:
             answered=answered,
             failed=failed,
             calls_per_s=self._calls_per_s,
+            failures_per_s=self._failures_per_s,
             call_s=hosts.call_s,
-            problem="Its broker waits for room on its disk." * self.clients.is_short_of_disk,
+            problem=self.clients.shortage,
         )
         trouble = list(hosts.hung), dict(hosts.load_failures)
         is_being_read = self.clients.every and now < self._used_at + _LAST_READ_WITHIN_S

@@ -105,7 +105,7 @@ class Hosts:
             return
         self._forget(host)
         host.hang_up()
-        if not host.has_loaded:
+        if not (host.has_loaded or host.is_leaving):
             self.load_failures[host.number] = host.node, cause or "Its host died meanwhile."
         if not (batch := host.batch):
             return

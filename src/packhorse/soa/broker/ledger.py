@@ -4,6 +4,7 @@ A durable session's is synced, and read by later brokers: a change to it needs a
 Any other's is a temporary file, which not even `kill -9` leaves behind.
 """
 
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ _SCHEMA = f"""
     PRAGMA user_version = {_FORMAT};
     COMMIT;
 """
-_TEMPORARY_DIRECTORY = "/var/tmp"  # SQLite's choice.
+_LEFT_FREE_BYTES = 2**29  # The head's store may be on the same disk.
 
 
 class BatchRecord(Struct):
@@ -48,9 +49,15 @@ def _mask(bits: int) -> bytes:
     return bits.to_bytes((bits.bit_length() + 7) // 8)
 
 
+def _temporary_directory() -> str:
+    """SQLite's choice."""
+    choices = *(os.environ.get(name, "") for name in ("SQLITE_TMPDIR", "TMPDIR")), "/var/tmp"
+    return next((each for each in choices if os.access(each, os.W_OK)), "/tmp")
+
+
 class Ledger:
     def __init__(self, directory: str) -> None:
-        self._directory = directory or _TEMPORARY_DIRECTORY
+        self.directory = directory or _temporary_directory()
         self._db = db = sqlite3.connect(directory and f"{directory}/ledger.sqlite", timeout=30)
         db.execute("PRAGMA locking_mode = EXCLUSIVE")  # Against a former broker that lingers.
         db.execute(f"PRAGMA journal_mode = {'WAL' if directory else 'OFF'}")
@@ -70,9 +77,11 @@ class Ledger:
     def close(self) -> None:
         self._db.close()
 
-    def room_bytes(self) -> int:
+    def room(self) -> tuple[int, int]:
+        """The bytes that it could take, and how many of them it is to leave."""
         own = self._figure("freelist_count") * self._figure("page_size")
-        return own + shutil.disk_usage(self._directory).free
+        disk = shutil.disk_usage(self.directory)
+        return own + disk.free, min(_LEFT_FREE_BYTES, disk.total // 4)
 
     def batches(self) -> list[BatchRecord]:
         rows = self._db.execute("SELECT record FROM batches")

@@ -14,15 +14,15 @@ from msgspec import msgpack
 from packhorse.protocol.sessions import Brief, digest
 from packhorse.soa import wire
 from packhorse.soa.broker.clients import Client
-from packhorse.soa.broker.core import Broker
+from packhorse.soa.broker.core import TICK_S, Broker
 from packhorse.soa.broker.hosts import Host
 
 HELLO_WITHIN_S = 10.0
 _HELLO_BYTES = 1024
-_TICK_S = 0.1
 
 _decode_hello = msgpack.Decoder(wire.Hello).decode
 _decode_ask = msgpack.Decoder(wire.Ask).decode
+_decode_fetch = msgpack.Decoder(wire.Fetch).decode
 _decode_from_host = msgpack.Decoder(wire.FromHost).decode
 
 
@@ -37,14 +37,10 @@ class Server:
 
     async def run(self) -> NoReturn:
         """It raises if the ledger fails, since memory is then ahead of the disk."""
-        tick_at = 0.0
+        self._keep_waking()
         while True:
-            if (now := time.monotonic()) >= tick_at:
-                self._broker.tick(now)
-                tick_at = now + _TICK_S
-                asyncio.get_running_loop().call_later(_TICK_S + 0.002, self.wake)
             self._has_news.clear()
-            if self._broker.turn(now):
+            if self._broker.turn(time.monotonic()):
                 asyncio.get_running_loop().call_soon(self.wake)
             for writer, message in self._outbox:
                 if not writer.is_closing():
@@ -56,6 +52,10 @@ class Server:
 
     def wake(self) -> None:
         self._has_news.set()
+
+    def _keep_waking(self) -> None:
+        self.wake()
+        asyncio.get_running_loop().call_later(TICK_S, self._keep_waking)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -75,7 +75,9 @@ class Server:
             return
         wire.tune(writer.get_extra_info("socket"))
         send, broker = partial(self._post, writer), self._broker
-        if hello.host:
+        if hello.host and hello.only_fetches:
+            await self._listen(reader, _decode_fetch, lambda fetch, _: send(broker.piece(fetch)))
+        elif hello.host:
             host = Host(hello.host, hello.node, send, writer.transport.abort, time.monotonic())
             broker.hosts.every.add(host)
             try:

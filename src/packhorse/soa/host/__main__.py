@@ -1,14 +1,17 @@
 """Usage: python -m packhorse.soa.host  (the command of a session's Service task)"""
 
+import atexit
 import importlib
 import io
 import os
 import platform
+import signal
 import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from packhorse.client.connection import Connection
 from packhorse.client.handles import Job
@@ -21,8 +24,10 @@ from packhorse.soa.codecs import codec_for
 from packhorse.soa.host.cache import Cache
 from packhorse.soa.host.calls import Calls
 from packhorse.soa.host.line import Line
+from packhorse.soa.host.script import Script
 
 _ANSWER_WITHIN_S = 30.0
+_THREADS_END_WITHIN_S = 3
 _CHOSEN = "--in-this-python"
 
 
@@ -61,10 +66,13 @@ def _serve(line: Line) -> None:
         failure = f"Cannot run {ticket.plan.python or 'Python'}: {error.strerror}."
     line.connect(ticket)
     files, codec = os.environ[stage.VARIABLE], codec_for(is_shared=ticket.is_shared)
-    common_data.source = Cache(Path(files).with_name("common"), line, codec).get
-    calls = Calls(line, codec, ticket.max_message_bytes)
+    script = Script()
+    common_data.source = Cache(Path(files).with_name("common"), line, codec, script).get
+    calls = Calls(line, codec, script, ticket.max_message_bytes)
     try:
         calls.service = None if failure else _load(ticket.plan, files)
+    except KeyboardInterrupt:  # Its task is being stopped, which is no fault of the service.
+        return line.send(wire.Results([], 0, 0, is_leaving=True))
     except SystemExit as error:
         failure = str(error)
     except Exception as error:
@@ -88,6 +96,17 @@ def _traceback_of_service(error: Exception) -> str:
     return "".join(told.format()).strip()
 
 
+def _limit_wait_for_threads() -> None:
+    """Python ends only after the service's threads. Until then, no host can take its place."""
+
+    def give_up(*_: object) -> NoReturn:
+        raise TimeoutError("A thread of the service has not ended. Make it a daemon.")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_THREADS_END_WITHIN_S)
+    atexit.register(signal.alarm, 0)  # It runs first, so the service's own have no limit.
+
+
 def main() -> None:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(line_buffering=True)
@@ -95,10 +114,12 @@ def main() -> None:
     try:
         with suppress(KeyboardInterrupt, WrongState):  # Its task, or its session, has ended.
             _serve(Line(head, job_id))
-    except NotFound:  # As in a clone, where host would follow host for ever.
+    except NotFound:  # It came from an exported job file. Host would follow host for ever.
         Job(head, job_id).cancel("It is no session's job.")
     except PackhorseError as error:
         sys.exit(str(error))
+    finally:
+        _limit_wait_for_threads()
 
 
 if __name__ == "__main__":

@@ -4,26 +4,33 @@ A second thread sees to it that a slow call holds up no other: it sends the resu
 gives back the calls that have not started.
 """
 
+import os
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections import deque
 from types import ModuleType
 from typing import Any, NoReturn
 
 from packhorse.model.errors import NotFound, did_you_mean
-from packhorse.soa import codecs, wire
+from packhorse.soa import codecs, definitions, wire
 from packhorse.soa.host.line import Line
+from packhorse.soa.host.script import Script
 from packhorse.soa.wire import Status
 
 _SLOW_S = 0.1
 
 
 class Calls:
-    def __init__(self, line: Line, codec: codecs.Codec, most_bytes: int) -> None:
+    def __init__(self, line: Line, codec: codecs.Codec, script: Script, most_bytes: int) -> None:
         self.service: ModuleType | None = None
         self._line = line
+        self._lock = threading.Lock()  # For the line too, while a parcel runs.
+        self._pid = os.getpid()
         self._codec = codec
+        self._script = script
         self._most_bytes = most_bytes
         self._waiting: deque[bytes] = deque()
         self._outcomes: list[wire.Outcome] = []
@@ -45,7 +52,7 @@ class Calls:
             raise KeyboardInterrupt
 
     def _run(self, payloads: list[bytes]) -> None:
-        lock, size = self._line.lock, 0
+        lock, size = self._lock, 0
         with lock:
             self._waiting, self._started = deque(payloads), time.monotonic()
             payload = self._waiting.popleft()
@@ -63,9 +70,10 @@ class Calls:
 
     def _call(self, payload: bytes) -> wire.Outcome:
         refer = None
+        self._script.begin_call()
         try:
             function, args, kwargs, returns_to_script = self._codec.load(payload)
-            refer = codecs.by_name if returns_to_script else None
+            refer = definitions.for_its_script if returns_to_script else definitions.for_any_client
             if isinstance(function, str):
                 function = self._operation(function)
             result = self._codec.dump(function(*args, **kwargs), refer)
@@ -73,6 +81,8 @@ class Calls:
                 raise codecs.too_large("The response", len(result), self._most_bytes)
             return Status.RETURNED, result
         except BaseException as error:
+            if os.getpid() != self._pid:  # A child that the call has forked must not answer.
+                sys.exit(error.code if isinstance(error, SystemExit) else traceback.format_exc())
             return Status.RAISED, codecs.dump_error(self._codec, error, refer, self._most_bytes)
 
     def _operation(self, name: str) -> Any:
@@ -97,7 +107,7 @@ class Calls:
     def _watch(self) -> NoReturn:
         while True:
             time.sleep(_SLOW_S)
-            with self._line.lock:
+            with self._lock:
                 has_news = self._outcomes or self._waiting or self._is_stopped > self._has_said_so
                 if has_news and self._started and time.monotonic() > self._started + _SLOW_S:
                     self._report(keeps=1)

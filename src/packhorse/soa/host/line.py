@@ -1,16 +1,18 @@
 """A host's connection to its broker, and the next one when that broker has gone."""
 
+import copy
+import itertools
 import os
 import socket
-import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, suppress
 
 from msgspec import msgpack
 
 from packhorse.client.connection import Connection
 from packhorse.client.retrying import patiently
-from packhorse.model.errors import Unavailable
+from packhorse.model.errors import NotFound, Unavailable
 from packhorse.protocol.address import pinning_tls
 from packhorse.protocol.sessions import Ticket
 from packhorse.protocol.streams import NODE_VARIABLE
@@ -19,13 +21,11 @@ from packhorse.soa import dialing, wire
 _RETRY_AFTER_S = 0.2
 
 _decode = msgpack.Decoder(wire.ToHost).decode
+_decode_piece = msgpack.Decoder(wire.Piece).decode
 
 
 class Line:
-    """Whoever uses it while a call runs must hold `lock`."""
-
     def __init__(self, head: Connection, session_id: int) -> None:
-        self.lock = threading.RLock()
         self._head = head
         self._session_id = session_id
         # The service may change these.
@@ -51,12 +51,29 @@ class Line:
             if (latest := self.ticket()).endpoint != ticket.endpoint:
                 ticket, give_up_at = latest, time.monotonic() + dialing.UNREACHABLE_AFTER_S
 
-    def _shake_hands(self, ticket: Ticket) -> None:
+    def _shake_hands(self, ticket: Ticket, *, only_fetches: bool = False) -> None:
+        self._ticket = ticket
         self._socket = pinning_tls().wrap_socket(dialing.dial(self._head, ticket))
         dialing.check(ticket, self._socket.getpeercert(binary_form=True))
         self._socket.settimeout(None)
         self._input = self._socket.makefile("rb")
-        self.send(wire.Hello(wire.VERSION, ticket.secret, host=self._number, node=self._node))
+        self.send(
+            wire.Hello(wire.VERSION, ticket.secret, "", self._number, self._node, only_fetches)
+        )
+
+    def fetch(self, name: str) -> Iterator[bytes]:
+        """The pieces of common data. They have a connection of their own, so anyone may ask."""
+        other = copy.copy(self)
+        other._shake_hands(self._ticket, only_fetches=True)
+        with closing(other):
+            for number in itertools.count():
+                other.send(wire.Fetch(name, number))
+                if (piece := _decode_piece(other._frame())).data is None:
+                    cause = f"The session has no common data named {name}."
+                    raise NotFound("no-common-data", cause, "A client puts it before its calls.")
+                yield piece.data
+                if piece.is_last:
+                    break
 
     def send(self, message: object) -> None:
         """`receive` tells of a break."""
@@ -64,11 +81,14 @@ class Line:
             self._socket.sendall(wire.frame(message))
 
     def receive(self) -> wire.ToHost:
+        message: wire.ToHost = _decode(self._frame())
+        return message
+
+    def _frame(self) -> bytes:
         size = int.from_bytes(self._input.read(wire.HEADER_BYTES))
         if not size or len(data := self._input.read(size)) < size:
             raise ConnectionResetError("The broker has gone.")
-        message: wire.ToHost = _decode(data)
-        return message
+        return data
 
     def close(self) -> None:
         """The broker sees the end, even if the service has forked children that hold the socket."""
