@@ -51,3 +51,7 @@ def size_of(data, gate=""):
 
 def divide(a, b):
     return a / b
+
+
+if "LOAD_GATE" in os.environ:
+    gated("loading", os.environ["LOAD_GATE"])

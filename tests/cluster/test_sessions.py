@@ -1,6 +1,7 @@
 """Sessions on machines that share no files, between users who do not trust each other."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -87,10 +88,30 @@ def test_only_the_owner_and_those_it_is_shared_with_can_use_a_session(head, alic
     assert value_of(bob, as_bob + "s.submit('size_of', s.put([1, 2])).result()[0]") == 2
     assert value_of(bob, as_bob + "s.submit('divide', 1, 0).result()") == "service-raised"
     assert value_of(bob, as_bob + "s.submit(os.getuid)") == "not-plain-data"
-    pickling = "s._packer.codec = __import__('packhorse.soa.codecs').soa.codecs._Pickles(); "
+    pickling = "s._packer.codec = __import__('packhorse.soa.codecs').soa.codecs.PICKLES; "
     touch = "s.submit(os.system, 'touch owned').result()"
     assert value_of(bob, as_bob + pickling + touch) == "service-raised"
     assert not Path("owned").exists()
+
+
+def test_a_small_disk_serves_and_a_client_is_told_when_it_is_nearly_full(head, alice):
+    head.run(f"mount -t tmpfs -o size=32m tmpfs {STAGES}")
+    try:
+        code = (
+            "import logging, time; s = session(durable=True); told = []; "
+            "logging.lastResort.emit = lambda record: told.append(record.getMessage()); "
+            "first = s.submit('double', 1).result(); "
+            f"open('{STAGES}/filler', 'wb').write(bytes(30_000_000)); "
+            "[time.sleep(0.01) for _ in iter(lambda: bool(told), True)]; "
+            f"second = s.submit('double', 2); os.remove('{STAGES}/filler'); "
+            "[first, second.result(), told[0]]"
+        )
+        *results, told = value_of(alice, code)
+        assert results == [2, 4]
+        assert re.search(f"waits for room on its disk: {STAGES}/.* has under 8 MiB free", told)
+        close_all(head)
+    finally:
+        head.run(f"umount -l {STAGES}")
 
 
 def test_a_users_service_is_theirs_alone(head, alice, bob):

@@ -8,7 +8,7 @@ import pytest
 from packhorse import ServiceSettings
 from packhorse.soa import wire
 from packhorse.soa.broker.clients import Client
-from packhorse.soa.broker.core import Broker
+from packhorse.soa.broker.core import TICK_S, Broker
 from packhorse.soa.broker.hosts import Host
 from packhorse.soa.broker.ledger import Ledger
 
@@ -18,16 +18,17 @@ COUNT, DEADLY = 400, b"13"
 class World:
     def __init__(self, seed, directory):
         self.random, self.directory = random.Random(seed), str(directory)
-        self.settings = ServiceSettings(resend_limit=seed % 3)
+        self.settings = ServiceSettings(resend_limit=seed % 3, idle_timeout_s=1e6)
         self.unanswered, self.serial, self.position = {}, 0, 0
         self.responses, self.runs, self.is_complete = [], Counter(), False
+        self.now = 0.0
         self.start()
         self.ask(wire.Open("b"))
 
     def start(self):
         self.ledger = Ledger(self.directory)
         self.ledger._db.execute("PRAGMA synchronous = OFF")
-        self.broker = Broker(self.ledger, self.settings, True, 0)
+        self.broker = Broker(self.ledger, self.settings, True, self.now)
         self.outbox, self.parcels = [], {}
         self.reconnect()
 
@@ -41,7 +42,7 @@ class World:
     def crash(self):
         """Before the commit, or after it and before anything is sent."""
         if self.random.random() < 0.5:
-            self.broker.turn(0)
+            self.broker.turn(self.now)
         self.ledger.close()
         self.start()
 
@@ -75,7 +76,8 @@ class World:
         self.broker.from_host(host, wire.Results(outcomes, len(kept), 1e-4), 0)
 
     def turn(self):
-        self.broker.turn(0)
+        self.now += self.random.choice([0, TICK_S])
+        self.broker.turn(self.now)
         sent, self.outbox[:] = list(self.outbox), []
         for peer, message in sent:
             if isinstance(message, wire.Work):

@@ -1,7 +1,9 @@
 """Calls through a real broker to real hosts."""
 
 import concurrent.futures
+import contextlib
 import os
+import signal
 import socket
 import sys
 import threading
@@ -13,7 +15,9 @@ from services import PROBE, broker_of, close_all, probing, started
 from support import kill, lines, until
 
 from packhorse import InvalidInput, JobSpec, JobState, NotFound, Resources, TaskSpec, WrongState
+from packhorse.model.services import SessionFigures
 from packhorse.protocol.address import pinning_tls
+from packhorse.protocol.sessions import Report
 from packhorse.soa import RequestFailed, Session, dialing, wire
 
 SCRIPT = """
@@ -49,6 +53,96 @@ with Session() as s:
     late = s.map(abs, range(-5000, 0))
 print(s.id, sum(late))
 """
+CLASSES = """
+import collections, dataclasses, enum
+from packhorse.soa import Session
+
+class Side(enum.Enum):
+    PUT = 1
+
+@dataclasses.dataclass
+class Option:
+    strike: int
+    side: Side = Side.PUT
+    def value(self):
+        return self.strike + RATE + self.fee
+
+def values(options):
+    return [each.value() for each in options if isinstance(each, Option)]
+
+def made_there():
+    return collections.namedtuple("Pair", "a b")(1, 2)
+
+def nested():
+    with Session(max_hosts=1) as inner:
+        return inner.submit(Option, 5).result()
+
+RATE = Option.fee = 1
+with Session(max_hosts=1) as s:
+    book, batch, heard = s.put([Option(0)]), s.batch(), []
+    for RATE, Option.fee in [(2, 0), (1, 1), (3, 1), (2, 0)]:
+        assert s.submit(values, book).result() == [RATE + Option.fee]
+    assert s.submit(made_there).result().b == 2
+    assert s.submit(nested).result() == Option(5)
+    batch.on_response(lambda response: heard.append((response.user_data, response.result())))
+    batch.send(Option, 1, user_data=Option(2))
+    batch.end_requests()
+assert heard == [(Option(2), Option(1))]
+RATE = 7
+assert Option(0).value() == 7
+"""
+FORKS = """
+import multiprocessing, os, sys, threading, time
+from packhorse.soa import Session, common
+
+def in_pool():
+    with multiprocessing.Pool(2) as pool:
+        return pool.map(read, "abc")
+
+def read(name):
+    return common(name)
+
+def status_of_child(work):
+    if not (pid := os.fork()):
+        sys.exit(work())
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+def leave_a_thread():
+    threading.Thread(target=time.sleep, args=[600]).start()
+    time.sleep(0.2)
+
+s = Session(max_hosts=2, host_idle_s=0.1)
+for name in "abc":
+    s.put(name.upper(), name)
+assert s.submit(in_pool).result() == ["A", "B", "C"]
+assert s.submit(status_of_child, lambda: 3).result() == 3
+assert status_of_child(lambda: s.submit(abs, 1)) == 1
+while s.info().figures.hosts < 2:
+    [call.result() for call in [s.submit(leave_a_thread), s.submit(leave_a_thread)]]
+[call.result() for call in [s.submit(leave_a_thread), s.submit(leave_a_thread)]]
+while s.job.info().task_counts.running > 1:
+    time.sleep(0.05)
+assert s.submit(abs, -1).result() == 1
+print(s.id)
+"""
+INTERRUPTS = """
+import signal, time
+from packhorse.soa import Session
+
+s = Session(max_hosts=1)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(200):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.0005)
+        for _ in range(1000):
+            s.submit(abs, 1)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        pass
+    assert s.submit(abs, -1).result(20) == 1
+s.submit(time.sleep, 600)
+raise SystemError("the end")
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -68,8 +162,30 @@ def test_a_scripts_own_functions_classes_and_modules_run_on_hosts(site):
     info = (job := site.api.job(job_id)).wait(30)
     assert (total, info.state, info.type) == (12502500, JobState.FINISHED, "Service")
     assert job.output() == "from a host\n"
-    (clone := job.clone()).submit()
-    assert "no session's job" in clone.wait(30).error
+    assert "a copy would have no session" in site.refused(f"hpc job clone {job_id}")
+    assert "clone" not in site.refused(f"hpc job requeue {job_id}")
+    site.run(f"hpc job export {job_id} --file copy.xml")
+    copy = site.json("hpc job submit --jobfile copy.xml")["id"]
+    assert "no session's job" in site.api.job(copy).wait(30).error
+
+
+@pytest.mark.parametrize("runner", ["", "-m cProfile -o /dev/null"])
+def test_a_scripts_classes_are_as_the_script_has_them_there_and_back(site, runner):
+    Path("script.py").write_text(CLASSES)
+    site.run(f"{sys.executable} {runner} script.py")
+
+
+def test_forks_and_threads_on_either_side_do_a_session_no_harm(site):
+    Path("script.py").write_text(FORKS)
+    job = site.api.job(int(site.out(f"{sys.executable} script.py")))
+    assert job.wait(30).state is JobState.FINISHED
+
+
+def test_ctrl_c_leaves_a_session_usable_and_ends_a_script_at_once(site):
+    site.api.set_parameters({"TaskCancelGracePeriod": 0.1})
+    Path("script.py").write_text(INTERRUPTS)
+    assert "SystemError: the end" in site.run("python script.py 2>&1 || true").stdout
+    until(lambda: not site.api.soa.sessions())
 
 
 def test_versions_are_registered_deployed_and_removed(site):
@@ -110,6 +226,7 @@ def test_versions_are_registered_deployed_and_removed(site):
     [
         ({"resend_limt": 1}, "Did you mean resend_limit"),
         ({"backlog": "many"}, "backlog: Input should be a valid integer"),
+        ({"max_workers": 2}, "max_hosts"),
         ({"min_hosts": 9}, "9 cores"),
         ({"shared_with": ["bob"]}, "Only a session on a registered service"),
         ({"job": JobSpec(node_groups=["nowhere"])}, "nowhere"),
@@ -328,6 +445,32 @@ def test_the_broker_lets_nobody_in_without_the_right_secret(site):
             assert answer_to(wire.frame(wrong)) == b""
         assert answer_to(b"\xff" * 4) == b""
         assert s.submit("double", 1).result() == 2
+
+
+def test_numbers_out_of_range_harm_neither_broker_nor_head(site):
+    with probing(site) as s:
+        head, broker = site.api._connection, s.info().broker_job_id
+        ticket = dialing.ticket(head, s.id)
+        for question in (wire.Read(s.batch().name, 2**63), wire.Put("#", 2**63, b"")):
+            with pinning_tls().wrap_socket(dialing.dial(head, ticket)) as line:
+                line.sendall(wire.frame(wire.Hello(wire.VERSION, ticket.secret, "me")))
+                line.sendall(wire.frame(wire.Ask(1, question)))
+                with contextlib.suppress(ConnectionError):
+                    line.makefile("rb").read()
+        for figures, reason in ((SessionFigures(answered=10**400), ""), (SessionFigures(), "\0")):
+            report = Report(broker, ticket.endpoint, figures, 1, True, [], {}, reason, True)
+            with pytest.raises(InvalidInput, match="of the report"):
+                head.send("POST", f"/v1/sessions/{s.id}/brokers/{broker}", report)
+        assert s.submit("double", 1).result() == 2
+
+
+def test_a_host_that_is_stopped_while_it_loads_is_not_held_against_its_node(site):
+    with probing(site, max_hosts=1, env={"LOAD_GATE": "go"}) as s:
+        call = s.submit("double", 1)
+        os.kill(int(started(1)[0][2]), signal.SIGINT)
+        started(2)
+        Path("go").touch()
+        assert call.result(30) == 2
 
 
 def test_a_broker_has_no_code_that_loads_a_payload(site):

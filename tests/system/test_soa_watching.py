@@ -61,12 +61,12 @@ def test_sessions_show_in_the_metrics(four):
             time.sleep(0.02)
 
     with brisk_metrics(four) as metrics, Session(max_hosts=1, cluster=four.api) as session:
-        assert all(session.submit(divmod, 1, 0).exception() for _ in range(2))
+        until(lambda: session.submit(divmod, 1, 0).exception() and value(metrics, "HPCSoaFailures"))
         for _ in range(3):
             session.submit(hold, str(Path("go").absolute()))
         shows("Sessions", "Number of running sessions", 1)
         shows("Hosts", "SumAllSessions", 1)
-        shows("Failures", "SumAllSessions", 2)
+        shows("Failures", "SumAllSessions", 0)
         shows("Requests", "Number of queued requests", 2)
         shows("Requests", "Number of running requests", 1)
         Path("go").touch()

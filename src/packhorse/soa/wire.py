@@ -26,7 +26,7 @@ class Status(IntEnum):
     CANCELED = 3  # Nobody waits for it.
 
 
-_Count = Annotated[int, Meta(ge=0, lt=2**63)]  # What a ledger can hold.
+_Count = Annotated[int, Meta(ge=0, le=2**62)]  # What a ledger can hold.
 Request = tuple[bytes, bytes]  # A payload and a tag.
 Outcome = tuple[int, bytes]  # A Status and a payload.
 Response = tuple[int, bytes, bytes]  # The same, and the tag.

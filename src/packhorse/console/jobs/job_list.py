@@ -9,7 +9,7 @@ from packhorse.console.tab import Asked, Live, Tab, url
 from packhorse.console.widgets import parts
 from packhorse.console.widgets.selection import Selection
 from packhorse.console.widgets.table import Pager, Table
-from packhorse.model.states import ACTIVE_JOB_STATES, JobState
+from packhorse.model.states import ACTIVE_JOB_STATES, JobState, JobType
 from packhorse.model.values import plural
 from packhorse.model.views import JobInfo, JobPage
 
@@ -106,7 +106,7 @@ class _JobList:
             "Requeue": list(filter(actions.can_requeue, jobs)),
             "Submit": [job for job in jobs if job.state is JobState.CONFIGURING],
             "Modify": [job for job in jobs if len(jobs) == 1 and not job.state.ended],
-            "Clone": jobs if len(jobs) == 1 else [],
+            "Clone": [job for job in jobs if len(jobs) == 1 and job.type is not JobType.SERVICE],
         }
 
     def _show_bar(self) -> None:
