@@ -135,6 +135,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._head.feed.reset()  # Or those who wait and follow would hold up the exit.
         self._tests.runs.release_waiters()
+        self._head.brokers.release_waiters()
         await super().shutdown(sockets)
 
 

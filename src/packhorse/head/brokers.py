@@ -40,6 +40,7 @@ class Brokers:
         self._removals: dict[int, asyncio.Task[None]] = {}
         self._has_sessions = asyncio.Event()
         self._news = asyncio.Event()
+        self._is_stopping = False
 
     def report_of(self, session: Session) -> Report | None:
         """None unless its broker is up."""
@@ -57,7 +58,13 @@ class Brokers:
                 while session := self._loop.state.sessions.get(str(session_id)):
                     if session.is_closed or self.report_of(session):
                         break
+                    if self._is_stopping:
+                        raise Unavailable("head-gone", "The head is stopping.", "Run `hpc up`.")
                     await self._news.wait()
+
+    def release_waiters(self) -> None:
+        self._is_stopping = True
+        self._announce()
 
     def _announce(self) -> None:
         self._news.set()

@@ -14,7 +14,7 @@ def in_client() -> None:
 
 def in_host() -> None:
     _spare_brokers_threads()
-    importlib.import_module("packhorse.soa.host.__main__")  # It is slower once it is traced.
+    importlib.import_module("packhorse.soa.host.program")  # It is slower once it is traced.
     # A function is sent without its file, and debugpy sets no breakpoint in one that is absent.
     vars(sys.modules["pydevd_file_utils"])["exists"] = lambda path: True
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from packhorse.soa.host import __main__ as host
+from packhorse.soa.host import program as host
 
 if __name__ == "__main__":
     del sys.path[0]  # Our neighbours would hide the service's modules of their names.

@@ -1,0 +1,122 @@
+"""A host's life: it picks its interpreter, loads the service, and serves broker after broker."""
+
+import atexit
+import importlib
+import io
+import os
+import platform
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+from packhorse.client.connection import Connection
+from packhorse.client.handles import Job
+from packhorse.client.logins import own_head
+from packhorse.model.errors import NotFound, PackhorseError, WrongState
+from packhorse.protocol import commands, stage
+from packhorse.protocol.sessions import HostPlan
+from packhorse.soa import common_data, wire
+from packhorse.soa.codecs import codec_for
+from packhorse.soa.host.cache import Cache
+from packhorse.soa.host.calls import Calls
+from packhorse.soa.host.line import Line
+from packhorse.soa.host.script import Script
+
+_ANSWER_WITHIN_S = 30.0
+_THREADS_END_WITHIN_S = 3
+_CHOSEN = "--in-this-python"
+
+
+def _switch_python(plan: HostPlan) -> None:
+    """The client's has the packages that its functions use, if this node has it."""
+    own = plan.client.executable
+    python = os.path.expanduser(plan.python) or (own if os.access(own, os.X_OK) else "")
+    if python and python != sys.executable and _CHOSEN not in sys.argv:
+        os.execvp(python, [python, *commands.python("packhorse.soa.host")[1:], _CHOSEN])
+
+
+def _load(plan: HostPlan, files: str) -> ModuleType | None:
+    client = plan.client
+    if client.version and client.version.split(".")[:2] != list(
+        platform.python_version_tuple()[:2]
+    ):
+        versions = f"Python {client.version}, and this node runs {platform.python_version()}"
+        sys.exit(f"Functions cannot be sent: the client has {versions}. Set `python`.")
+    # Another installation's libraries come last, so that they hide none of ours.
+    is_same = client.executable == sys.executable
+    sys.path[:] = dict.fromkeys([files, *client.path * is_same, *sys.path, *client.path])
+    if plan.module:
+        return importlib.import_module(plan.module)
+    if not os.listdir(files):
+        with suppress(OSError):
+            os.chdir(plan.directory)
+    return None
+
+
+def _serve(line: Line) -> None:
+    ticket, failure = line.ticket(), ""
+    assert ticket.plan
+    try:
+        _switch_python(ticket.plan)
+    except OSError as error:
+        failure = f"Cannot run {ticket.plan.python or 'Python'}: {error.strerror}."
+    line.connect(ticket)
+    files, codec = os.environ[stage.VARIABLE], codec_for(is_shared=ticket.is_shared)
+    script = Script()
+    common_data.source = Cache(Path(files).with_name("common"), line, codec, script).get
+    calls = Calls(line, codec, script, ticket.max_message_bytes)
+    try:
+        calls.service = None if failure else _load(ticket.plan, files)
+    except KeyboardInterrupt:  # Its task is being stopped, which is no fault of the service.
+        return line.send(wire.Results([], 0, 0, is_leaving=True))
+    except SystemExit as error:
+        failure = str(error)
+    except Exception as error:
+        failure = _traceback_of_service(error)
+    if failure:
+        line.send(wire.Loaded(failure.encode(errors="backslashreplace").decode()))
+        with suppress(OSError):
+            line.receive()  # Or the broker might hear of our end first.
+        sys.exit(failure)
+    while True:
+        with suppress(OSError):
+            return calls.serve()
+        line.close()
+        line.connect(line.ticket())
+
+
+def _traceback_of_service(error: Exception) -> str:
+    told = traceback.TracebackException.from_exception(error)
+    ours = __file__, importlib.__file__
+    told.stack[:] = [f for f in told.stack if f.filename not in ours and f.filename[0] != "<"]
+    return "".join(told.format()).strip()
+
+
+def _limit_wait_for_threads() -> None:
+    """Python ends only after the service's threads. Until then, no host can take its place."""
+
+    def give_up(*_: object) -> NoReturn:
+        raise TimeoutError("A thread of the service has not ended. Make it a daemon.")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_THREADS_END_WITHIN_S)
+    atexit.register(signal.alarm, 0)  # It runs first, so the service's own have no limit.
+
+
+def main() -> None:
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(line_buffering=True)
+    head, job_id = Connection(own_head(), _ANSWER_WITHIN_S), int(os.environ["CCP_JOBID"])
+    try:
+        with suppress(KeyboardInterrupt, WrongState):  # Its task, or its session, has ended.
+            _serve(Line(head, job_id))
+    except NotFound:  # It came from an exported job file. Host would follow host for ever.
+        Job(head, job_id).cancel("It is no session's job.")
+    except PackhorseError as error:
+        sys.exit(str(error))
+    finally:
+        _limit_wait_for_threads()
