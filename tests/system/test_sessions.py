@@ -116,7 +116,10 @@ for name in "abc":
     s.put(name.upper(), name)
 assert s.submit(in_pool).result() == ["A", "B", "C"]
 assert s.submit(status_of_child, lambda: 3).result() == 3
-assert status_of_child(lambda: s.submit(abs, 1)) == 1
+sys.excepthook = lambda _, error, __: os._exit(4 * ("forked process" in str(error)))
+assert status_of_child(lambda: 0) == 0
+assert status_of_child(lambda: s.submit(abs, 1)) == 4
+sys.excepthook = sys.__excepthook__
 while s.info().figures.hosts < 2:
     [call.result() for call in [s.submit(leave_a_thread), s.submit(leave_a_thread)]]
 [call.result() for call in [s.submit(leave_a_thread), s.submit(leave_a_thread)]]
@@ -126,7 +129,7 @@ assert s.submit(abs, -1).result() == 1
 print(s.id)
 """
 INTERRUPTS = """
-import signal, time
+import signal, sys, time
 from packhorse.soa import Session
 
 s = Session(max_hosts=1)
@@ -141,7 +144,8 @@ for _ in range(200):
         pass
     assert s.submit(abs, -1).result(20) == 1
 s.submit(time.sleep, 600)
-raise SystemError("the end")
+sys.excepthook = lambda _, error, __: print(error)
+raise KeyboardInterrupt("the end")
 """
 
 
@@ -164,7 +168,7 @@ def test_a_scripts_own_functions_classes_and_modules_run_on_hosts(site):
     assert job.output() == "from a host\n"
     assert "a copy would have no session" in site.refused(f"hpc job clone {job_id}")
     assert "clone" not in site.refused(f"hpc job requeue {job_id}")
-    site.run(f"hpc job export {job_id} --file copy.xml")
+    Path("copy.xml").write_text(site.out(f"hpc job export {job_id}"))
     copy = site.json("hpc job submit --jobfile copy.xml")["id"]
     assert "no session's job" in site.api.job(copy).wait(30).error
 
@@ -184,7 +188,7 @@ def test_forks_and_threads_on_either_side_do_a_session_no_harm(site):
 def test_ctrl_c_leaves_a_session_usable_and_ends_a_script_at_once(site):
     site.api.set_parameters({"TaskCancelGracePeriod": 0.1})
     Path("script.py").write_text(INTERRUPTS)
-    assert "SystemError: the end" in site.run("python script.py 2>&1 || true").stdout
+    assert site.run(f"{sys.executable} script.py", check=False).stdout == "the end\n"
     until(lambda: not site.api.soa.sessions())
 
 
@@ -381,7 +385,7 @@ def test_hosts_make_way_between_calls_for_a_job_of_higher_priority(site):
     site.api.set_parameters({"PreemptionType": "Graceful"})
     with probing(site, host_idle_s=600) as s:
         calls = [s.submit("gated", n) for n in range(4)]
-        started(4)
+        until(lambda: s.info().figures.running == s.job.info().task_counts.running == 4)
         urgent = site.api.submit(
             JobSpec(priority=4000, resources=Resources.cores(4), tasks=[TaskSpec("true")])
         )

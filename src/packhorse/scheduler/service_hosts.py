@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from packhorse.model.records import Ending, Lease, Verdict
 from packhorse.model.states import JobState, TaskState
-from packhorse.scheduler import capacity, leases, lifecycle
+from packhorse.scheduler import capacity, leases, lifecycle, preemption
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import State
 
@@ -44,7 +44,8 @@ def unwanted(state: State, job: Job) -> list[int]:
     staying = [number for number, node in reversed(nodes.items()) if job.may_start_on(node)]
     if (excess := len(staying) - job.max_units) > 0:
         return found + staying[:excess]
-    if (pressure := job.pressure) and (rival := state.jobs.get(pressure.by)):
+    pressure = preemption.pressure_on(state, job)  # A job with no idle core has not noted it.
+    if pressure and (rival := state.jobs.get(pressure.by)):
         claimed = [number for number in staying if nodes[number].bit & pressure.nodes]
         spare = max(0, len(staying) - pressure.floor)
         found += claimed[: min(spare, max(rival.min_units, spare // _GIVEN_UP_AT_ONCE))]
