@@ -223,6 +223,11 @@ def test_versions_are_registered_deployed_and_removed(site):
         (f"a {PROBE} --idle-timeout 0", "idle_timeout_s is 0"),
     ):
         assert said in site.refused(f"hpc soa register {words}")
+    with pytest.raises(InvalidInput, match="has no code"):
+        site.api._connection.send("POST", "/v1/services", {"name": "a", "module": "math"})
+    site.run("hpc soa register a --module math")
+    with Session("a", cluster=site.api) as s:
+        assert s.submit("sqrt", 4).result() == 2
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from packhorse.head.access import Caller
 from packhorse.head.loop import Loop
 from packhorse.head.staging import Staging
 from packhorse.model import checks, limits
-from packhorse.model.errors import NotFound, WrongState, did_you_mean
+from packhorse.model.errors import InvalidInput, NotFound, WrongState, did_you_mean
 from packhorse.model.service_checks import check_service, version_key
 from packhorse.model.services import Service
 from packhorse.model.specs import JobSpec
@@ -46,6 +46,9 @@ class Services:
 
     async def register(self, caller: Caller, service: Service, replace: bool) -> Service:
         check_service(service)
+        if not service.code:  # Hosts get their directory with it.
+            fix = "Upload it as staged files, an empty archive if the nodes have the module."
+            raise InvalidInput("bad-value", f"Service {service.name} has no code.", fix)
         service = dataclasses.replace(service, owner=caller.user, register_time=datetime.now(UTC))
         service.is_public = caller.is_administrator
         await self._staging.claim_inputs(caller, [JobSpec(staged_inputs=service.code)])
