@@ -305,6 +305,32 @@ def test_hosts_follow_the_backlog_and_load_the_service_once(pair):
     until(lambda: len(lines("unloaded")) == 5)
 
 
+def test_a_stop_does_not_cut_short_the_clean_up_of_a_host_that_is_leaving(site):
+    with probing(site, max_hosts=1) as s:
+        s.submit(
+            exec, "import atexit, probe_service as p; atexit.register(p.gated, 1)", {}
+        ).result()
+    os.kill(int(started(1)[0][2]), signal.SIGINT)
+    Path("go").touch()
+    s.job.wait(30)
+    assert (s.job.output(), len(lines("unloaded"))) == ("", 1)
+
+
+def test_hosts_run_under_a_templates_limits(pair):
+    pair.run("jobtemplate create small")
+    pair.run("jobtemplate set small RequestedNodes --default node2 --allowed node2")
+    pair.run("jobtemplate set small MaxCores --default 2 --max 2")
+    with pytest.raises(InvalidInput, match="small"):
+        probing(pair, job=JobSpec(template="small"), max_hosts=3)
+    with probing(pair, job=JobSpec(template="small")) as s:
+        calls = [s.submit("gated", n) for n in range(6)]
+        started(2)
+        Path("go").touch()
+        assert [call.result() for call in calls] == list(range(6))
+    assert ({node for _, node, _ in started(6)}, len(lines("loaded"))) == ({"node2"}, 2)
+    pair.drop_job_templates()
+
+
 def test_a_slow_call_holds_up_none_that_was_batched_with_it(site):
     with probing(site, min_hosts=2, max_hosts=2) as s:
         assert sum(s.map("double", range(100))) == 9900

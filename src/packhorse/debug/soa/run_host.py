@@ -9,7 +9,4 @@ if __name__ == "__main__":
     del sys.path[0]  # Our neighbours would hide the service's modules of their names.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     sys.argv.append(host._CHOSEN)
-    try:
-        host.main()
-    finally:  # Its task may be stopped as it leaves, which would cut its `atexit` functions short.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    host.main()

@@ -119,4 +119,7 @@ def main() -> None:
     except PackhorseError as error:
         sys.exit(str(error))
     finally:
+        signal.signal(
+            signal.SIGINT, signal.SIG_IGN
+        )  # Or a stop would cut `atexit` functions short.
         _limit_wait_for_threads()
