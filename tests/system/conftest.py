@@ -1,6 +1,9 @@
 import pytest
 from receivers import free_port
-from support import Site
+from services import close_all
+from support import Site, until
+
+from packhorse import JobState
 
 
 @pytest.fixture(autouse=True)
@@ -61,3 +64,14 @@ def pair(_two_nodes):
 @pytest.fixture(scope="session")
 def four_nodes(request):
     yield from _started(request, "--nodes 4 --cores 2")
+
+
+@pytest.fixture
+def sessions_closed(request):
+    """Afterwards, on the shared clusters that the test uses, with none of their processes left."""
+    sites = [request.getfixturevalue(n) for n in ("site", "pair") if n in request.fixturenames]
+    yield
+    for site in sites:
+        close_all(site)
+        until(lambda site=site: not any(site.api.jobs(states=[JobState.FINISHING])))
+        assert not [p for p in site.processes() if "packhorse.soa" in str(p.info["cmdline"])]

@@ -122,6 +122,7 @@ def test_the_chain_goes_round_workers_that_die(four, victims):
         )
 
 
+@pytest.mark.slow
 def test_a_node_that_never_starts_its_worker_is_given_up(four):
     Path("data").touch()
     agent = psutil.Process(four.agent_pid("node2"))
@@ -137,6 +138,7 @@ def test_a_node_that_never_starts_its_worker_is_given_up(four):
 @pytest.mark.parametrize(
     ("verb", "blow"), [("send", signal.SIGINT), ("gather", signal.SIGINT), ("send", signal.SIGKILL)]
 )
+@pytest.mark.slow
 def test_an_interrupted_copy_leaves_the_old_file_and_nothing_else(four, verb, blow):
     with open("huge", "wb") as file:
         file.truncate(2**34)

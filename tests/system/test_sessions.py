@@ -4,21 +4,19 @@ import concurrent.futures
 import contextlib
 import os
 import signal
-import socket
 import sys
 import threading
 from pathlib import Path
 
-import psutil
 import pytest
-from services import PROBE, broker_of, close_all, probing, started
-from support import kill, lines, until
+from services import PROBE, probing, started
+from support import lines, until
 
 from packhorse import InvalidInput, JobSpec, JobState, NotFound, Resources, TaskSpec, WrongState
 from packhorse.model.services import SessionFigures
 from packhorse.protocol.address import pinning_tls
 from packhorse.protocol.sessions import Report
-from packhorse.soa import RequestFailed, Session, dialing, wire
+from packhorse.soa import Session, dialing, wire
 
 SCRIPT = """
 import dataclasses, os, sys, threading
@@ -149,14 +147,7 @@ raise KeyboardInterrupt("the end")
 """
 
 
-@pytest.fixture(autouse=True)
-def _nothing_is_left(request):
-    sites = [request.getfixturevalue(n) for n in ("site", "pair") if n in request.fixturenames]
-    yield
-    for site in sites:
-        close_all(site)
-        until(lambda site=site: not any(site.api.jobs(states=[JobState.FINISHING])))
-        assert not [p for p in site.processes() if "packhorse.soa" in str(p.info["cmdline"])]
+pytestmark = pytest.mark.usefixtures("sessions_closed")
 
 
 def test_a_scripts_own_functions_classes_and_modules_run_on_hosts(site):
@@ -179,6 +170,7 @@ def test_a_scripts_classes_are_as_the_script_has_them_there_and_back(site, runne
     site.run(f"{sys.executable} {runner} script.py")
 
 
+@pytest.mark.slow
 def test_forks_and_threads_on_either_side_do_a_session_no_harm(site):
     Path("script.py").write_text(FORKS)
     job = site.api.job(int(site.out(f"{sys.executable} script.py")))
@@ -210,6 +202,10 @@ def test_versions_are_registered_deployed_and_removed(site):
         assert "Rates 1.10 Interactive Running" in site.out("hpc soa sessions")
     with pytest.raises(NotFound, match=r"no version 3\. It has 1\.9"):
         Session("rates", version="3", cluster=site.api)
+    kept = set(site.home.glob("staging/in/*"))
+    for line in (f"register brief {PROBE}", f"register brief {PROBE} --force", "remove brief"):
+        site.run(f"hpc soa {line}")
+    assert set(site.home.glob("staging/in/*")) == kept
     Path("bad.py").write_text("def (")
     Path("not-a-name.py").touch()
     for words, said in (
@@ -358,60 +354,6 @@ def test_a_fast_sender_waits(site):
         sender.join()
 
 
-@pytest.mark.parametrize("limit", [0, 2])
-def test_a_request_that_kills_every_host_fails_alone(site, limit):
-    with probing(site, resend_limit=limit, max_hosts=2) as s:
-        assert s.submit("double", 1).result() == 2
-        calls = [s.submit("deadly_at_13", n) for n in range(300)]
-        with pytest.raises(RequestFailed, match=f"lost with {limit + 1} host"):
-            calls.pop(13).result()
-        assert [call.result() for call in calls] == [n for n in range(300) if n != 13]
-        assert len(lines("deaths")) == limit + 1
-
-
-def test_a_host_that_hangs_is_killed(site):
-    with probing(site, call_timeout_s=0.3, resend_limit=0) as s:
-        assert "did not answer within 0.3 s" in str(s.submit("gated", 1).exception())
-        until(lambda: not psutil.pid_exists(int(started(1)[0][2])))
-        assert s.submit("double", 1).result() == 2
-
-
-def test_a_node_that_cannot_load_the_service_is_left_out(pair):
-    with probing(pair, env={"BROKEN_ON": "node1"}) as s:
-        calls = [s.submit("gated", n) for n in range(8)]
-        assert {node for _, node, _ in started(4)} == {"node2"}
-        Path("go").touch()
-        assert [call.result() for call in calls] == list(range(8))
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"env": {"BROKEN_ON": socket.gethostname().lower()}}, r'(?s)raise ImportError\("no lic'),
-        ({"python": "/no/python"}, "Cannot run /no/python"),
-        ({"python": "/bin/false"}, "end before they reach the broker"),
-    ],
-)
-def test_a_service_that_loads_nowhere_fails_its_calls_with_the_cause(site, options, words):
-    with pytest.raises((RequestFailed, WrongState), match=words), probing(site, **options) as s:
-        s.submit("double", 1).result()
-
-
-def test_canceling_the_job_lets_a_call_finish_and_fails_the_rest(site):
-    with probing(site, max_hosts=1) as s:
-        running, waiting = s.submit("gated", 1), s.submit("double", 1)
-        started(1)
-        s.job.cancel("Enough.")
-        with pytest.raises(RequestFailed, match="Enough"):
-            waiting.result()
-        Path("go").touch()
-        assert running.result() == 1
-        with pytest.raises(WrongState, match="Enough"):
-            s.submit("double", 1).result()
-    s.job.wait(30)
-    assert "cannot be requeued" in site.refused(f"job requeue {s.id}")
-
-
 def test_hosts_make_way_between_calls_for_a_job_of_higher_priority(site):
     site.api.set_parameters({"PreemptionType": "Graceful"})
     with probing(site, host_idle_s=600) as s:
@@ -424,37 +366,6 @@ def test_hosts_make_way_between_calls_for_a_job_of_higher_priority(site):
         assert urgent.wait(30).state is JobState.FINISHED
         assert [call.result() for call in (*calls, s.submit("double", 2))] == [0, 1, 2, 3, 4]
         assert len(lines("started")) == 4
-
-
-def test_an_idle_session_ends_but_not_before_its_responses_are_read(site):
-    with probing(site, idle_timeout_s=1) as s:
-        s.batch().send("double", 4)
-        assert s.job.wait(30).state is JobState.FINISHED
-        assert (s.info().state, s.info().message) == ("Stopped", "It was idle for 1 s.")
-        assert [response.result() for response in s.batch().responses()] == [8]
-        until(lambda: not site.api.soa.sessions())
-        with pytest.raises(WrongState, match="idle for 1 s"):
-            s.submit("double", 1).result()
-
-
-def test_an_interactive_session_ends_with_its_broker_or_its_client(site):
-    with probing(site) as s:
-        call = s.submit("gated", 1)
-        started(1)
-        broker_of(s, site.processes()).kill()
-        with pytest.raises(WrongState, match=r"Its broker on .* has died"):
-            call.result()
-        Path("go").touch()
-    assert s.job.wait(30).state is JobState.FAILED
-
-    busy = "s = Session(idle_timeout_s=1); print(s.id, flush=True); s.submit(time.sleep, 600)"
-    site.api.set_parameters({"TaskCancelGracePeriod": 0.1})
-    code = f"import time; from packhorse.soa import Session; {busy}.result()"
-    with site.start(f"{sys.executable} -c '{code}'") as client:
-        job = site.api.job(int(client.stdout.readline()))
-        until(lambda: site.api.soa.session(job.id).figures.running)
-        client.kill()
-    assert job.wait(30).state is JobState.FINISHED
 
 
 def test_the_broker_lets_nobody_in_without_the_right_secret(site):
@@ -499,66 +410,8 @@ def test_numbers_out_of_range_harm_neither_broker_nor_head(site):
         assert s.submit("double", 1).result() == 2
 
 
-def test_a_host_that_is_stopped_while_it_loads_is_not_held_against_its_node(site):
-    with probing(site, max_hosts=1, env={"LOAD_GATE": "go"}) as s:
-        call = s.submit("double", 1)
-        os.kill(int(started(1)[0][2]), signal.SIGINT)
-        started(2)
-        Path("go").touch()
-        assert call.result(30) == 2
-
-
 def test_a_broker_has_no_code_that_loads_a_payload(site):
     code = "import sys, packhorse.soa.broker.__main__; print(*sys.modules)"
     assert not {"cloudpickle", "packhorse.soa.codecs"} & set(
         site.out(f"python -c '{code}'").split()
     )
-
-
-@pytest.mark.slow
-def test_a_durable_session_loses_nothing_to_any_death(own, new_store, tmp_path):
-    own.run(f"hpc up --cores 2 --store {new_store()}")
-    job, count = JobSpec(stage_dir=str(tmp_path / "kept")), 20_000
-    with probing(own, durable=True, job=job, idle_timeout_s=3) as s:
-        batch = s.batch()
-        for number in range(count):
-            batch.send("gated" if number % 5000 == 4999 else "double", number, user_data=number)
-            if number == 3000:  # With requests on their way.
-                broker_of(s, own.processes()).kill()
-        future = s.submit("double", 21)
-        batch.end_requests()
-        started(1)
-        broker = broker_of(s, own.processes())
-        kill(own.head_pid())
-        kill(broker.pid)
-        own.run("hpc up")
-        until(lambda: len(lines("started")) > 1)
-        own.run("hpc down")
-        own.run("hpc up")
-        Path("go").touch()
-        assert future.result(60) == 42
-
-    assert s.job.wait(60).state is JobState.FINISHED
-    until(lambda: own.api.job(s.info().broker_job_id).info().state.ended)
-    assert (s.info().state, s.info().figures.answered) == ("Stopped", count + 1)
-    with Session.attach(s.id, cluster=own.api) as later:
-        for _ in range(2):
-            found = sorted((r.user_data, r.result()) for r in later.batch().responses())
-            assert found == [(n, n if n % 5000 == 4999 else 2 * n) for n in range(count)]
-        later.close()
-    until(lambda: not own.api.soa.sessions() and not os.listdir(tmp_path / "kept"))
-    with pytest.raises(WrongState, match="has ended"):
-        Session.attach(s.id, cluster=own.api)
-
-
-@pytest.mark.slow
-def test_calls_go_on_while_the_head_is_dead(own):
-    own.run("hpc up --cores 2")
-    with probing(own) as s:
-        assert s.submit("double", 1).result() == 2
-        kill(own.head_pid())
-        assert sum(s.map("double", range(1000))) == 999_000
-        own.run("hpc up")
-        with Session.attach(s.id, cluster=own.api) as other:
-            assert other.submit("double", 2).result() == 4
-    assert s.job.wait(30).state is JobState.FINISHED

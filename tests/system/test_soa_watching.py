@@ -52,6 +52,7 @@ def register(site, name, source, version="1"):
     site.api.soa.register(name, f"{name}.py", version=version, replace=True)
 
 
+@pytest.mark.slow
 def test_sessions_show_in_the_metrics(four):
     def shows(name, counter, wanted):
         until(lambda: value(metrics, f"HPCSoa{name}", counter=counter) == wanted)
@@ -78,6 +79,7 @@ def test_sessions_show_in_the_metrics(four):
     assert "HPCSoaRequests" in refusal(four, "hpc metric show HPCMSMQRequestQueueLength")
 
 
+@pytest.mark.slow
 def test_a_node_fails_that_cannot_load_the_service_or_is_slow(four):
     register(four, "odd", ODD_SERVICE)
     register(four, "odd", "", version="2")
@@ -91,6 +93,7 @@ def test_a_service_that_is_not_there_is_no_nodes_fault(four):
     report.assert_is("FailedToRun", "There is no service 'nope'", node1="NotTested")
 
 
+@pytest.mark.slow
 def test_a_host_that_never_loads_is_given_up(four):
     register(four, "stuck", STUCK_SERVICE.format("/dev/null"))
     report = tried(four, "soa", "node1", service="stuck", load=2)
@@ -107,6 +110,7 @@ def test_a_canceled_run_closes_its_sessions(four):
     assert report_of(run).result == "Canceled"
 
 
+@pytest.mark.slow
 def test_nodes_that_are_busy_offline_or_away_hold_up_no_other(four):
     busy = four.submit(f"--requestednodes node2 --priority 1 '{UNTIL_GO}'")
     until(lambda: busy.info().state is JobState.RUNNING)

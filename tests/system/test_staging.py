@@ -80,9 +80,9 @@ def test_a_canceled_task_sends_its_results_unless_by_force(site, scratch):
         assert job.fetch(str(force)).files == ([] if force else ["log"])
 
 
-def test_the_allowance_refuses_inputs_and_fails_a_task_whose_results_do_not_fit(site, scratch):
-    for info in site.api.jobs():
-        site.api.job(info.id).discard_files()
+@pytest.mark.slow
+def test_the_allowance_refuses_inputs_and_fails_a_task_whose_results_do_not_fit(own, scratch):
+    (site := own).run("hpc up")  # On a shared one, others' files would count too.
     site.api.set_parameters({"StagingLimit": 5})
     Path("big").write_bytes(bytes(9_000_000))
     assert "StagingLimit of 5 MiB" in site.refused("job submit --stage-in big true")

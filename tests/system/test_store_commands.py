@@ -76,6 +76,7 @@ def test_every_row_of_every_table_survives_copies_a_backup_and_a_restore(own, ot
     with closing(Store(Home(own.home))) as store, store.database.engine.begin() as db:
         for table in (
             *map(tables.catalogs.get, ("allocations", "users", "usage", "spending")),
+            *map(tables.catalogs.get, ("services", "sessions")),
             tables.leases,
         ):
             db.execute(table.insert().values((7 if table is tables.leases else "x", '{"a":"é"}')))

@@ -39,6 +39,7 @@ SPECIAL = {
     # How far a run had come is no part of the description.
     "progress": st.none(),
     "progress_message": st.just(""),
+    "staged_inputs": st.just(""),  # Nor is an upload's id, which only one head knows.
 }
 BY_DEFAULT = {
     str: TEXT,

@@ -53,7 +53,7 @@ class Services:
         service.is_public = caller.is_administrator
         await self._staging.claim_inputs(caller, [JobSpec(staged_inputs=service.code)])
         with self._loop.changing() as state:
-            if not state.services.get(_key(service)):
+            if not (former := state.services.get(_key(service))):
                 own = sum(each.owner == caller.user for each in state.services.values())
                 checks.check_count(own + 1, limits.SERVICES_PER_USER, caller.user, "services")
             elif not replace:
@@ -62,6 +62,8 @@ class Services:
             state.services.put(_key(service), service)
             state.note(caller.user, f"Registered service {service.name} {service.version}.")
         await self._loop.committed()
+        if former:
+            await self._staging.discard_if_unused(former.code)
         return service
 
     async def remove(self, caller: Caller, name: str, version: str, owner: str) -> None:
@@ -76,3 +78,5 @@ class Services:
                 state.services.remove(_key(service))
                 state.note(caller.user, f"Removed service {service.name} {service.version}.")
         await self._loop.committed()
+        for service in found:
+            await self._staging.discard_if_unused(service.code)

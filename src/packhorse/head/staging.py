@@ -92,9 +92,12 @@ class Staging:
         if not record.state.ended:
             cause = f"Job {job_id} is {record.state}, and still needs its files."
             raise WrongState("wrong-state", cause, f"`hpc job cancel {job_id}` ends it.")
-        if (inputs := record.spec.staged_inputs) and inputs not in self._in_use():
-            await self._on_disk(self._shelves.discard_upload, inputs)
+        await self.discard_if_unused(record.spec.staged_inputs)
         await self._on_disk(self._shelves.discard_results, _shelf_of(record))
+
+    async def discard_if_unused(self, upload_id: str) -> None:
+        if upload_id and upload_id not in self._in_use():
+            await self._on_disk(self._shelves.discard_upload, upload_id)
 
     async def _record(self, caller: Caller, job_id: int) -> JobRecord:
         job = self._loop.state.jobs.get(job_id)
