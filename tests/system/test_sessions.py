@@ -184,6 +184,7 @@ def test_ctrl_c_leaves_a_session_usable_and_ends_a_script_at_once(site):
     until(lambda: not site.api.soa.sessions())
 
 
+@pytest.mark.slow
 def test_versions_are_registered_deployed_and_removed(site):
     Path("pack").mkdir()
     for version in ("1.10", "1.9"):
@@ -312,6 +313,7 @@ def test_a_stop_does_not_cut_short_the_clean_up_of_a_host_that_is_leaving(site):
     assert (s.job.output(), len(lines("unloaded"))) == ("", 1)
 
 
+@pytest.mark.slow
 def test_hosts_run_under_a_templates_limits(pair):
     pair.run("jobtemplate create small")
     pair.run("jobtemplate set small RequestedNodes --default node2 --allowed node2")
@@ -354,6 +356,7 @@ def test_a_fast_sender_waits(site):
         sender.join()
 
 
+@pytest.mark.slow
 def test_hosts_make_way_between_calls_for_a_job_of_higher_priority(site):
     site.api.set_parameters({"PreemptionType": "Graceful"})
     with probing(site, host_idle_s=600) as s:

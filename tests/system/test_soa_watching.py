@@ -11,6 +11,8 @@ from support import UNTIL_GO, Site, kill, lines, refusal, until
 from packhorse import JobState
 from packhorse.soa import Session
 
+pytestmark = pytest.mark.slow
+
 ODD_SERVICE = """
 import os, ssl, time
 
@@ -52,7 +54,6 @@ def register(site, name, source, version="1"):
     site.api.soa.register(name, f"{name}.py", version=version, replace=True)
 
 
-@pytest.mark.slow
 def test_sessions_show_in_the_metrics(four):
     def shows(name, counter, wanted):
         until(lambda: value(metrics, f"HPCSoa{name}", counter=counter) == wanted)
@@ -79,7 +80,6 @@ def test_sessions_show_in_the_metrics(four):
     assert "HPCSoaRequests" in refusal(four, "hpc metric show HPCMSMQRequestQueueLength")
 
 
-@pytest.mark.slow
 def test_a_node_fails_that_cannot_load_the_service_or_is_slow(four):
     register(four, "odd", ODD_SERVICE)
     register(four, "odd", "", version="2")
@@ -93,7 +93,6 @@ def test_a_service_that_is_not_there_is_no_nodes_fault(four):
     report.assert_is("FailedToRun", "There is no service 'nope'", node1="NotTested")
 
 
-@pytest.mark.slow
 def test_a_host_that_never_loads_is_given_up(four):
     register(four, "stuck", STUCK_SERVICE.format("/dev/null"))
     report = tried(four, "soa", "node1", service="stuck", load=2)
@@ -110,13 +109,13 @@ def test_a_canceled_run_closes_its_sessions(four):
     assert report_of(run).result == "Canceled"
 
 
-@pytest.mark.slow
 def test_nodes_that_are_busy_offline_or_away_hold_up_no_other(four):
     busy = four.submit(f"--requestednodes node2 --priority 1 '{UNTIL_GO}'")
     until(lambda: busy.info().state is JobState.RUNNING)
     four.api.set_parameters({"PreemptionType": "Immediate"})
     four.api.manage.offline(["node3"])
     kill(four.agent_pid("node4"))
+    until(lambda: not four.agent_pid("node4"))
     report = tried(four, "soa", patience=1, **ANY_SPEED)
     four.run("hpc up")
     four.api.manage.online(["node3"])
