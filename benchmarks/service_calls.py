@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import psutil
 from harness import CORES, Bench, Result, medians
 
+from packhorse import JobSpec
 from packhorse.soa import Session
 
 CALLS, DASK_CALLS, MILLION = 50_000, 2_000, 1_000_000
@@ -15,6 +16,12 @@ CALLS, DASK_CALLS, MILLION = 50_000, 2_000, 1_000_000
 
 def nothing() -> None:
     pass
+
+
+def _session(bench: Bench, **options: object) -> Session:
+    """Its files go with the cluster's, which ends before it could clear them up."""
+    job = JobSpec(stage_dir=bench.env["PACKHORSE_HOME"])
+    return Session(cluster=bench.cluster, job=job, **options)
 
 
 def _calls(executor: Executor, count: int) -> Callable[[], None]:
@@ -33,7 +40,7 @@ def soa(bench: Bench) -> Iterator[Result]:
         _calls(pool, 100)()  # It forks before there are threads.
         for is_durable, target in ((False, 2), (True, 1)):
             kind = "durable" if is_durable else "interactive"
-            with Session(cluster=bench.cluster, durable=is_durable, min_hosts=CORES) as session:
+            with _session(bench, durable=is_durable, min_hosts=CORES) as session:
                 _calls(session, 5_000)()
                 ours, theirs = medians(3, _calls(session, CALLS), _calls(pool, CALLS))
                 one, their_one = medians(500, _calls(session, 1), _calls(pool, 1))
@@ -53,7 +60,7 @@ def soa(bench: Bench) -> Iterator[Result]:
                 one <= 0.003,
             )
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(n_workers=CORES, **options) as dask, Session(cluster=bench.cluster) as session:
+    with Client(n_workers=CORES, **options) as dask, _session(bench) as session:
         peer = dask.get_executor(pure=False)
         _calls(session, 5_000)(), _calls(peer, 100)()
         ours, theirs = medians(3, _calls(session, DASK_CALLS), _calls(peer, DASK_CALLS))
@@ -71,7 +78,7 @@ def soa(bench: Bench) -> Iterator[Result]:
 def million_calls(bench: Bench) -> Iterator[Result]:
     for is_durable in (False, True):
         kind = "durable" if is_durable else "interactive"
-        with Session(cluster=bench.cluster, durable=is_durable) as session:
+        with _session(bench, durable=is_durable) as session:
             agent = psutil.Process(bench.cluster.status().nodes[0].pid)
             job = str(session.info().broker_job_id)
             broker = next(p for p in agent.children(True) if p.environ().get("CCP_JOBID") == job)
