@@ -91,6 +91,7 @@ def test_the_link_works_once_and_other_sites_cannot_drive_the_console(site):
         assert "frame-ancestors 'none'" in ask(url + "/", **own).headers["content-security-policy"]
 
 
+@pytest.mark.slow
 def test_it_starts_the_cluster_and_keeps_the_key_out_of_the_browsers_arguments(own):
     Path("browser").write_text('#!/bin/sh\necho "$1" >> opened\n')
     Path("browser").chmod(0o755)

@@ -74,6 +74,7 @@ def schedules():
     return repr([(job.record.history, sorted(job.record.nodes_used)) for job in jobs])
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_schedule_in_any_process():
     code = "from simulation.test_policy_properties import schedules; print(schedules(), end='')"
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "7"}

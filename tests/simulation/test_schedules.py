@@ -311,6 +311,7 @@ def test_a_report_from_a_node_that_was_given_up_changes_nothing(make_world):
     assert (job.counts().running, held(job)) == (1, {"n2": 1})
 
 
+@pytest.mark.slow
 def test_a_chain_of_20_000_tasks_fails_through_without_recursion(make_world):
     world = make_world()
     chain = [task(name=str(n), depends_on=[str(n - 1)] * bool(n)) for n in range(20_000)]

@@ -184,6 +184,7 @@ def test_nodes_judge_themselves_and_the_report_shows_their_words_as_text(pair):
         assert "not well-formed" in page.inner_text("tr:has-text('node2')")
 
 
+@pytest.mark.slow
 def test_busy_and_offline_nodes_are_tested_and_one_that_hangs_fails_alone(pair):
     busy = pair.submit(f"--numnodes 2 --exclusive '{UNTIL_GO}'")
     until(lambda: busy.info().task_counts.running)

@@ -102,6 +102,7 @@ def test_built_in_groups_follow_roles(four):
     four.finish("--numnodes 4 true")
 
 
+@pytest.mark.slow
 def test_groups_select_nodes_for_jobs_and_commands(four):
     four.run("hpc group create 'Big Memory' node[1-2] --description 'Over 1 TB'")
     four.run("hpc group create fast/ib")

@@ -23,6 +23,7 @@ def block(language):
     return re.search(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 
+@pytest.mark.slow
 def test_real_jobs_are_in_the_views_after_their_purge(own):
     own.run("hpc up --cores 2")
     busy = "'i=0; while ((i++ < 100000)); do :; done'"

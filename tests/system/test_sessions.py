@@ -288,6 +288,7 @@ def test_batches_are_apart_and_each_response_comes_once(site):
         assert "no common data named small" in str(s.submit("size_of", "small").exception())
 
 
+@pytest.mark.slow
 def test_hosts_follow_the_backlog_and_load_the_service_once(pair):
     with probing(pair, min_hosts=2, max_hosts=5, host_idle_s=0.1) as s:
         calls = [s.submit("gated", n) for n in range(9)]
@@ -337,6 +338,7 @@ def test_a_slow_call_holds_up_none_that_was_batched_with_it(site):
         Path("go").touch()
 
 
+@pytest.mark.slow
 def test_a_fast_sender_waits(site):
     with probing(site, max_hosts=1, backlog=10) as s:
         batch, sent = s.batch(), []
