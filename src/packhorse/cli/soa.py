@@ -8,7 +8,7 @@ from packhorse.cli import flags, show
 from packhorse.cli.parsing import FormType, command, json_flag, on_cluster, option, switch
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
-from packhorse.model.services import ServiceSettings, SessionInfo
+from packhorse.model.services import ServiceSettings, kind_label, service_label
 
 name_argument = click.argument("name")
 session_argument = click.argument("session_id", type=FormType(forms.JOB_ID), metavar="SESSION")
@@ -80,10 +80,6 @@ def remove(cluster: Cluster, name: str, version: str, user: str) -> None:
     cluster.soa.remove(name, version, owner=user)
 
 
-def _service(session: SessionInfo) -> str:
-    return f"{session.service} {session.version}" if session.service else "(functions)"
-
-
 @command("sessions")
 @json_flag
 @on_cluster
@@ -94,8 +90,8 @@ def sessions(cluster: Cluster, as_json: bool) -> None:
         {
             "Id": lambda session: session.id,
             "Owner": lambda session: session.owner,
-            "Service": _service,
-            "Kind": lambda session: "Durable" if session.is_durable else "Interactive",
+            "Service": service_label,
+            "Kind": kind_label,
             "State": lambda session: session.state,
             "Broker": lambda session: session.broker_node,
             "Hosts": lambda session: session.figures.hosts,

@@ -8,7 +8,14 @@ from packhorse.console.tab import Asked, Live, Tab
 from packhorse.console.widgets import dialogs, parts, text
 from packhorse.console.widgets.table import Cell, Column, Table, state_cell
 from packhorse.model.errors import NotFound, WrongState
-from packhorse.model.services import Service, SessionFigures, SessionInfo, SessionState
+from packhorse.model.services import (
+    Service,
+    SessionFigures,
+    SessionInfo,
+    SessionState,
+    kind_label,
+    service_label,
+)
 
 _FIGURES: dict[str, Callable[[SessionFigures], float]] = {
     "Hosts": lambda figures: figures.hosts,
@@ -20,19 +27,11 @@ _FIGURES: dict[str, Callable[[SessionFigures], float]] = {
 }
 
 
-def _service(session: SessionInfo) -> str:
-    return f"{session.service} {session.version}" if session.service else "(functions)"
-
-
-def _kind(session: SessionInfo) -> str:
-    return "Durable" if session.is_durable else "Interactive"
-
-
 def _service_cell(session: SessionInfo) -> Cell:
     gist = session.message.rpartition("\n")[2]  # It may end in a traceback.
     if session.state is SessionState.QUEUED:
         gist = "Its job's page says why it waits."
-    return Cell(text=_service(session), href=f"/jobs/{session.id}", below=gist, title=gist)
+    return Cell(text=service_label(session), href=f"/jobs/{session.id}", below=gist, title=gist)
 
 
 def _broker_cell(session: SessionInfo) -> Cell:
@@ -53,7 +52,7 @@ def _may_close(tab: Tab, session: SessionInfo) -> bool:
 
 def _close(tab: Tab, session: SessionInfo) -> None:
     warning = (
-        f"This ends {session.owner}'s session on {_service(session)} for all its clients. "
+        f"This ends {session.owner}'s session on {service_label(session)} for all its clients. "
         "Its requests, and the responses that nobody has collected, are discarded."
     )
     title, soa = f"Close session {session.id}", tab.cluster.soa
@@ -68,7 +67,7 @@ async def page(tab: Tab, asked: Asked) -> None:
             Column("Service", _service_cell, "wide"),
             Column("State", lambda session: state_cell(session.state)),
             Column("Owner", lambda session: session.owner, sort=lambda session: session.owner),
-            Column("Kind", _kind, "optional"),
+            Column("Kind", kind_label, "optional"),
             Column("Broker", _broker_cell),
             *map(_figure_column, _FIGURES),
             Column("", lambda each: Cell(buttons=["Close"] * _may_close(tab, each)), "actions"),
@@ -146,8 +145,8 @@ class SessionCard:
         self._message.show("" if is_told else session.message)
         self._facts.show(
             [
-                ("Service", _service(session)),
-                ("Kind", _kind(session)),
+                ("Service", service_label(session)),
+                ("Kind", kind_label(session)),
                 ("Shared with", ", ".join(session.shared_with)),
                 ("Broker", [parts.Link(broker["text"], broker["href"])] if broker["href"] else ""),
                 ("Clients", str(figures.clients)),

@@ -10,23 +10,16 @@ from contextlib import suppress
 
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job
+from packhorse.debug.standby import stand_by
 from packhorse.model.errors import PackhorseError, WrongState
 
 _ENDS_ITSELF_WITHIN_S = 20
 _ENDS_WITHIN_S = 120
-# It loads nothing until it is needed, which leaves the CPU to the ranks that are starting.
-_WAIT_THEN_ACT = f"import sys; sys.stdin.read(); from {__name__} import main; main()"
 
 
 class Guard:
     def __init__(self, scheduler: str, job_id: int) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _WAIT_THEN_ACT, scheduler, str(job_id)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._process = stand_by(__name__, scheduler, str(job_id), output=subprocess.DEVNULL)
 
     def dismiss(self) -> None:
         self._process.kill()

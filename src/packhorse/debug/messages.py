@@ -4,7 +4,6 @@ import struct
 
 import msgspec
 
-COMMAND = "packhorse-debug"  # On the PATH of tasks.
 LENGTH = struct.Struct("!I")
 
 

@@ -26,6 +26,7 @@ from packhorse.model.errors import InvalidInput, PackhorseError, WrongState
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskState, TaskType
 from packhorse.model.values import Resources
+from packhorse.protocol import commands
 from packhorse.protocol.commands import python
 
 Say = Callable[[str], None]
@@ -111,7 +112,7 @@ class InJob:
         self.ranks_by_node = placement.deal(self._config, held, nodes)
         self._say(f"Job {job.id} runs on {nodeset.fold(self.ranks_by_node)}.")
         for node in self.ranks_by_node:
-            stream = job.task(1).stream(f"exec {messages.COMMAND} relay", node)
+            stream = job.task(1).stream(f"exec {commands.DEBUG} relay", node)
             self.links.append(Link(node, stream.socket, partial(last_words_of, stream)))
 
     def _spec(self) -> tuple[JobSpec, list[str]]:
@@ -132,7 +133,7 @@ class InJob:
             | ({"node_groups": [group]} if group else {})
             | ({"stage_dir": config.deployment_directory} if config.deployment_directory else {})
         )
-        hold = TaskSpec(f"{messages.COMMAND} hold", name="debug", rerunnable=False)
+        hold = TaskSpec(f"{commands.DEBUG} hold", name="debug", rerunnable=False)
         tasks = [replace(hold, resources=spec.resources, required_nodes=required)]
         if config.post_debug:
             env = self.order.env | {"PACKHORSE_DEBUG_LINE": config.post_debug}

@@ -4,7 +4,6 @@ Each kind of credential is taken for one thing only: acting as a user, joining, 
 """
 
 import asyncio
-import hashlib
 import hmac
 import os
 import secrets
@@ -18,6 +17,7 @@ from packhorse.model.records import JobRecord, Session, Token
 from packhorse.model.users import TokenKind, UserRole, is_named
 from packhorse.model.views import JobInfo
 from packhorse.protocol.account import name_of
+from packhorse.protocol.address import token_digest
 from packhorse.protocol.messages import REVOKED
 from packhorse.scheduler import allocations
 from packhorse.scheduler.state import State
@@ -147,7 +147,7 @@ class Access:
             raise NotSignedIn("no-token", "The request has no token.", fix)
         state = self._loop.state
         token = state.tokens.get(text.partition("_")[2].partition("_")[0])
-        if not token or not hmac.compare_digest(token.digest, _digest(text)):
+        if not token or not hmac.compare_digest(token.digest, token_digest(text)):
             raise NotSignedIn("bad-token", "The token is wrong, revoked or expired.", fix)
         if token.kind is TokenKind.NODE and token.expiry_time is not None:
             raise NotSignedIn(REVOKED, "The node was removed, or has joined anew.", fix)
@@ -225,11 +225,6 @@ _FIXES = {
 }
 
 
-def _digest(token: str) -> str:
-    """Tokens are long and random, so a quick hash will do."""
-    return hashlib.sha256(token.encode()).hexdigest()
-
-
 def mint(
     state: State, kind: TokenKind, subject: str, lifetime_s: float | None
 ) -> tuple[Token, str]:
@@ -237,6 +232,6 @@ def mint(
     token_id = secrets.token_hex(6)
     text = f"{_PREFIX}_{token_id}_{secrets.token_hex(24)}"
     expiry_time = None if lifetime_s is None else state.now + lifetime_s
-    token = Token(token_id, kind, _digest(text), subject, state.now, expiry_time)
+    token = Token(token_id, kind, token_digest(text), subject, state.now, expiry_time)
     state.tokens.put(token_id, token)
     return token, text

@@ -17,8 +17,9 @@ from packhorse.model.services import SessionFigures
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import JobState
 from packhorse.protocol import commands
+from packhorse.protocol.address import token_digest
 from packhorse.protocol.messages import Errand
-from packhorse.protocol.sessions import SESSION_VARIABLE, Brief, Orders, Report, digest
+from packhorse.protocol.sessions import SESSION_VARIABLE, Brief, Orders, Report
 from packhorse.scheduler import service_hosts, sessions
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.state import Action, State
@@ -133,8 +134,8 @@ class Brokers:
             session.directory,
             session.had_broker,
             self._listen_host if node and node.record.is_local else "",
-            digest(self._access.session_secret(session, as_host=False)),
-            digest(self._access.session_secret(session, as_host=True)),
+            token_digest(self._access.session_secret(session, as_host=False)),
+            token_digest(self._access.session_secret(session, as_host=True)),
             session.ending,
         )
 

@@ -27,8 +27,7 @@ class Commands:
     async def start(self, caller: Caller, request: NewCommand) -> CommandReceipt:
         caller.require_administrator("run commands on nodes")
         checks.check_origin(request.origin)
-        if request.deadline_s is not None and not 0 < request.deadline_s <= limits.INTEGER:
-            raise checks.invalid("The deadline must be a number of seconds above 0.")
+        checks.check_deadline(request.deadline_s)
         owner = await self._accounts.acting_as(caller, request.owner)
         with self._loop.changing() as state:
             nodes = selection.for_command(state, request.nodes)

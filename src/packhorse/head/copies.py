@@ -54,8 +54,7 @@ class Copies:
 def _check(request: NewCopy) -> None:
     if not 1 <= request.timeout_s <= _LONGEST_TIMEOUT_S:
         raise checks.invalid(f"The timeout must be from 1 to {_LONGEST_TIMEOUT_S} seconds.")
-    if request.deadline_s is not None and not 0 < request.deadline_s <= limits.INTEGER:
-        raise checks.invalid("The deadline must be a number of seconds above 0.")
+    checks.check_deadline(request.deadline_s)
     digests = request.digests.values()
     if len(digests) > limits.NODES or not all(re.fullmatch("[0-9a-f]{64}", d) for d in digests):
         raise checks.invalid("Each node's digest is 64 hex digits.")

@@ -9,6 +9,7 @@ from functools import partial
 
 from packhorse.head.access import Caller
 from packhorse.head.loop import Loop
+from packhorse.model.records import JobRecord
 from packhorse.model.states import JobState
 from packhorse.scheduler import submission
 from packhorse.scheduler.job import Job
@@ -37,6 +38,13 @@ class History:
         job = self._loop.state.jobs[job_id]
         caller.require_owner(job.record)
         return job
+
+    async def owned(self, caller: Caller, job_id: int) -> JobRecord:
+        """Of a job that the caller may act on, whether or not it has ended."""
+        job = self._loop.state.jobs.get(job_id)
+        record = job.record if job else await self._loop.read_in_turn(lambda r: r.job(job_id))
+        caller.require_owner(record)
+        return record
 
     async def ended(self, job_ids: Collection[int]) -> dict[int, JobState]:
         if all(job_id in self._loop.state.jobs for job_id in job_ids):

@@ -35,9 +35,7 @@ class Operations:
         await self._apply(lambda state: control.finish_job(state, job, message, graceful=graceful))
 
     async def requeue(self, caller: Caller, job_id: int) -> None:
-        job = self._loop.state.jobs.get(job_id)
-        record = job.record if job else await self._loop.read_in_turn(lambda r: r.job(job_id))
-        caller.require_owner(record)
+        record = await self._history.owned(caller, job_id)
         owner = await self._templates.account(record.owner, [record.spec.template])
         who: dict[str, Any] = {"account": owner, "by_administrator": caller.is_administrator}
         async with self._history.lock:

@@ -9,7 +9,7 @@ from packhorse.head.staging import Staging
 from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput, NotFound, WrongState, did_you_mean
 from packhorse.model.service_checks import check_service, version_key
-from packhorse.model.services import Service
+from packhorse.model.services import Service, versions_for
 from packhorse.model.specs import JobSpec
 
 
@@ -30,11 +30,10 @@ class Services:
         return sorted(visible, key=lambda each: (each.name.casefold(), version_key(each.version)))
 
     def find(self, caller: Caller, name: str, version: str = "", owner: str = "") -> list[Service]:
-        """Lowest version first. A user's own service hides the cluster's of that name."""
+        """Lowest version first."""
         user = owner or caller.user
         usable = [each for each in self.every(caller) if each.owner == user or each.is_public]
-        named = [each for each in usable if each.name.casefold() == name.casefold()]
-        if not (named := [each for each in named if not each.is_public] or named):
+        if not (named := versions_for(user, name, usable)):
             fix = did_you_mean(name, (each.name for each in usable), "See `hpc soa list`.")
             raise NotFound("no-such-service", f"There is no service '{name[:130]}'.", fix)
         found = [s for s in named if not version or version_key(s.version) == version_key(version)]

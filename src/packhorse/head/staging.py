@@ -78,17 +78,17 @@ class Staging:
         await self._on_disk(self._shelves.claim_results, _shelf_of(job.record), upload_id)
 
     async def inputs(self, caller: Caller, job_id: int) -> Iterator[bytes]:
-        record = await self._record(caller, job_id)
+        record = await self._history.owned(caller, job_id)
         if not record.spec.staged_inputs:
             raise NotFound("no-inputs", f"Job {job_id} has no staged inputs.")
         return _read([await self._on_disk(self._shelves.inputs, record.spec.staged_inputs)])
 
     async def results(self, caller: Caller, job_id: int) -> Iterator[bytes]:
-        record = await self._record(caller, job_id)
+        record = await self._history.owned(caller, job_id)
         return _read(await self._on_disk(self._shelves.results, _shelf_of(record)))
 
     async def discard(self, caller: Caller, job_id: int) -> None:
-        record = await self._record(caller, job_id)
+        record = await self._history.owned(caller, job_id)
         if not record.state.ended:
             cause = f"Job {job_id} is {record.state}, and still needs its files."
             raise WrongState("wrong-state", cause, f"`hpc job cancel {job_id}` ends it.")
@@ -98,12 +98,6 @@ class Staging:
     async def discard_if_unused(self, upload_id: str) -> None:
         if upload_id and upload_id not in self._in_use():
             await self._on_disk(self._shelves.discard_upload, upload_id)
-
-    async def _record(self, caller: Caller, job_id: int) -> JobRecord:
-        job = self._loop.state.jobs.get(job_id)
-        record = job.record if job else await self._loop.read_in_turn(lambda r: r.job(job_id))
-        caller.require_owner(record)
-        return record
 
     def _in_use(self) -> set[str]:
         state = self._loop.state

@@ -125,6 +125,11 @@ def _check_netmask(text: str, who: str) -> None:
         raise invalid(cause, "Write 10.1.0.0/16 or 10.1.0.0/255.255.0.0.") from None
 
 
+def check_deadline(deadline_s: float | None) -> None:
+    if deadline_s is not None and not 0 < deadline_s <= limits.INTEGER:
+        raise invalid("The deadline must be a number of seconds above 0.")
+
+
 def check_origin(origin: Origin) -> None:
     for text in (origin.directory, origin.path, origin.lang):
         check_text(text, "The directory, PATH or LANG of the submission", limits.VALUE_BYTES)

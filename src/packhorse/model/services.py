@@ -1,5 +1,6 @@
 """Services, which stay loaded on nodes to take many short calls, and the sessions that use them."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -126,3 +127,18 @@ class SessionInfo:
     broker_job_id: int
     create_time: datetime
     figures: SessionFigures
+
+
+def service_label(session: SessionInfo) -> str:
+    return f"{session.service} {session.version}" if session.service else "(functions)"
+
+
+def kind_label(session: SessionInfo) -> str:
+    return "Durable" if session.is_durable else "Interactive"
+
+
+def versions_for(user: str, name: str, services: Iterable[Service]) -> list[Service]:
+    """What the name means to that user, whose own service hides the cluster's."""
+    named = [each for each in services if each.name.casefold() == name.casefold()]
+    own = [each for each in named if each.owner == user and not each.is_public]
+    return own or [each for each in named if each.is_public]

@@ -115,6 +115,11 @@ def parse_fingerprint(text: str) -> str:
     return f"sha256:{digits}"
 
 
+def token_digest(token: str) -> str:
+    """Tokens are long and random, so a quick hash will do."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
 def parse_token(text: str) -> str:
     if not re.fullmatch(r"\w+", text.strip(), re.ASCII):
         raise InvalidInput("bad-token", "That is not a token.", "One starts with ph_.")

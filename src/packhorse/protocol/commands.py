@@ -10,7 +10,7 @@ from pathlib import Path
 from packhorse.protocol.home import Home, write_atomically
 
 BROKER, HOST = "packhorse-broker", "packhorse-host"
-DEBUGGED_HOST = "packhorse-debug-host"
+DEBUG, DEBUGGED_HOST = "packhorse-debug", "packhorse-debug-host"
 COPY = "packhorse-copy"
 STACKS = "packhorse-stacks"
 
@@ -26,7 +26,7 @@ def write_all(home: Home) -> None:
     _write_script(home.rsh, python("packhorse.tools.rsh"))
     _write_script(home.commands / "packhorse-check", python("packhorse.tools.checks"))
     _write_script(home.commands / STACKS, python("packhorse.debug.stacks.probe"))
-    _write_script(home.commands / "packhorse-debug", python("packhorse.debug.node"))
+    _write_script(home.commands / DEBUG, python("packhorse.debug.node"))
     _write_script(home.commands / COPY, _without_users_packages(python("packhorse.tools.copy")))
     _write_script(home.commands / BROKER, _without_users_packages(python("packhorse.soa.broker")))
     _write_script(home.commands / HOST, python("packhorse.soa.host"))

@@ -1,7 +1,5 @@
 """What the head says to a session's broker, hosts and clients, and they to it. No request does."""
 
-import hashlib
-
 from msgspec import Struct
 
 from packhorse.model.services import Interpreter, ServiceSettings, SessionFigures
@@ -68,7 +66,3 @@ class Orders(Struct):
     live_hosts: list[int]
     unwanted_hosts: list[int]  # Their cores are needed elsewhere.
     ending: str  # Why no more calls will start.
-
-
-def digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()

@@ -4,6 +4,7 @@ What was asked and not answered is asked again after a break, also of another br
 """
 
 import asyncio
+import copy
 import itertools
 import logging
 import secrets
@@ -51,7 +52,7 @@ class Link:
         answer: Future[Answer] = Future()
         with self._lock:
             if self._fault:
-                answer.set_exception(_again(self._fault))
+                answer.set_exception(copy.copy(self._fault))
             else:
                 serial = next(self._serials)
                 self._asked[serial] = wire.frame(wire.Ask(serial, question)), answer
@@ -67,14 +68,14 @@ class Link:
         work()
 
     def close(self, fault: PackhorseError) -> None:
-        """All that waits, or is asked later, raises `fault`."""
+        """All that waits, or is asked later, raises a copy of `fault`, with its own traceback."""
         with self._lock:
             if self._fault:
                 return
             self._fault, asked, self._asked = fault, self._asked, {}
             self._loop.call_soon_threadsafe(self._hang_up)
         for _, answer in asked.values():
-            answer.set_exception(_again(fault))
+            answer.set_exception(copy.copy(fault))
 
     def disown(self, fault: PackhorseError) -> None:
         """As `close`, in a forked child. That has no thread, and the connection is its parent's."""
@@ -173,8 +174,3 @@ class Link:
                 asked[1].set_exception(kind(*answer.refusal))
             elif asked:
                 asked[1].set_result(answer)
-
-
-def _again(error: PackhorseError) -> PackhorseError:
-    """An exception that is raised in many places would gather all their tracebacks."""
-    return type(error)(error.code, error.cause, error.fix)

@@ -10,23 +10,16 @@ from pathlib import Path
 
 from packhorse.client.retrying import patiently
 from packhorse.debug.soa.notes import Note, Notes, Opened
+from packhorse.debug.standby import stand_by
 from packhorse.model.errors import NotFound, PackhorseError, WrongState
 
 _ENDS_WITHIN_S = 120
-# It loads nothing until it is needed, which leaves the CPU to what is starting.
-_WAIT_THEN_ACT = f"import sys; sys.stdin.read(); from {__name__} import main; main()"
 
 
 class Keeper:
     def __init__(self) -> None:
         self.directory = tempfile.mkdtemp(prefix="packhorse-debug-")
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _WAIT_THEN_ACT, self.directory],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        self._process = stand_by(__name__, self.directory, output=subprocess.PIPE)
 
     def clear_up(self) -> list[str]:
         """Returns what went wrong."""

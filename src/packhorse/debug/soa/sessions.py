@@ -18,7 +18,7 @@ from packhorse.debug.soa.notes import BRIEF_VARIABLE, Brief, Notes, Opened, Regi
 from packhorse.model import limits
 from packhorse.model.errors import NotFound, PackhorseError
 from packhorse.model.service_checks import version_key
-from packhorse.model.services import Service
+from packhorse.model.services import Service, versions_for
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import Unit
 from packhorse.model.values import Resources
@@ -111,10 +111,7 @@ def _placed(job: JobSpec, config: SoaConfig) -> JobSpec:
 def _registered(cluster: Cluster, name: str, version: str) -> Service | None:
     """The one that a session of that name would get."""
     cluster.start()
-    user = cluster.whoami()
-    named = [each for each in cluster.soa.services() if each.name.casefold() == name.casefold()]
-    own = [each for each in named if each.owner == user and not each.is_public]
-    usable = own or [each for each in named if each.is_public]
+    usable = versions_for(cluster.whoami(), name, cluster.soa.services())
     fitting = (
         s for s in reversed(usable) if version_key(s.version) == version_key(version or s.version)
     )

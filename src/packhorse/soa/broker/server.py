@@ -11,7 +11,8 @@ from typing import NoReturn
 import msgspec
 from msgspec import msgpack
 
-from packhorse.protocol.sessions import Brief, digest
+from packhorse.protocol.address import token_digest
+from packhorse.protocol.sessions import Brief
 from packhorse.soa import wire
 from packhorse.soa.broker.clients import Client
 from packhorse.soa.broker.core import TICK_S, Broker
@@ -71,7 +72,9 @@ class Server:
         async with asyncio.timeout(HELLO_WITHIN_S):
             hello = _decode_hello(await wire.read_frame(reader, _HELLO_BYTES))
         expected = self._brief.host_digest if hello.host else self._brief.client_digest
-        if hello.version != wire.VERSION or not hmac.compare_digest(digest(hello.secret), expected):
+        if hello.version != wire.VERSION or not hmac.compare_digest(
+            token_digest(hello.secret), expected
+        ):
             return
         wire.tune(writer.get_extra_info("socket"))
         send, broker = partial(self._post, writer), self._broker
