@@ -44,7 +44,7 @@ def test_a_tree_goes_out_and_comes_back_and_only_what_differs_is_written_again(f
     send, gather = f"hpc copy send tree/ {OWN} --all", f"hpc copy gather {OWN}/ back --all"
     assert written(four.json(send)) == [10] * 4
     assert four.out(gather) == (
-        f"node[1-4]: 10 files written (3.1 MB), 0 unchanged, in {Path.cwd()}/back/NODE\n"
+        f"node[1-4]: 10 files written (3 MiB), 0 unchanged, in {Path.cwd()}/back/NODE\n"
     )
     assert all(snapshot(Path(n)) == snapshot(Path("back", n)) == expected for n in NODES)
 

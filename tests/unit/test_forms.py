@@ -79,3 +79,10 @@ def test_any_text_is_read_or_refused_with_its_name(text):
             form.read(text, "--flag")
         except InvalidInput as error:
             assert error.cause.startswith("--flag is")  # noqa: PT017
+
+
+def test_a_size_has_three_digits_at_most():
+    sizes = (0, 1, 999, 1000, 1023 * 2**10, 100 * 2**20, 1.5 * 2**30, 2**41)
+    assert ", ".join(map(forms.show_size, sizes)) == (
+        "0 bytes, 1 byte, 999 bytes, 0.977 KiB, 0.999 MiB, 100 MiB, 1.5 GiB, 2 TiB"
+    )

@@ -134,7 +134,8 @@ def _summary(reports: Sequence[NodeReport], folder_per_node: bool) -> None:
         if report.files_written or report.files_unchanged or not report.errors:
             where = report.directory
             where = f"{where.removesuffix(report.node)}NODE" if folder_per_node else where
-            written = f"{plural(report.files_written, 'file')} written ({_size(report)})"
+            size = forms.show_size(report.bytes_written)
+            written = f"{plural(report.files_written, 'file')} written ({size})"
             done[f"{written}, {report.files_unchanged:,} unchanged, in {where}"].append(report.node)
         for label, texts in (("Skipped", report.skipped), ("Failed", report.errors)):
             for text in texts:
@@ -151,10 +152,3 @@ def _summary(reports: Sequence[NodeReport], folder_per_node: bool) -> None:
 
 def _one_line(text: str) -> str:
     return show.printable(text).replace("\n", "\\n")
-
-
-def _size(report: NodeReport) -> str:
-    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if report.bytes_written >= size:
-            return f"{report.bytes_written / size:,.1f} {unit}"
-    return plural(report.bytes_written, "byte")

@@ -18,13 +18,6 @@ def _span(start: datetime | None, end: datetime | None) -> str:
     return f"{minutes // 1440:02}:{minutes // 60 % 24:02}:{minutes % 60:02}:{seconds:02}"
 
 
-def size(count: int) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} bytes"
-
-
 def _counts(what: str, counts: TaskCounts) -> list[Field]:
     # In lower case, since scripts look for a job's state anywhere in the text.
     states = ("configuring", "queued", "running", "finished", "failed", "canceled")
@@ -109,7 +102,7 @@ def task_summary(info: TaskInfo) -> list[Field]:
 
 
 def task(info: TaskInfo) -> list[Field]:
-    peak = size(info.peak_memory_bytes) if info.peak_memory_bytes else ""
+    peak = forms.show_size(info.peak_memory_bytes) if info.peak_memory_bytes else ""
     return [
         ("Task Id", info.id),
         ("State", info.state),
@@ -134,9 +127,9 @@ def _where_the_rest_is(info: TaskInfo) -> list[Field]:
     preview = 0 if info.subtask_counts else limits.OUTPUT_PREVIEW_BYTES
     if info.output_bytes <= preview and not info.output_dropped_bytes:
         return []
-    note = f"`hpc job output {info.id}` prints all {size(info.output_bytes)}"
+    note = f"`hpc job output {info.id}` prints all {forms.show_size(info.output_bytes)}"
     if info.output_dropped_bytes:
-        note += f" but the {size(info.output_dropped_bytes)} that TaskOutputLimit cut"
+        note += f" but the {forms.show_size(info.output_dropped_bytes)} that TaskOutputLimit cut"
     return [("More Output", f"{'It is cut short here; ' if info.output else ''}{note}.")]
 
 

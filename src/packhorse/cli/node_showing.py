@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from packhorse.cli import selecting, show
-from packhorse.cli.fields import size
 from packhorse.cli.parsing import (
     command,
     json_flag,
@@ -16,6 +15,7 @@ from packhorse.cli.parsing import (
 from packhorse.cli.show import Field, Layout
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
+from packhorse.model.forms import show_size
 from packhorse.model.nodes import (
     BUILT_IN_GROUPS,
     EVERY_NODE,
@@ -117,8 +117,8 @@ def _fields(node: NodeInfo) -> list[Field]:
         ("Cores", node.cores),
         ("Cores In Use", node.cores_in_use),
         ("Sockets", node.sockets),
-        ("Memory", size(node.memory_mb << 20)),
-        ("Memory Reserved", size(node.memory_reserved_mb << 20)),
+        ("Memory", show_size(node.memory_mb << 20)),
+        ("Memory Reserved", show_size(node.memory_reserved_mb << 20)),
         ("Memory Enforced", node.enforces_memory),
         ("GPUs", len(node.gpus)),
         ("GPUs In Use", node.gpus_in_use),

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from packhorse.model import limits
 from packhorse.model.errors import InvalidInput
 from packhorse.model.states import Unit
-from packhorse.model.values import Resources, Sweep
+from packhorse.model.values import Resources, Sweep, plural
 
 
 class Form(NamedTuple):
@@ -169,6 +169,15 @@ def show_duration(seconds: float) -> str:
     if seconds or not parts:
         parts.append(f"{seconds:.3g} s")
     return " ".join(parts)
+
+
+def show_size(size_bytes: float) -> str:
+    """For messages: `3 bytes`, `100 MiB`, `1.45 GiB`."""
+    count, unit = size_bytes, ""
+    for larger in ("KiB", "MiB", "GiB", "TiB", "PiB"):
+        if abs(count) >= 999.5:  # It would be rounded to four digits.
+            count, unit = count / 1024, larger
+    return f"{count:.3g} {unit}" if unit else plural(round(count), "byte")
 
 
 @functools.lru_cache(maxsize=256)

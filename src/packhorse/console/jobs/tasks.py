@@ -11,6 +11,7 @@ from packhorse.console.widgets import parts, text
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.console.widgets.table import Cell, Column, Pager, Table, state_cell
 from packhorse.model import nodeset
+from packhorse.model.forms import show_size
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import ENDED_TASK_STATES, TaskState
 from packhorse.model.views import TaskInfo, TaskPage
@@ -123,11 +124,11 @@ def open_task(tab: Tab, listed: TaskInfo) -> None:
                 ("CPU time", text.duration(cpu_s) if cpu_s else ""),
                 (
                     "Peak memory",
-                    text.size(info.peak_memory_bytes) if info.peak_memory_bytes else "",
+                    show_size(info.peak_memory_bytes) if info.peak_memory_bytes else "",
                 ),
                 (
                     "Not kept",
-                    f"{text.size(dropped)} of output, past TaskOutputLimit" * bool(dropped),
+                    f"{show_size(dropped)} of output, past TaskOutputLimit" * bool(dropped),
                 ),
             ]
         )

@@ -10,11 +10,12 @@ from packhorse.console.configuration import log
 from packhorse.console.jobs import tasks
 from packhorse.console.nodes.menu import NodeMenu
 from packhorse.console.tab import Asked, Live, Tab, url
-from packhorse.console.widgets import charts, parts, text
+from packhorse.console.widgets import charts, parts
 from packhorse.console.widgets.dialogs import Dialog
 from packhorse.console.widgets.selection import Selection
 from packhorse.console.widgets.table import Table
 from packhorse.model import node_checks
+from packhorse.model.forms import show_size
 from packhorse.model.metrics import Metric
 from packhorse.model.nodes import GroupInfo, NodeInfo
 from packhorse.model.views import TaskInfo
@@ -94,7 +95,7 @@ def _facts(node: NodeInfo) -> list[tuple[str, str | list[parts.Link]]]:
     return [
         ("Cores", f"{node.cores_in_use} of {node.cores} in use" * bool(node.cores)),
         ("Sockets", str(node.sockets or "")),
-        ("Memory", text.size(node.memory_mb * 2**20) * bool(node.memory_mb)),
+        ("Memory", show_size(node.memory_mb * 2**20) * bool(node.memory_mb)),
         ("GPUs", gpus),
         ("Roles", ", ".join(node.roles)),
         ("Groups", [parts.Link(name, url("/groups/view", name=name)) for name in node.groups]),

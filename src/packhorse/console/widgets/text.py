@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 
+from packhorse.model.forms import show_size
 from packhorse.model.values import Resources, plural
 
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -27,20 +28,11 @@ def elapsed(start: datetime | None, end: datetime | None) -> str:
     return duration(max(0, seconds if end else seconds // 1))
 
 
-def size(count: float) -> str:
-    """Of so many bytes."""
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if abs(count) < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1024
-    return f"{count:.3g} TiB"
-
-
 def quantity(value: float | None, unit: str = "") -> str:
     if value is None:
         return ""
     if unit in ("MiB", "bytes/s"):
-        return size(value * 2**20) if unit == "MiB" else f"{size(value)}/s"
+        return show_size(value * 2**20) if unit == "MiB" else f"{show_size(value)}/s"
     digits = f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2g}"
     return f"{digits}%" if unit == "%" else f"{digits} {unit}".strip()
 

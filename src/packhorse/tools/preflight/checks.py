@@ -108,7 +108,3 @@ class Report:
     def summary(self) -> str:
         results = [check.result for check in self.checks]
         return ", ".join(f"{results.count(result)} {result}" for result in Result)
-
-
-def size(count: float) -> str:
-    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count // 2**20:.0f} MiB"

@@ -6,8 +6,9 @@ from datetime import datetime
 
 from packhorse.agent.shell import BASH
 from packhorse.model.errors import InvalidInput
+from packhorse.model.forms import show_size
 from packhorse.model.node_checks import check_node_name
-from packhorse.tools.preflight.checks import Check, Expectation, Role, Topic, size
+from packhorse.tools.preflight.checks import Check, Expectation, Role, Topic
 from packhorse.tools.preflight.facts import Facts
 
 _MIB = 2**20
@@ -41,12 +42,14 @@ def system(facts: Facts) -> Check:
 
 def memory(facts: Facts, role: Role) -> Check:
     least, ample = _MEMORY_BYTES[role]
-    wanted = Expectation(Topic.MEMORY, f"{size(ample)} or more; fails below {size(least)}")
+    wanted = Expectation(
+        Topic.MEMORY, f"{show_size(ample)} or more; fails below {show_size(least)}"
+    )
     if facts.cgroup_bytes < facts.available_bytes:
-        measured = f"{size(facts.cgroup_bytes)} allowed by the cgroup"
+        measured = f"{show_size(facts.cgroup_bytes)} allowed by the cgroup"
         remedy = "Raise the memory limit of this container or session (systemd's MemoryMax)."
         return wanted.at_least(facts.cgroup_bytes, least, ample, measured, remedy)
-    measured = f"{size(facts.available_bytes)} available"
+    measured = f"{show_size(facts.available_bytes)} available"
     remedy = "Stop other programs, or add memory."
     return wanted.at_least(facts.available_bytes, least, ample, measured, remedy)
 
@@ -114,9 +117,9 @@ def other_limits(facts: Facts) -> Check:
     if facts.cpu_time_s < math.inf:
         found["-t"] = f"CPU time {facts.cpu_time_s:,} s"
     if facts.file_bytes < math.inf:
-        found["-f"] = f"file size {size(facts.file_bytes)}"
+        found["-f"] = f"file size {show_size(facts.file_bytes)}"
     if facts.address_space_bytes < math.inf:
-        found["-v"] = f"address space {size(facts.address_space_bytes)}"
+        found["-v"] = f"address space {show_size(facts.address_space_bytes)}"
     if not found:
         return wanted.met("none")
     flags = " ".join(f"{flag} unlimited" for flag in found)

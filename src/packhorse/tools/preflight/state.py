@@ -13,9 +13,10 @@ from packhorse.client import daemons, joining, residence
 from packhorse.client.housekeeping import closed_to_users
 from packhorse.client.local import LocalCluster
 from packhorse.model.errors import PackhorseError
+from packhorse.model.forms import show_size
 from packhorse.protocol.filesystems import kind_of, shared_kind
 from packhorse.protocol.home import Home, socket_address, write_atomically
-from packhorse.tools.preflight.checks import Check, Expectation, Role, Topic, size
+from packhorse.tools.preflight.checks import Check, Expectation, Role, Topic
 
 IN_MEMORY = ("tmpfs", "ramfs")
 _LEAST_BYTES, _AMPLE_BYTES = 128 * 2**20, 2**30
@@ -91,14 +92,14 @@ def _directory(home: Home, role: Role) -> Check:
 
 def disk(directory: Path) -> Check:
     wanted = Expectation(
-        Topic.DISK, f"{size(_AMPLE_BYTES)} or more; fails below {size(_LEAST_BYTES)}"
+        Topic.DISK, f"{show_size(_AMPLE_BYTES)} or more; fails below {show_size(_LEAST_BYTES)}"
     )
     remedy = "Make room there, or choose another disk with PACKHORSE_HOME or --store."
     try:
         free = shutil.disk_usage(nearest(directory)).free
     except OSError as error:
         return wanted.fail(f"Cannot measure {directory}: {error.strerror}.", remedy)
-    measured = f"{size(free)} free for {directory}"
+    measured = f"{show_size(free)} free for {directory}"
     return wanted.at_least(free, _LEAST_BYTES, _AMPLE_BYTES, measured, remedy)
 
 
