@@ -1,5 +1,6 @@
 """A sender and a receiver with nothing between them, and a receiver given what no sender says."""
 
+import errno
 import hashlib
 import os
 import queue
@@ -10,9 +11,10 @@ import pytest
 
 from packhorse.formats.tree import Entry, Kind
 from packhorse.tools.copy import sources, wire
+from packhorse.tools.copy.chain import Onward
 from packhorse.tools.copy.receiver import Receiver
 from packhorse.tools.copy.sender import Sender
-from packhorse.tools.copy.wire import Content, End, Lost, Notes, Offer, Part
+from packhorse.tools.copy.wire import Content, End, Join, Lost, Notes, Offer, Part, Peer, Waits
 
 
 @pytest.fixture(autouse=True)
@@ -92,6 +94,15 @@ def test_more_batches_than_are_offered_at_once(monkeypatch):
         Path(f"data/{number}").write_text(str(number))
     assert copy(sources.list_all(["data/"]), "to") == []
     assert all(Path("to", n).read_text() == Path("data", n).read_text() for n in files("data"))
+
+
+def test_a_fault_in_dialing_that_is_not_the_peers_ends_the_copy_and_does_not_hang_it():
+    def dial(peer):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    chain = Onward(Join(b"", 0, 0, [Peer("127.0.0.1", 1, b"")]), b"", dial, Waits(1))
+    with pytest.raises(OSError, match="Too many open files"):
+        Sender(chain.send, chain.receive).begin()
 
 
 def receive(*frames):

@@ -6,12 +6,12 @@ hold up the rest.
 
 import asyncio
 import logging
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Generic, NoReturn, TypeVar
+
+from packhorse.protocol.threads import in_daemon_thread
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Outbox(Generic[T]):
         while True:
             notice, failures = await self._due.get()
             try:
-                await _in_daemon_thread(partial(self._send, notice))
+                await asyncio.wrap_future(in_daemon_thread(partial(self._send, notice)))
             except Undelivered as failure:
                 self._retry_or_lose(notice, failures, failure)
             except Exception as fault:
@@ -105,19 +105,3 @@ class Outbox(Generic[T]):
             more, self._untold_losses = self._untold_losses, 0
             self._complain(f"{loss} Other notices lost: {more:,}." if more else loss)
             await asyncio.sleep(self._complain_every_s)
-
-
-async def _in_daemon_thread(work: Callable[[], None]) -> None:
-    """Python waits for an executor's threads when it exits, and so would `hpc down`."""
-    done: Future[None] = Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            work()
-            done.set_result(None)
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, name="notice", daemon=True).start()
-    await asyncio.wrap_future(done)

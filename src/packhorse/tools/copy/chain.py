@@ -12,9 +12,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
+from packhorse.protocol.threads import in_daemon_thread
 from packhorse.tools.copy import wire
 from packhorse.tools.copy.link import Dismissed, Link, Silent
 from packhorse.tools.copy.wire import Hello, Join, Lost, Peer, Reply, Waits
@@ -42,7 +44,7 @@ class Onward:
         self._unanswered: deque[bytes | bytearray] = deque()
         self._answered = 0
         self._lost: dict[str, str] = {}  # Not yet reported.
-        self._replies: queue.SimpleQueue[Reply | Lost] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Reply | Exception] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -82,7 +84,7 @@ class Onward:
                 if last_loss == (node, self._answered):
                     self._drop(why)
                 last_loss = node, self._answered
-        except PassedOver as error:
+        except Exception as error:  # PassedOver, or a fault of this machine's own.
             self._replies.put(error)
             return
         with self._lock:
@@ -110,7 +112,7 @@ class Onward:
         """To the first node that answers."""
         count = 1
         while self._peers and not self._is_closed:
-            calls = [_in_thread(self._dial, peer) for peer in self._peers[:count]]
+            calls = [in_daemon_thread(partial(self._dial, peer)) for peer in self._peers[:count]]
             while calls:
                 try:
                     link = self._join(calls.pop(0).result())
@@ -156,7 +158,7 @@ class Relay:
         self._link: Link | None = None
         self._fed_from = first.place
         self._had = self._answered = 0
-        self._frames: queue.SimpleQueue[bytearray | Lost] = queue.SimpleQueue()
+        self._frames: queue.SimpleQueue[bytearray | Exception] = queue.SimpleQueue()
         self._replies: deque[bytes] = deque(maxlen=wire.WIDEST_WINDOW)
 
     def feed(self, link: Link, join: Join) -> None:
@@ -212,28 +214,14 @@ class Relay:
                 self._link.send(reply)
 
 
-def _take(waiting: "queue.SimpleQueue[T | Lost]") -> T:
+def _take(waiting: "queue.SimpleQueue[T | Exception]") -> T:
     """It wakes now and then, which shows the watchdog that this is no hung disk."""
     while True:
         with suppress(queue.Empty):
             item = waiting.get(timeout=0.5)
-            if isinstance(item, Lost):
+            if isinstance(item, Exception):
                 raise item
             return item
-
-
-def _in_thread(dial: Dial, peer: Peer) -> Future[Link]:
-    """A pool's threads would hold up the end of the process."""
-    future: Future[Link] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(dial(peer))
-        except Lost as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def _hang_up(call: Future[Link]) -> None:

@@ -4,8 +4,7 @@ import os
 import re
 import socket
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
@@ -16,6 +15,7 @@ import psutil
 
 from packhorse.model import forms
 from packhorse.model.errors import InvalidInput
+from packhorse.protocol.threads import in_daemon_thread
 from packhorse.tools.checks.netreport.facts import Adapter, Facts, Lookup, Part, Resolver, Route
 from packhorse.tools.checks.netreport.sysfs import adapter, hca, text_of
 
@@ -35,10 +35,10 @@ def probe(sysfs: str, patience: str, ignore: str = "") -> Facts:
         return [each for each in found if each.is_dir() and is_wanted(each.name)]
 
     host_name = socket.gethostname()
-    readings = {
-        Part.ADAPTERS: _begin(lambda: _adapters(devices("net"))),
-        Part.INFINIBAND: _begin(lambda: list(map(hca, devices("infiniband")))),
-        Part.LOOKUP: _begin(lambda: _look_up(host_name)),
+    readings: dict[Part, Future[Any]] = {
+        Part.ADAPTERS: in_daemon_thread(lambda: _adapters(devices("net"))),
+        Part.INFINIBAND: in_daemon_thread(lambda: list(map(hca, devices("infiniband")))),
+        Part.LOOKUP: in_daemon_thread(lambda: _look_up(host_name)),
     }
     wait(readings.values(), int(patience))
     read = {part: each.result() for part, each in readings.items() if each.done()}
@@ -53,20 +53,6 @@ def probe(sysfs: str, patience: str, ignore: str = "") -> Facts:
         lookup=read.get(Part.LOOKUP, Lookup(problem=f"no answer in {patience} s")),
         late=[part for part in Part if part not in read],
     )
-
-
-def _begin(reading: Callable[[], object]) -> Future[Any]:
-    """An executor would wait for a hung thread at exit."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(reading())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def _addresses() -> Iterator[tuple[str, IPv4Address | IPv6Address, int]]:
