@@ -4,22 +4,24 @@ import re
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 from support import ROOT
 
 import packhorse
 import packhorse.soa
+from packhorse import JobSpec, TaskSpec
 from packhorse.model.properties import properties
 from packhorse.model.settings import Settings
 
 
 def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    found = manual.blocks(page, language)
     assert found
-    return "\n".join(found)
+    return "\n".join(block.text for block in found)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/soa.md"])
+@pytest.mark.parametrize("page", ["docs/tour.md", "docs/python.md", "docs/soa.md"])
 def test_python_examples_print_what_their_comments_say(site, page):
     source = blocks(page, "python")
     if service := re.search(r"# (\w+\.py)\n.*?\n\n(?=with)", source, re.DOTALL):
@@ -30,13 +32,25 @@ def test_python_examples_print_what_their_comments_say(site, page):
     assert site.out(f"{sys.executable} example.py").splitlines() == promised
 
 
+def test_the_staging_example_fetches_its_results(site):
+    Path("data").mkdir()
+    Path("data/in").write_text("1,2")
+    Path("run").write_text("#!/bin/sh\ncp data/in out.csv\n")
+    Path("run").chmod(0o755)
+    exec(
+        blocks("docs/staging.md", "python"),
+        {"cluster": site.api, "JobSpec": JobSpec, "TaskSpec": TaskSpec},
+    )
+    assert Path("results/out.csv").read_text() == "1,2"
+
+
 def test_every_property_and_parameter_is_in_the_manual():
     jobs = (ROOT / "docs/jobs.md").read_text()
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    for declared in (*properties(packhorse.JobSpec), *properties(packhorse.TaskSpec)):
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    for declared in (*properties(JobSpec), *properties(TaskSpec)):
         names = (f"`{declared.field}`", declared.name, *(f"--{flag}" for flag in declared.flags))
         assert [name for name in names if name not in jobs] == []
-    assert [name for name in Settings().parameters() if name not in manual] == []
+    assert [name for name in Settings().parameters() if name not in pages] == []
 
 
 def test_every_export_is_in_the_manual():
