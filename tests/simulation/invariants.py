@@ -113,7 +113,7 @@ def _check_tasks(job):
 
 def check_after_step(state):
     assert (state.touched, state.queue_stale) == (set(), False), "the step did not come to rest"
-    _check_ledger(state)
+    _check_holdings(state)
     for job in state.jobs.values():
         idle = not (job.leases if job.is_admin else job.held_units)
         if job.record.state is JobState.QUEUED or (idle and not job.record.ending):
@@ -127,15 +127,15 @@ def check_after_step(state):
             assert job.held_units <= job.min_units or preparing or partly_busy, "it hoards cores"
 
 
-def _check_ledger(state):
+def _check_holdings(state):
     cores, jobs, licences = Counter(), Counter(), Counter()
     for job in (job for job in state.jobs.values() if job.record.holds):
         cores[job.record.owner] += job.held_cores
         jobs[job.record.owner] += 1
         for name, count in map(policy.licence, job.record.spec.licenses):
             licences[name] += job.held_units if count is None else count
-    ledger = state.ledger
-    assert (ledger.cores, ledger.jobs, ledger.licences) == (cores, jobs, licences)
+    holdings = state.holdings
+    assert (holdings.cores, holdings.jobs, holdings.licences) == (cores, jobs, licences)
     if state.on_slurm:
         return
     for name, count in policy.licence_counts(state.settings.licenses).items():
@@ -174,7 +174,7 @@ def durable_part(state):
     return {
         "jobs": {job.id: of_job(job) for job in state.jobs.values()},
         "nodes": {
-            node.name: (node.record, node.free, node.claims) for node in state.nodes.values()
+            node.name: (node.record, node.free, node.extras) for node in state.nodes.values()
         },
         "groups": {group.name: group for group in state.groups.values()},
         "allocations": {

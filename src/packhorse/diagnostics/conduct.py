@@ -268,8 +268,7 @@ def _save(state: State, run: TestRun) -> None:
 
 def stop_jobs(state: State, run: TestRun, message: str) -> None:
     for job in filter(None, map(state.jobs.get, run.jobs.values())):
-        if not job.record.ending:
-            lifecycle.begin_ending(state, job, Ending(JobState.CANCELED, message))
+        lifecycle.stop(state, job, JobState.CANCELED, message)
 
 
 def _next_result_by(state: State, job: Job) -> float:

@@ -65,11 +65,8 @@ def begin(state: State, requester: str, request: RunRequest, schedule_id: int = 
     run = planned(state, requester, request)
     run.request.nodes = [node.name for node in selection.for_command(state, request.nodes)]
     job = admin_jobs.create(state, request.owner, JobSpec(name=f"test {run.test.alias}"))
-    run.id, run.jobs, run.schedule_id = (
-        state.new_id("test_run"),
-        {StepName.RUN: job.id},
-        schedule_id,
-    )
+    run.id, run.schedule_id = state.new_id("test_run"), schedule_id
+    run.jobs[StepName.RUN] = job.id
     state.test_runs[run.id] = state.changes.test_runs[run.id] = run
     if not schedule_id:
         state.note(requester, f"Ran the test {run.test.alias} as {request.owner}: run {run.id}.")

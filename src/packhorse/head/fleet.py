@@ -22,7 +22,7 @@ from packhorse.model.nodes import (
     NodeTemplate,
 )
 from packhorse.model.requests import GroupChanges, NewGroup, NodeChanges
-from packhorse.scheduler import enrolment, fleet, groups, selection, templates
+from packhorse.scheduler import enrolment, fleet, groups, node_templates, selection
 from packhorse.scheduler.state import State
 
 T = TypeVar("T")
@@ -110,16 +110,20 @@ class Fleet:
 
     async def template(self, caller: Caller, name: str) -> NodeTemplate:
         caller.require_administrator("see node templates")
-        return await self._look(lambda state: copy.copy(templates.one(state, name)))
+        return await self._look(lambda state: copy.copy(node_templates.one(state, name)))
 
     async def create_template(self, caller: Caller, template: NodeTemplate) -> None:
-        await self._change(caller, "node templates", lambda s, u: templates.create(s, u, template))
+        await self._change(
+            caller, "node templates", lambda s, u: node_templates.create(s, u, template)
+        )
 
     async def replace_template(self, caller: Caller, template: NodeTemplate) -> None:
-        await self._change(caller, "node templates", lambda s, u: templates.replace(s, u, template))
+        await self._change(
+            caller, "node templates", lambda s, u: node_templates.replace(s, u, template)
+        )
 
     async def delete_template(self, caller: Caller, name: str) -> None:
-        await self._change(caller, "node templates", lambda s, u: templates.delete(s, u, name))
+        await self._change(caller, "node templates", lambda s, u: node_templates.delete(s, u, name))
 
     async def log(
         self,

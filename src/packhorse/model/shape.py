@@ -26,3 +26,7 @@ class Shape(NamedTuple):
     @classmethod
     def plain(cls, unit: Unit, count: int = 1) -> "Shape":
         return cls(unit, count, count, False, ())
+
+    def needs_only(self, unit: Unit) -> bool:
+        """Whether any node with enough of these units will do."""
+        return self.unit is unit and not (self.memory_mb or self.required_nodes)

@@ -89,7 +89,7 @@ def _run_on_slurm(state: State, job: Job) -> tuple[float | None, ...]:
 def _file(state: State, job: Job, wants_more: bool) -> None:
     queue = state.queue
     moved = queue.put(job.id, job.rank, job.request()) if wants_more else queue.discard(job.id)
-    state.queue_stale |= state.ledger.update(job) | moved
+    state.queue_stale |= state.holdings.update(job) | moved
     if state.on_slurm:
         return
     is_running = bool(job.held_units) and not job.record.ending

@@ -37,9 +37,12 @@ def enter(state: State, allocation: Allocation, stage: Stage) -> None:
         leases.take_back_unwanted(state, state.jobs[allocation.job_id])
 
 
+def shares_of(state: State, job: Job) -> list[Node]:
+    return [share for number in job.allocations for share in state.shares.get(number, ())]
+
+
 def offered(state: State, job: Job) -> list[Node]:
-    every = (share for number in job.allocations for share in state.shares.get(number, ()))
-    return [share for share in every if share.free and share.takes_work]
+    return [share for share in shares_of(state, job) if share.free and share.takes_work]
 
 
 def is_busy(state: State, allocation: Allocation) -> bool:

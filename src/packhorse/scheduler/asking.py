@@ -53,7 +53,7 @@ def _keep_until(state: State, job: Job, allocation: Allocation) -> float | None:
 
 
 def _usable_units(state: State, job: Job) -> int:
-    shares = (share for number in job.allocations for share in state.shares.get(number, ()))
+    shares = allocations.shares_of(state, job)
     return sum(share.total(job.record.unit) for share in shares if job.may_start_on(share))
 
 
@@ -120,7 +120,8 @@ def _ask_first(state: State, job: Job) -> None:
         return
     demand, plain = _demand(job), Shape.plain(job.record.unit)
     shape = next(iter(demand), plain)
-    if _is_plain(job, shape):  # The job's minimum is there for its widest task, so it must suit it.
+    if shape.needs_only(job.record.unit):
+        # The job's minimum is there for its widest task, so it must suit it.
         suited = (s for s in job.open_shapes() if s.unit is shape.unit and not s.required_nodes)
         widest = max(suited, key=lambda each: (each.min, each), default=shape)
         shape = widest if widest.min > shape.min else shape
@@ -130,10 +131,6 @@ def _ask_first(state: State, job: Job) -> None:
     if asked > job.max_units or sizing.takes_each_host_once(job):
         allocations.withdraw_awaited(state, job)
     allocations.add(state, job, need, FIRST)
-
-
-def _is_plain(job: Job, shape: Shape) -> bool:
-    return shape.unit is job.record.unit and not (shape.required_nodes or shape.memory_mb)
 
 
 def _grow(state: State, job: Job) -> None:

@@ -41,7 +41,7 @@ class Books:
         jobs, is_on = changes.jobs, state.settings.keeps_history
         if not self._began or changes.settings:
             self._began = self._began or self._begin()
-            holders = state.ledger.holders() & state.jobs.keys()
+            holders = state.holdings.holders() & state.jobs.keys()
             jobs = {job_id: state.jobs[job_id].record for job_id in holders} | jobs
             self.changed_nodes |= {*self.nodes.periods, *(node.name for node in state.hosts())}
         if self.jobs.last_signs:
@@ -83,14 +83,11 @@ class Books:
 
     def rewind(self) -> None:
         """The clock was put back, so what is open may have begun in the future."""
-        now, shares = (
-            self._state.now,
-            (s for job in self.jobs.tenures.values() for s in job.values()),
-        )
+        shares = (share for job in self.jobs.tenures.values() for share in job.values())
         tenures = [tenure for share in shares for tenure in share]
         rows: list[Tenure | NodePeriod] = [*tenures, *self.nodes.periods.values()]
         for row in rows:
-            row.start_time = min(row.start_time, now)
+            row.start_time = min(row.start_time, self._state.now)
             self._state.changes.history.append(row)
 
     def _look_at_nodes(self, is_on: bool) -> None:

@@ -8,7 +8,7 @@ from packhorse.model.machine import Machine
 from packhorse.model.nodes import ImportResult, NodeSpec, NodeTemplate
 from packhorse.model.records import NodeRecord
 from packhorse.model.requests import JoinRequest
-from packhorse.scheduler import events, fleet, groups, templates
+from packhorse.scheduler import events, fleet, groups, node_templates
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
 
@@ -31,7 +31,9 @@ def import_nodes(state: State, user: str, specs: Sequence[NodeSpec]) -> ImportRe
         spec.groups = groups.ensure(state, user, spec.groups)
         spec.template = spec.template and _template_for(state, user, spec.template, result)
         if spec.template:  # So that jobs for these groups can wait for the node.
-            spec.groups = [*dict.fromkeys(spec.groups + templates.one(state, spec.template).groups)]
+            spec.groups = [
+                *dict.fromkeys(spec.groups + node_templates.one(state, spec.template).groups)
+            ]
         if node and node.record.spec == spec:
             result.skipped.append(node.name)
             continue
@@ -55,13 +57,13 @@ def _check_marks(state: State, specs: Sequence[NodeSpec]) -> None:
 
 def _template_for(state: State, user: str, name: str, result: ImportResult) -> str:
     if not state.node_templates.get(name.casefold()):
-        templates.create(state, user, NodeTemplate(name))
+        node_templates.create(state, user, NodeTemplate(name))
         if name.casefold() != _USUAL_TEMPLATE.casefold():
             result.warnings.append(
                 f"The node template '{name}' is new, and only makes a compute node. "
                 "`hpc nodetemplate edit` gives it groups and set-up commands."
             )
-    return templates.one(state, name).name
+    return node_templates.one(state, name).name
 
 
 def admit(state: State, request: JoinRequest, *, imported_only: bool) -> Node:
@@ -123,7 +125,9 @@ def join(
         if record.setup_job:
             state.touched.add(record.setup_job)
             record.setup_job = 0
-        fleet.apply_template(state, node, templates.one(state, record.spec.template), setup_owner)
+        fleet.apply_template(
+            state, node, node_templates.one(state, record.spec.template), setup_owner
+        )
     for schedule in [each for each in state.test_schedules.values() if each.on_join]:
         schedule.newcomers = [*dict.fromkeys([*schedule.newcomers, node.name])]
         state.test_schedules.put(str(schedule.id), schedule)

@@ -124,7 +124,7 @@ def _detach_slots(state: State, job: Job, node: Node) -> None:
     for slot in job.slots.values():
         if slot.placement.pop(node.name, None) is None:
             continue
-        leases.release_claim(state, slot, node)
+        leases.release_extras(state, slot, node)
         for lease in slot.leases.values():
             if lease.node != node.name:
                 del lease.placement[node.name]

@@ -77,7 +77,7 @@ def _just_enough(
     state: State, claim: Claim, task_units: int, parts: Iterable[_Part]
 ) -> tuple[Prospect, list[_Part]]:
     prospect, taken = Prospect.of(state, claim, task_units), []
-    for end, job_id in state.ledger.ends:
+    for end, job_id in state.holdings.ends:
         if end > state.now:
             break
         prospect.vacate(state.jobs[job_id])

@@ -26,22 +26,22 @@ def standing(state: State, user: str) -> float:
     """Among jobs of one priority, those of the user with the lowest go first."""
     if not state.settings.half_life_h:
         return 0
-    return used_core_s(state, user) + state.ledger.cores[user] * _ADVANCE_S
+    return used_core_s(state, user) + state.holdings.cores[user] * _ADVANCE_S
 
 
 def settle(state: State) -> None:
     """Store the usage of those whose cores have changed."""
-    ledger = state.ledger
-    for user in sorted(ledger.changed_owners) if is_on(state) else ():
+    holdings = state.holdings
+    for user in sorted(holdings.changed_owners) if is_on(state) else ():
         before = state.usage.get(user)
-        if ledger.cores[user] != (before.cores if before else 0):
-            state.usage.put(user, Usage(used_core_s(state, user), state.now, ledger.cores[user]))
-    ledger.changed_owners.clear()
+        if holdings.cores[user] != (before.cores if before else 0):
+            state.usage.put(user, Usage(used_core_s(state, user), state.now, holdings.cores[user]))
+    holdings.changed_owners.clear()
 
 
 def follow_settings(state: State) -> None:
     """Nothing is counted while it is off, so it starts from nothing when it is turned on."""
-    state.ledger.changed_owners.update(state.ledger.cores)
+    state.holdings.changed_owners.update(state.holdings.cores)
     if not is_on(state):
         for user in state.usage.keys():  # noqa: SIM118
             state.usage.remove(user)

@@ -118,7 +118,7 @@ def _offered(
     if job.held_units >= job.min_units or not (roomy or job.held_units):
         nodes = roomy  # Others serve only to make up its minimum.
     is_choosy = spec.order_by or spec.single_node or job.filter.is_uniform or unit is Unit.GPU
-    if is_choosy or not all(_is_plain(shape, unit) for shape in shapes):
+    if is_choosy or not all(shape.needs_only(unit) for shape in shapes):
         yield from index.nodes(nodes)
         return
     yield from index.nodes(nodes & job.footprint)
@@ -130,10 +130,6 @@ def _offered(
         yield node
         if node.name not in withheld and (free := node.free_units(unit)):
             units, tasks = units - free, tasks - 1
-
-
-def _is_plain(shape: Shape, unit: Unit) -> bool:
-    return shape.unit is unit and not (shape.memory_mb or shape.required_nodes)
 
 
 def _appetite(job: Job, most: int) -> int:

@@ -8,7 +8,7 @@ from packhorse.model.nodes import NodeRole, NodeTemplate
 from packhorse.model.records import Verdict
 from packhorse.model.requests import NodeChanges
 from packhorse.model.states import TaskState, TaskType
-from packhorse.scheduler import admin_jobs, events, groups, leases, selection, templates
+from packhorse.scheduler import admin_jobs, events, groups, leases, node_templates, selection
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.state import State
 
@@ -88,7 +88,7 @@ def edit(state: State, user: str, changes: NodeChanges, setup_owner: str) -> Non
     nodes = selection.at_least_one(state, changes.nodes)
     if changes.template or changes.roles is not None:
         require_own_nodes(state)
-    template = templates.one(state, changes.template) if changes.template else None
+    template = node_templates.one(state, changes.template) if changes.template else None
     location = node_checks.tidy_location(changes.location or "")
     checks.check_line(changes.description or "", "The description")
     others = [node for node in nodes if NodeRole.HEAD not in node.record.roles]

@@ -39,7 +39,7 @@ class Forecaster:
             if prospect.suffices:
                 return _holding(time, prospect)
         # Nobody knows when these go, so it must be ready for the earliest.
-        time, _ = self.run_out(claim, [*leaving, *state.ledger.endless])
+        time, _ = self.run_out(claim, [*leaving, *state.holdings.endless])
         return Reservation(time, claim.usable)
 
     def giving_way(self, claim: Claim) -> list[int]:
@@ -55,7 +55,7 @@ class Forecaster:
         """Let jobs end, `gone` at once and the others at their limits, until the claim is met."""
         state = self._state
         prospect, time = Prospect.of(state, claim), state.now
-        for ends in (((0, job_id) for job_id in gone or ()), state.ledger.ends):
+        for ends in (((0, job_id) for job_id in gone or ()), state.holdings.ends):
             for end, job_id in ends:
                 if prospect.suffices or prospect.visits >= self.effort:
                     break

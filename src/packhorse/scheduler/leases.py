@@ -59,8 +59,8 @@ def seat(state: State, job: Job, lane: Lane, lease: Lease) -> None:
             if not job.idle[name]:
                 del job.idle[name]
             if lease.gpus or lane.shape.memory_mb:
-                claim = Extras(lease.gpus.get(name, 0), lane.shape.memory_mb)
-                state.nodes[name].claim(lease.slot, claim)
+                extras = Extras(lease.gpus.get(name, 0), lane.shape.memory_mb)
+                state.nodes[name].reserve(lease.slot, extras)
                 state.index.update_extras(state.nodes[name].host)
         if lane.shape.exclusive:
             job.sealed.update(lease.placement)
@@ -83,12 +83,12 @@ def retire(state: State, job: Job, lease: Lease) -> None:
                 del state.nodes[name].visits[slot.id]
                 continue
             job.idle[name] = job.idle.get(name, 0) | cores
-            release_claim(state, slot, state.nodes[name])
+            release_extras(state, slot, state.nodes[name])
         job.sealed.difference_update(slot.placement)
 
 
-def release_claim(state: State, slot: Slot, node: Node) -> None:
-    if slot.id in node.claims:
+def release_extras(state: State, slot: Slot, node: Node) -> None:
+    if slot.id in node.extras:
         node.release(slot.id)
         state.index.update_extras(node.host)
         state.touched |= node.jobs

@@ -54,6 +54,12 @@ def begin_ending(
             leases.recall(state, lease, None if graceful else verdict)
 
 
+def stop(state: State, job: Job, outcome: JobState, message: str) -> None:
+    """Begin its ending, unless that has begun: the first cause stands."""
+    if not job.record.ending:
+        begin_ending(state, job, Ending(outcome, message))
+
+
 def natural_ending(job: Job) -> Ending:
     if not job.tally.failures:
         return Ending(JobState.FINISHED)

@@ -1,6 +1,6 @@
 """A node's cores and GPUs as bit masks.
 
-A job's grant is cores alone. GPUs and memory are claimed by its slots, for as long as they last.
+A job's grant is cores alone. GPUs and memory are reserved by its slots, for as long as they last.
 """
 
 from typing import NamedTuple
@@ -51,7 +51,7 @@ class Node:
         self.exclusive_to: int | None = None
         self.leases: dict[int, Lease] = {}
         self.reserved_mb = 0
-        self.claims: dict[int, Extras] = {}  # By slot.
+        self.extras: dict[int, Extras] = {}  # By slot.
         self.reread()
         self.measure()
 
@@ -128,15 +128,15 @@ class Node:
             return cores
         return sum(whole for whole in self._units[unit] if whole & cores)
 
-    def claim(self, slot_id: int, claim: Extras) -> None:
-        self.claims[slot_id] = claim
-        self.free_gpus &= ~claim.gpus
-        self.reserved_mb += claim.memory_mb
+    def reserve(self, slot_id: int, extras: Extras) -> None:
+        self.extras[slot_id] = extras
+        self.free_gpus &= ~extras.gpus
+        self.reserved_mb += extras.memory_mb
 
     def release(self, slot_id: int) -> None:
-        claim = self.claims.pop(slot_id)
-        self.free_gpus |= claim.gpus
-        self.reserved_mb -= claim.memory_mb
+        extras = self.extras.pop(slot_id)
+        self.free_gpus |= extras.gpus
+        self.reserved_mb -= extras.memory_mb
 
 
 _COMPUTE = COMPUTE_NODES.casefold()

@@ -74,8 +74,8 @@ def expected_start(state: State, job: Job, ahead: Ahead) -> Start:
     if not ahead.total and forecaster.giving_way(claim) and preemption.could_suffice(state, claim):
         sooner = " Preemption will start it sooner."
     if not prospect.suffices:
-        _, prospect = forecaster.run_out(claim, sorted(state.ledger.endless))
-        endless = [job_id for job_id in prospect.vacated if job_id in state.ledger.endless]
+        _, prospect = forecaster.run_out(claim, sorted(state.holdings.endless))
+        endless = [job_id for job_id in prospect.vacated if job_id in state.holdings.endless]
         if not endless:
             return Start(None, "It waits for cores that are about to be given back.")
         note = f"Job {endless[0]} is in its way, and has no run-time limit.{sooner}"
@@ -105,7 +105,7 @@ def _play_through(state: State, jobs: list[Job], pool: NodeSet) -> float | None:
     """When the last of the jobs starts, if they start in order and only numbers of cores count."""
     index, time = state.index, state.now
     free, size = index.spare_cores(pool), index.total(pool, Unit.CORE)
-    ends = [(end, state.jobs[i].cores_on(pool, state.nodes)) for end, i in state.ledger.ends]
+    ends = [(end, state.jobs[i].cores_on(pool, state.nodes)) for end, i in state.holdings.ends]
     heapq.heapify(ends)
     for job in jobs:
         if job.held_units:  # It takes what comes free for as long as it runs.

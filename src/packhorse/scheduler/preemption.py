@@ -18,7 +18,7 @@ from packhorse.scheduler.state import State
 
 def is_possible(state: State, priority: int) -> bool:
     """Whether a job of this priority might get cores from any other."""
-    running = state.ledger.preemptable
+    running = state.holdings.preemptable
     if not running or state.settings.preemption is Preemption.NONE:
         return False
     return balance.is_on(state) or fair_share.is_on(state) or min(running) < priority
@@ -43,7 +43,7 @@ def floor(state: State, job: Job, claim: Claim) -> int | None:
 
 def rivals(state: State, claim: Claim, among: set[int] | None = None) -> Iterator[tuple[Job, int]]:
     """The jobs that have something to give up for the claim, with their floors."""
-    priority, running = claim.job.record.spec.priority, state.ledger.preemptable
+    priority, running = claim.job.record.spec.priority, state.holdings.preemptable
     if not is_possible(state, priority):
         return
     sets = [state.elastic] if balance.is_on(state) or fair_share.is_on(state) else []
@@ -60,9 +60,9 @@ def could_suffice(state: State, claim: Claim) -> bool:
     """False if the job could not start even with all that lower priorities hold."""
     if not claim.is_starting or balance.is_on(state) or fair_share.is_on(state):
         return True
-    job, ledger, index = claim.job, state.ledger, state.index
-    lower = (ids for level, ids in ledger.preemptable.items() if level < job.record.spec.priority)
-    staying = map(state.jobs.__getitem__, ledger.holders().difference(*lower))
+    job, holdings, index = claim.job, state.holdings, state.index
+    lower = (ids for level, ids in holdings.preemptable.items() if level < job.record.spec.priority)
+    staying = map(state.jobs.__getitem__, holdings.holders().difference(*lower))
     taken: NodeSet = 0
     cores = index.total(claim.usable, Unit.CORE)
     for other in staying:

@@ -78,7 +78,7 @@ class Prospect:
         for slot in slots:
             for name, cores in slot.placement.items():
                 node = self._nodes[name]
-                if slot.id in node.claims:
+                if slot.id in node.extras:
                     self._released.setdefault(node, set()).add(slot.id)
                 self._add(node, 0 if is_shut else cores)
 
@@ -112,9 +112,9 @@ class Prospect:
             cores &= node.first(record.unit, cores | own, limits.INTEGER)
         job_units, task_units = node.count(record.unit, cores), node.count(shape.unit, cores)
         if shape.memory_mb or Unit.GPU in (shape.unit, record.unit):
-            claims = [node.claims[slot] for slot in self._released.get(node, ())]
-            gpus = node.free_gpus.bit_count() + sum(claim.gpus.bit_count() for claim in claims)
-            taken_mb = node.reserved_mb - sum(claim.memory_mb for claim in claims)
+            freed = [node.extras[slot] for slot in self._released.get(node, ())]
+            gpus = node.free_gpus.bit_count() + sum(each.gpus.bit_count() for each in freed)
+            taken_mb = node.reserved_mb - sum(each.memory_mb for each in freed)
             if record.unit is Unit.GPU:
                 job_units = min(job_units, gpus)
             if shape.unit is Unit.GPU:

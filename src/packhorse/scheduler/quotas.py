@@ -57,17 +57,17 @@ def _of(
     rules: NodeFilter,
     unit: Unit,
 ) -> list[Quota]:
-    settings, ledger = state.settings, state.ledger
+    settings, holdings = state.settings, state.holdings
     counts, found = policy.licence_counts(settings.licenses), []
     for name, count in licences:
         if name in counts:
-            stock = counts[name], ledger.licences[name]
+            stock = counts[name], holdings.licences[name]
             found.append(Quota(f"{name} licences", LICENSES, *stock, count or 0, count is None))
     if (limit := _limit(settings.jobs_per_user, owner)) is not None:
-        stock = limit, ledger.jobs[owner]
+        stock = limit, holdings.jobs[owner]
         found.append(Quota(f"running jobs for {owner}", "MaxRunningJobsPerUser", *stock, once=1))
     if (limit := _limit(settings.cores_per_user, owner)) is not None:
-        stock, cores = (limit, ledger.cores[owner]), capacity.cores_in(state.index, rules, unit)
+        stock, cores = (limit, holdings.cores[owner]), capacity.cores_in(state.index, rules, unit)
         found.append(Quota(f"cores for {owner}", "MaxCoresPerUser", *stock, per_unit=cores))
     return found
 

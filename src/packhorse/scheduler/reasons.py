@@ -41,7 +41,7 @@ def pending_reason(state: State, job: Job) -> str:
         waits = _slurm(state, job) if state.on_slurm else "It starts once its node is connected."
         return "" if job.leases else waits
     if job.held_units:
-        return "" if job.leases else _claims(job, [state.nodes[name] for name in job.idle])
+        return "" if job.leases else _lacking_extras(job, [state.nodes[name] for name in job.idle])
     if record.state is JobState.QUEUED:
         if record.spec.hold_until and lifecycle.held_until(state, job):
             until = record.spec.hold_until.isoformat(" ", "seconds")
@@ -162,7 +162,7 @@ def _queue(state: State, job: Job) -> str:
         where = " on nodes with no other job" if job.record.spec.exclusive else ""
         needed = plural(job.min_units, job.record.unit)
         return f"It needs {needed}{where}; free now: {free:,}.{place}"
-    if lack := _claims(job, state.index.nodes(nodes)):
+    if lack := _lacking_extras(job, state.index.nodes(nodes)):
         return lack + place
     for claim in takewhile(lambda claim: claim.job is not job, state.claims):
         if claim.nodes & nodes:
@@ -182,7 +182,7 @@ def growth(state: State, job: Job) -> str:
     return f"{held} {_filter(state, job) or _quota(state, job)}".strip()
 
 
-def _claims(job: Job, among: Iterable[Node]) -> str:
+def _lacking_extras(job: Job, among: Iterable[Node]) -> str:
     """What the nodes lack for all of the job's next tasks, other than cores."""
     shapes = [lane.shape for lane in job.ready_lanes]
     if not any(shape.memory_mb or shape.unit is Unit.GPU for shape in shapes):

@@ -22,7 +22,7 @@ def restore(snapshot: Snapshot) -> State:
         for name, hold in job.record.holds.items():
             grants.occupy(state, job, state.nodes[name], hold.cores)
         lifecycle.wait_for_parents(state, job, job.record.unfinished_parents)
-        state.ledger.update(job)
+        state.holdings.update(job)
         state.touched.add(job.id)
     for allocation in sorted(state.allocations.values(), key=lambda each: each.id):
         if allocation.stage is not Stage.RELEASED:
@@ -40,7 +40,7 @@ def rebuild_job(stored: StoredJob) -> Job:
     for record in stored.tasks:
         job.add(record)
     for span in stored.spans:
-        # A sub-task that is running belongs to a lease, which will claim it.
+        # A sub-task that is running belongs to a lease, which will take it.
         task = job.tasks[span.task_id - 1]
         task.pending.remove(0, span.first, span.last)
         filed = TaskState.QUEUED if span.state is TaskState.RUNNING else span.state

@@ -5,7 +5,7 @@ Each is a sub-task of the job's first task, and goes by its number.
 
 from collections.abc import Iterable
 
-from packhorse.model.records import Ending, Lease, Verdict
+from packhorse.model.records import Lease, Verdict
 from packhorse.model.states import JobState, TaskState
 from packhorse.scheduler import capacity, leases, lifecycle, preemption
 from packhorse.scheduler.job import Job
@@ -67,16 +67,13 @@ def could_not_load(state: State, job: Job, node: str, cause: str, *, ever_did: b
     state.touched.add(job.id)
     is_hopeless = not ever_did and len(job.record.unprepared_nodes) >= _TRIES_TO_LOAD
     if is_hopeless or capacity.shortfall(state, job, state.index.all):
-        _fail(state, job, f"The service could not be loaded on {node}: {cause}")
+        message = f"The service could not be loaded on {node}: {cause}"
+        lifecycle.stop(state, job, JobState.FAILED, message)
 
 
 def fail_if_stillborn(state: State, job: Job) -> None:
     """For a session of which no host has loaded. These never got as far as the broker."""
     if job.tasks[0].failed.size - len(job.record.unprepared_nodes) >= _TRIES_TO_LOAD:
         cause = "Its hosts end before they reach the broker."
-        _fail(state, job, f"{cause} `hpc job output {job.id}` has what they said.")
-
-
-def _fail(state: State, job: Job, message: str) -> None:
-    if not job.record.ending:
-        lifecycle.begin_ending(state, job, Ending(JobState.FAILED, message))
+        message = f"{cause} `hpc job output {job.id}` has what they said."
+        lifecycle.stop(state, job, JobState.FAILED, message)

@@ -8,7 +8,7 @@ from collections import Counter
 
 from packhorse.model.errors import WrongState
 from packhorse.model.nodes import BUILT_IN_GROUPS, NodeRole
-from packhorse.model.records import Ending, Session
+from packhorse.model.records import Session
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, JobType, Unit
 from packhorse.model.values import Origin
@@ -44,8 +44,8 @@ def save(state: State, session: Session) -> None:
 
 def stop(state: State, session: Session, outcome: JobState, message: str) -> None:
     """End its job. That tells the session, through `lifecycle`."""
-    if (job := state.jobs.get(session.id)) and not job.record.ending:
-        lifecycle.begin_ending(state, job, Ending(outcome, message))
+    if job := state.jobs.get(session.id):
+        lifecycle.stop(state, job, outcome, message)
 
 
 def close(state: State, session: Session, outcome: JobState, message: str) -> None:

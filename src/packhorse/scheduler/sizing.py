@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packhorse.model.allocations import Need, Partition
 from packhorse.model.shape import Shape
 from packhorse.model.states import TaskType, Unit
-from packhorse.scheduler import capacity
+from packhorse.scheduler import allocations, capacity
 from packhorse.scheduler.index import set_of
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
@@ -31,7 +31,7 @@ def takes_each_host_once(job: Job) -> bool:
 def ground(state: State, job: Job, shape: Shape) -> Ground:
     hosts = [node for node in state.hosts() if node.record.slurm and _suits(job, shape, node)]
     if not job.is_admin and not job.record.spec.single_node:
-        held = [share.host for i in job.allocations for share in state.shares.get(i, ())]
+        held = [share.host for share in allocations.shares_of(state, job)]
         choices = list(job.filter.choices(hosts, held))
         enough = (each for each in choices if not capacity.shortfall(state, job, set_of(each)))
         hosts = choices[0] if len(choices) == 1 else next(enough, hosts)
@@ -131,7 +131,7 @@ def growth(
     if scale.fills_hosts:
         tasks = max(tasks, scale.tasks_on_a_host())
     tasks = 1 if shape.required_nodes else min(tasks, wanted)
-    own = (share for i in job.allocations for share in state.shares.get(i, ()))
+    own = allocations.shares_of(state, job)
     taken = sum(scale.units_on(share) for share in own if share.host in hosts)
     room = min(sum(map(scale.units_on, hosts)) - taken, scale.units_within(most_job_units))
     count = max(scale.units_for(min(tasks, scale.tasks_in(room))), len(shape.required_nodes))

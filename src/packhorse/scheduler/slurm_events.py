@@ -10,7 +10,7 @@ from packhorse.model.allocations import FIRST, Allocation, Course, Sighting, Sta
 from packhorse.model.errors import Forbidden, NotFound
 from packhorse.model.machine import Machine
 from packhorse.model.nodes import NodeSpec
-from packhorse.model.records import Ending, NodeRecord
+from packhorse.model.records import NodeRecord
 from packhorse.model.states import JobState, Unit
 from packhorse.model.values import plural
 from packhorse.scheduler import admin_reach, allocations, events, lifecycle
@@ -85,7 +85,7 @@ def over(state: State, allocation: Allocation, course: Course, words: str) -> No
     job, which = state.jobs.get(allocation.job_id), f"Slurm job {allocation.slurm_id}"
     counts = not expected or (job and _is_late_verdict(job, allocation))
     if job and counts and course is Course.CANCELED and not job.is_admin:
-        _end(state, job, Ending(JobState.CANCELED, f"{which} was canceled in Slurm."))
+        lifecycle.stop(state, job, JobState.CANCELED, f"{which} was canceled in Slurm.")
     allocations.forget(state, allocation)
     if job and not expected and (course is Course.FAILED or (job.is_admin and allocation.slurm_id)):
         failed(state, job, allocation, f"{which} {words}")
@@ -116,12 +116,7 @@ def _give_up(state: State, job: Job, allocation: Allocation, message: str) -> No
     if job.is_admin:
         admin_reach.allocation_failed(state, job, allocation, message)
     else:
-        _end(state, job, Ending(JobState.FAILED, message))
-
-
-def _end(state: State, job: Job, ending: Ending) -> None:
-    if not job.record.ending:
-        lifecycle.begin_ending(state, job, ending)
+        lifecycle.stop(state, job, JobState.FAILED, message)
 
 
 def agent_connected(

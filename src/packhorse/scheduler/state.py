@@ -9,18 +9,17 @@ from packhorse.model.records import Catalogs, Changes, Counters, Group, Lease, N
 from packhorse.model.settings import Settings
 from packhorse.model.states import Engine, JobState
 from packhorse.scheduler.books import Books
+from packhorse.scheduler.holdings import Holdings
 from packhorse.scheduler.index import NodeIndex
 from packhorse.scheduler.job import Job
-from packhorse.scheduler.ledger import Ledger
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.offers import Activation, Claim, Inquiry
 from packhorse.scheduler.queue import JobOrder, Queue, Rank, Search
 from packhorse.scheduler.task import Task
 
 _HISTORY_ENTRIES = 100
-_CATALOGS = [
-    name for name in Catalogs.__struct_fields__ if name != "spending"
-]  # The books have it.
+# The books keep `spending` themselves.
+_CATALOGS = [name for name in Catalogs.__struct_fields__ if name != "spending"]
 
 
 class Welcome(NamedTuple):
@@ -76,7 +75,7 @@ class State:
         self.leases: dict[int, Lease] = {}
         self.children: dict[int, set[int]] = {}  # Jobs that wait for a parent, by parent.
 
-        self.ledger = Ledger()
+        self.holdings = Holdings()
         self.queue = Queue()
         self.alarms: JobOrder[float] = JobOrder()  # Ends of holds and of run times.
         self.touched: set[int] = set()  # Jobs to look at in the next step.

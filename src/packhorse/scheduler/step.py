@@ -84,7 +84,7 @@ def review(state: State) -> None:
 def configure(state: State, settings: Settings) -> None:
     state.settings = state.changes.settings = settings
     fair_share.follow_settings(state)
-    state.touched.update(state.ledger.endless, (job_id for _, job_id in state.ledger.ends))
+    state.touched.update(state.holdings.endless, (job_id for _, job_id in state.holdings.ends))
     state.touched.add(_RECKONING)
 
 
@@ -131,7 +131,7 @@ def _walk(
     for line in lines:
         if (standing := standings.get(line.owner)) is None:
             standing = standings[line.owner] = fair_share.standing(state, line.owner)
-        (rank, job_id) = queue.lines[line].first()
+        rank, job_id = queue.lines[line].first()
         heap.append((rank[0], standing, rank[1], job_id, line))
     heapq.heapify(heap)
     while heap and claims.open:

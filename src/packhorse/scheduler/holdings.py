@@ -14,7 +14,7 @@ class _Entry(NamedTuple):
     end: float | None
 
 
-class Ledger:
+class Holdings:
     def __init__(self) -> None:
         self.cores: Counter[str] = Counter()  # By owner, as are `jobs`.
         self.jobs: Counter[str] = Counter()
