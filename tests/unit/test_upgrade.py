@@ -1,22 +1,39 @@
-"""What an earlier release stored opens whole. Each file holds the rows that its release wrote."""
+"""What an earlier release stored opens whole. Each file holds the rows that its release wrote.
+
+Those files never change: a new format gets a new one. In JSON, bytes are in base64.
+"""
 
 import json
+import sqlite3
+from base64 import b64decode
 from contextlib import closing
 
 import msgspec
-import pytest
 from alembic import command
 from alembic.config import Config
 from simulation.invariants import check_invariants
 from sqlalchemy import MetaData
 from support import CASES, home_with
 
+from packhorse import Period
+from packhorse.head.metrics.history import HistoryQuery
+from packhorse.model import limits
 from packhorse.protocol.place import place_of
 from packhorse.scheduler.restore import restore
+from packhorse.soa import wire
+from packhorse.soa.broker.batches import Batches
+from packhorse.soa.broker.ledger import BatchRecord, Ledger
+from packhorse.store import tables
 from packhorse.store.backends import database_at
 from packhorse.store.database import Store
 from packhorse.store.reader import Reader, reading
 from packhorse.store.schema import MIGRATIONS
+
+EVERY_TASK = (0, 0), (limits.INTEGER, 0)
+
+
+def rows_of(revision):
+    return json.loads((CASES / f"store-{revision}.json").read_text())
 
 
 def fill(home, revision, rows):
@@ -25,28 +42,112 @@ def fill(home, revision, rows):
         config.set_main_option("script_location", str(MIGRATIONS))
         command.upgrade(config, revision)
         (metadata := MetaData()).reflect(connection)
-        for table, values in rows.items():
-            connection.execute(metadata.tables[table].insert(), values)
+        for name, values in rows.items():
+            table = metadata.tables[name]
+            binary = [column.name for column in table.c if column.type.python_type is bytes]
+            decoded = [row | {each: b64decode(row[each]) for each in binary} for row in values]
+            connection.execute(table.insert(), decoded)
 
 
 def is_within(old, new):
-    if isinstance(old, dict):
-        return all(is_within(value, new[key]) for key, value in old.items())
+    """A later release may add fields, at any depth."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
     return old == new
 
 
-@pytest.mark.parametrize("revision", ["0001"])
-def test_a_store_of_an_earlier_format_opens_whole(new_store, tmp_path, revision):
-    rows = json.loads((CASES / f"store-{revision}.json").read_text())
-    fill(home := home_with(new_store(), tmp_path), revision, rows)
+def plain(value):
+    return json.loads(msgspec.json.encode(value))
+
+
+def test_a_store_of_format_0001_opens_whole(new_store, tmp_path):
+    fill(home := home_with(new_store(), tmp_path), "0001", rows := rows_of("0001"))
     with closing(Store(home)) as store, reading(store.database.engine) as reader:
         state = restore(Reader.snapshot(reader))
         records = {row["id"]: reader.job(row["id"]) for row in rows["jobs"]}
     check_invariants(state)
     for row in rows["jobs"]:
-        old, new = json.loads(row["record"]), json.loads(msgspec.json.encode(records[row["id"]]))
+        old, new = json.loads(row["record"]), plain(records[row["id"]])
         assert sorted(old.pop("nodes_used", [])) == sorted(new.get("nodes_used", []))
         assert is_within(old, new)
     assert [job.counts().running for job in state.jobs.values()] == [4, 0, 0]
     assert (state.settings.task_retries, state.settings.backfill_lookahead) == (7, 1000)
     assert "quick" in state.nodes["n1"].groups
+
+
+def test_the_current_format_has_a_file_with_rows_in_every_table():
+    rows = rows_of(tables.REVISION)
+    assert {name for name in rows if rows[name]} == tables.metadata.tables.keys()
+
+
+def read_back(reader, job_ids):
+    """By table, as the head reads it."""
+    snapshot = reader.snapshot()
+    catalogs = msgspec.structs.asdict(snapshot.catalogs)
+    return {
+        **{name: list(records.values()) for name, records in catalogs.items()},
+        **{table.name: reader.history.every(kind) for kind, table in tables.history.items()},
+        "cluster": [snapshot.counters, snapshot.settings],
+        "nodes": snapshot.nodes,
+        "leases": snapshot.leases,
+        "notes": reader.notes((), 0, 0, 100),
+        "jobs": list(map(reader.job, job_ids)),
+        "tasks": [task for i in job_ids for task in reader.tasks(i)],
+        "runs": [run for i in job_ids for run in reader.runs(i, *EVERY_TASK, 100)],
+        "chunks": [c for i in job_ids for c in reader.output_as_it_came(i, *EVERY_TASK, 0, 1000)],
+        "test_runs": reader.test_runs.page(0, 100),
+        "test_files": [
+            {"run_id": 1, "name": name, "data": reader.test_runs.file(1, name)}
+            for name in reader.test_runs.file_names(1)
+        ],
+    }
+
+
+def test_a_store_of_format_0006_opens_whole(new_store, tmp_path):
+    fill(home := home_with(new_store(), tmp_path), "0006", rows := rows_of("0006"))
+    with closing(Store(home)) as store, reading(store.database.engine) as reader:
+        found = plain(read_back(reader, [row["id"] for row in rows["jobs"]]))
+        state = restore(reader.snapshot())
+        queries = (HistoryQuery(["HPCCpuUsage", "Users"], ["n1"], "", p, 1e9, 1e9) for p in Period)
+        means = [[series.values for series in query.run(reader)] for query in queries]
+
+    for job in found["jobs"]:
+        job.get("nodes_used", []).sort()
+    assert means == [[[37.5], [3]]] * len(rows.pop("metric_history"))
+    for table, stored in rows.items():
+        for row in stored:
+            old = json.loads(row["record"]) if "record" in row else row
+            old.get("nodes_used", []).sort()
+            # A head renews the first two as it starts. The third is read with the state alone.
+            old.pop({"cluster": "lease", "nodes": "epoch", "runs": "setbacks"}.get(table), None)
+            assert any(is_within(old, new) for new in found[table]), (table, old)
+    check_invariants(state)
+    assert [(job.record.state, job.counts().running) for job in state.jobs.values()] == [
+        ("Running", 1),
+        ("Queued", 0),
+    ]
+
+
+def test_a_sessions_ledger_of_format_1_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as old:
+        old.executescript((CASES / "ledger-1.sql").read_text())
+    with closing(Ledger(str(tmp_path))) as ledger:
+        assert ledger.batches() == [BatchRecord("b", 5, 2, 1, 15, True, {"client": 2})]
+        assert [ledger.piece("table", n) for n in (0, 1)] == [(b"first", False), (b"last", True)]
+        batches = Batches(ledger)
+        calls = batches.by_name["b"].take(10)
+        batches.file()
+        pages = [wire.decode_responses(page) for _, page in ledger.responses("b", 0)]
+
+    assert [(call.payload, call.tag) for call in calls] == [
+        (b"ask 3", b"tag 3"),
+        (b"ask 4", b"tag 4"),
+    ]
+    kept, [(status, _, tag)] = pages
+    assert kept == [
+        (wire.Status.RETURNED, b"answer", b"tag 0"),
+        (wire.Status.RAISED, b"error", b"tag 1"),
+    ]
+    assert (status, tag) == (wire.Status.FAILED, b"tag 2")  # It may have run, and is not resent.
