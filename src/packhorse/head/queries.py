@@ -13,7 +13,7 @@ from packhorse.head.views import job_info, moment
 from packhorse.model import limits
 from packhorse.model.explanation import Explanation
 from packhorse.model.nodes import EVERY_NODE
-from packhorse.model.records import Chunk
+from packhorse.model.records import Chunk, JobRecord
 from packhorse.model.settings import Settings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskState
@@ -108,9 +108,15 @@ class Queries:
         return [JobEvent(moment(time), state, message) for time, state, message in record.history]
 
     async def spec(self, caller: Caller, job_id: int) -> JobSpec:
-        def read(reader: Reader) -> JobSpec:
+        return (await self.described(caller, job_id))[1]
+
+    async def described(self, caller: Caller, job_id: int) -> tuple[JobRecord, JobSpec]:
+        """The spec has the job's tasks, which its record lacks."""
+
+        def read(reader: Reader) -> tuple[JobRecord, JobSpec]:
             caller.require_owner(job := reader.job(job_id))
-            return dataclasses.replace(job.spec, tasks=[task.spec for task in reader.tasks(job_id)])
+            tasks = [task.spec for task in reader.tasks(job_id)]
+            return job, dataclasses.replace(job.spec, tasks=tasks)
 
         return await self._loop.read(read)
 

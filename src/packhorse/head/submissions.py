@@ -277,8 +277,8 @@ class Submissions:
 
     async def clone(self, caller: Caller, job_id: int) -> Receipt:
         """The copy meets its template when it is submitted, and may be given another till then."""
-        spec = await self._queries.spec(caller, job_id)
-        if await self._loop.read(lambda reader: reader.job(job_id).type is JobType.SERVICE):
+        record, spec = await self._queries.described(caller, job_id)
+        if record.type is JobType.SERVICE:
             cause = f"Job {job_id} is a session's, and a copy would have no session."
             raise WrongState("session-job", cause, "Start another with `packhorse.soa.Session`.")
         spec = dataclasses.replace(spec, progress=None, progress_message="")
