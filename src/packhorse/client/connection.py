@@ -3,6 +3,7 @@
 import copy
 import functools
 import http.client
+import math
 import os
 import ssl
 import threading
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 # How long a call that waits or follows rides out a head that has gone away.
 PATIENCE_S = 120.0
+LONG_POLL_S = 60.0
 _LATE_ANSWER_S = 5.0
 
 
@@ -108,6 +110,17 @@ class Connection:
                 time.sleep(0.1)
             finally:
                 self._threads.timeout_s = None
+
+    def wait_for(
+        self, path: str, kind: type[T], is_done: Callable[[T], object], timeout_s: float | None
+    ) -> T:
+        """Long-polls. Returns the answer that `is_done`, or the last one when the time is up."""
+        until = math.inf if timeout_s is None else time.monotonic() + timeout_s
+        while True:
+            left_s = max(0, min(until - time.monotonic(), LONG_POLL_S))
+            answer = self.get_patiently(path, kind, until, wait_s=left_s)
+            if is_done(answer) or time.monotonic() >= until:
+                return answer
 
     @contextmanager
     def _exchange(

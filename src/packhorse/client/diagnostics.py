@@ -1,8 +1,6 @@
 """Diagnostic tests, their runs and their schedules. All of it is for administrators."""
 
-import math
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypedDict, Unpack
 from urllib.parse import quote
@@ -22,8 +20,6 @@ from packhorse.model.diagnostics import (
 )
 from packhorse.model.errors import InvalidInput, NotFound, did_you_mean
 from packhorse.model.nodes import EVERY_NODE
-
-_LONG_POLL_S = 60.0
 
 Which = DiagnosticTest | str | int  # A test, its alias or its id.
 
@@ -56,14 +52,10 @@ class DiagnosticRun:
 
     def wait(self, timeout_s: float | None = None) -> DiagnosticRunInfo:
         """Return when it has ended, however it did. Raises TimeoutError."""
-        until = math.inf if timeout_s is None else time.monotonic() + timeout_s
-        while True:
-            left_s = max(0, min(until - time.monotonic(), _LONG_POLL_S))
-            info = self._head.get_patiently(self._path, DiagnosticRunInfo, until, wait_s=left_s)
-            if info.end_time:
-                return info
-            if time.monotonic() >= until:
-                raise TimeoutError(f"Test run {self.id} is still going after {timeout_s:g} s.")
+        info = self._head.wait_for(self._path, DiagnosticRunInfo, lambda r: r.end_time, timeout_s)
+        if not info.end_time:
+            raise TimeoutError(f"Test run {self.id} is still going after {timeout_s:g} s.")
+        return info
 
     def cancel(self) -> None:
         self._head.send("POST", f"{self._path}/cancel")

@@ -3,12 +3,11 @@
 import http.client
 import math
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from packhorse.client.connection import Connection, decoder
+from packhorse.client.connection import LONG_POLL_S, Connection, decoder
 from packhorse.model.errors import Unavailable
 from packhorse.model.explanation import Explanation
 from packhorse.model.requests import NewTasks, Submission
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 
 Name = TypeVar("Name", bound=str)
 
-_LONG_POLL_S = 60.0
 # The head wakes a follower for output and for the job's end, but not for one task's end.
 _TASK_POLL_S = 0.5
 
@@ -96,7 +94,7 @@ class _Printer:
                 math.inf,
                 task=self._task_id,
                 after=page.next,
-                wait_s=_TASK_POLL_S if self._task_id else _LONG_POLL_S,
+                wait_s=_TASK_POLL_S if self._task_id else LONG_POLL_S,
             )
             yield from page.chunks
 
@@ -172,14 +170,10 @@ class Job(_Printer):
 
     def wait(self, timeout_s: float | None = None) -> JobInfo:
         """Return when the job has ended, however it did. Raises TimeoutError."""
-        until = math.inf if timeout_s is None else time.monotonic() + timeout_s
-        while True:
-            left_s = max(0, min(until - time.monotonic(), _LONG_POLL_S))
-            info = self._connection.get_patiently(self._path, JobInfo, until, wait_s=left_s)
-            if info.state.ended:
-                return info
-            if time.monotonic() >= until:
-                raise TimeoutError(f"Job {self.id} is still {info.state} after {timeout_s:g} s.")
+        info = self._connection.wait_for(self._path, JobInfo, lambda j: j.state.ended, timeout_s)
+        if not info.state.ended:
+            raise TimeoutError(f"Job {self.id} is still {info.state} after {timeout_s:g} s.")
+        return info
 
     def events(self, *, tasks: bool = False) -> Iterator[Event]:
         """The job as it stands, then each change until it ends; with `tasks`, theirs too."""

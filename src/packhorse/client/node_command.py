@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from packhorse.client.connection import Connection
+from packhorse.client.connection import LONG_POLL_S, Connection
 from packhorse.client.handles import Job
 from packhorse.model.views import CommandPage
-
-_LONG_POLL_S = 60.0
 
 
 @dataclass(slots=True)
@@ -42,7 +40,7 @@ class NodeCommand:
                 math.inf,
                 after=page.next,
                 seen=len(seen),
-                wait_s=_LONG_POLL_S,
+                wait_s=LONG_POLL_S,
             )
             for printed in page.output:
                 yield NodeOutput(self.nodes[printed.node_index], printed.data)
