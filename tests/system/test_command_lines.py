@@ -182,8 +182,9 @@ def test_list_filters(site):
 def test_modify_clone_and_history(site):
     job = site.submit("/holduntil:60 /customproperties:'a=1;b=2' 'echo $X'")
     assert "held until" in field(site.out(f"job view {job.id}"), "Pending Reason")
-    site.run(f"job modify {job.id} /addexcludednodes:x,y /customproperties:'A=3;b='")
-    site.run(f"job modify {job.id} /removeexcludednodes:X /jobenv:X=1 /jobname:new /holduntil:")
+    modify = f"job modify {job.id}"
+    site.run(f"{modify} /excludednodes:y /addexcludednodes:x,n[1-2] /customproperties:'A=3;b='")
+    site.run(f"{modify} /removeexcludednodes:X,n[1-2] /jobenv:X=1 /jobname:new /holduntil:")
     spec = job.wait(60).spec
     assert (spec.name, spec.excluded_nodes, spec.custom_properties) == ("new", ["y"], {"A": "3"})
     assert "cannot be changed" in site.refused(f"job modify {job.id} /jobname:late")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import click
 
 from packhorse.cli import show
+from packhorse.cli.census import Census
 from packhorse.cli.parsing import command, json_flag, on_cluster
 from packhorse.client.cluster import Cluster
 from packhorse.model.errors import InvalidInput
-from packhorse.model.nodes import NodeState, idle_cores
 from packhorse.model.secret_parameters import HIDDEN, secret_named
 from packhorse.model.states import JobState
 
@@ -55,24 +55,20 @@ def view(cluster: Cluster, as_json: bool) -> None:
     if as_json:
         show.json(status)
         return
-    reachable = [node for node in status.nodes if node.pid]
-    ready = [node for node in reachable if node.state is NodeState.ONLINE]
-    busy = sum(node.cores_in_use for node in reachable)
-    idle = sum(map(idle_cores, ready))
-    cores = sum(node.cores for node in status.nodes)
+    census = Census.of(status.nodes)
     states = ("Configuring", "Queued", "Running", "Finished", "Failed", "Canceled")
     counts = {
         "Cluster name": status.head.name,
         "Version": status.head.version,
-        "Total number of nodes": len(status.nodes),
-        "Ready nodes": len(ready),
-        "Offline nodes": sum(node.state is NodeState.OFFLINE for node in reachable),
-        "Draining nodes": sum(node.state is NodeState.DRAINING for node in reachable),
-        "Unreachable nodes": len(status.nodes) - len(reachable),
-        "Total number of cores": cores,
-        "Busy cores": busy,
-        "Idle cores": idle,
-        "Offline cores": cores - busy - idle,
+        "Total number of nodes": census.nodes,
+        "Ready nodes": census.ready_nodes,
+        "Offline nodes": census.offline_nodes,
+        "Draining nodes": census.draining_nodes,
+        "Unreachable nodes": census.unreachable_nodes,
+        "Total number of cores": census.cores,
+        "Busy cores": census.busy_cores,
+        "Idle cores": census.idle_cores,
+        "Offline cores": census.offline_cores,
         "Total number of jobs": sum(status.job_counts.values()),
         **{f"{state} jobs": status.job_counts.get(JobState(state), 0) for state in states},
         "Queued tasks": status.task_counts.queued,

@@ -1,7 +1,6 @@
 """`clusrun`. It never reads standard input, so it is safe in a loop over lines."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import Any
 
 import click
 
-from packhorse.cli import clusrun_output, flags, selecting
+from packhorse.cli import clusrun_output, flags, interrupts, selecting
 from packhorse.cli.parsing import (
     command,
     json_flag,
@@ -30,15 +29,11 @@ from packhorse.model.nodes import NodeState
 from packhorse.model.specs import TaskSpec
 from packhorse.model.users import account_of
 
-_NO_EXIT_CODE, _INTERRUPTED = 255, 130
-_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_NO_EXIT_CODE = 255
 
 
 @command("clusrun")
-@option("--nodes", forms.NODES, "Such as n01, n[01-16] or @group.", default="")
-@selecting.group_option
-@selecting.all_flag
-@option("--exclude", forms.NODES, "Leave these nodes out.", default="")
+@selecting.node_flags
 @states_option(NodeState, "Only nodes in these states.", "--nodestate")
 @switch("--interleaved", "Print each line as it comes, after its node's name.")
 @switch("--fold", "Print output that is the same on several nodes once.", "--folded", "fold")
@@ -120,27 +115,25 @@ def _exit_code(result: NodeResult) -> int:
 @contextmanager
 def _ended_with_us(start: Callable[[], NodeCommand]) -> Iterator[NodeCommand]:
     """The command is canceled if we are interrupted, or cannot write its output."""
-    run, interrupts = None, 0
+    run, signals = None, 0
 
     def interrupt(*_: object) -> None:
-        nonlocal interrupts
-        interrupts += 1
-        if run or interrupts > 1:  # Until the head has answered, there is no job to cancel.
+        nonlocal signals
+        signals += 1
+        if run or signals > 1:  # Until the head has answered, there is no job to cancel.
             raise KeyboardInterrupt
 
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, interrupt)
+    interrupts.on_stop_signals(interrupt)
     run = start()
     try:
-        if interrupts:
+        if signals:
             raise KeyboardInterrupt
         yield run
     except KeyboardInterrupt:
         click.echo("\nCanceling. Another Ctrl-C kills at once.", err=True)
         _cancel(run.job)
         click.echo("The command was canceled on every node.", err=True)
-        sys.exit(_INTERRUPTED)
+        sys.exit(interrupts.EXIT_CODE)
     except OSError:
         _cancel(run.job)
         raise

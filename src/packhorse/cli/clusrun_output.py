@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from packhorse.cli import show
-from packhorse.cli.waiting import WholeLines
+from packhorse.cli.lines import WholeLines
 from packhorse.client.node_command import NodeCommand, NodeOutput, NodeResult
 from packhorse.model import nodeset
 

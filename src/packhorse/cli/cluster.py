@@ -1,13 +1,13 @@
 """`hpc up`, `down`, `status` and `log`."""
 
-import os
 import re
 from collections.abc import Sequence
 
 import click
 
 from packhorse.cli import machine, selecting, show
-from packhorse.cli.parsing import FormType, command, json_flag, on_cluster, option
+from packhorse.cli.listening import certificate_options, listen_type
+from packhorse.cli.parsing import command, json_flag, on_cluster, option
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
 from packhorse.model.errors import InvalidInput
@@ -15,19 +15,7 @@ from packhorse.model.nodes import NodeInfo, NodeRole
 from packhorse.model.states import Engine
 from packhorse.model.values import plural
 from packhorse.model.views import ClusterInfo
-from packhorse.protocol.address import DEFAULT_PORT, parse_url
-
-_EVERYWHERE = "0.0.0.0"
-
-
-def listen_type(usual_port: int) -> FormType:
-    def parse(text: str) -> str:
-        if text.lower() in ("off", "false"):
-            return ""
-        is_port = text.removeprefix(":").isdecimal()
-        return parse_url(f"{_EVERYWHERE}:{text.removeprefix(':')}" if is_port else text, usual_port)
-
-    return FormType(forms.Form("HOST:PORT|off", parse), bare=_EVERYWHERE)
+from packhorse.protocol.address import DEFAULT_PORT
 
 
 def _parse_ganglia(text: str) -> str:
@@ -40,10 +28,6 @@ def _parse_ganglia(text: str) -> str:
     return f"tcp://{found[1]}:{port}"
 
 
-LISTEN = listen_type(DEFAULT_PORT)
-FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
-
-
 @command("up")
 @option("--engine", forms.one_of(Engine), "Who grants jobs their nodes; builtin by default.")
 @option(
@@ -52,11 +36,10 @@ FILE = forms.Form("FILE", lambda text: text and os.path.abspath(text))
 @machine.hardware_options
 @click.option(
     "--listen",
-    type=LISTEN,
+    type=listen_type(),
     help=f"Serve the network too, over TLS; on every address and port {DEFAULT_PORT} by default.",
 )
-@option("--cert", FILE, "The site's certificate and chain, in place of our own.", "certificate")
-@option("--key", FILE, "Its private key, if that is not in the same file.")
+@certificate_options
 @option(
     "--ganglia",
     forms.Form("HOST:PORT|off", _parse_ganglia),
@@ -159,5 +142,4 @@ def log(
     as_json: bool,
 ) -> None:
     """Show who changed what: in the whole cluster, or on some NODES."""
-    wanted = selecting.entries(cluster, nodes, groups) if nodes or groups else []
-    selecting.show_log(cluster, wanted, lastdays, as_json)
+    selecting.show_log(cluster, selecting.any_entries(cluster, nodes, groups), lastdays, as_json)

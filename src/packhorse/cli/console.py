@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from packhorse.cli.cluster import FILE, listen_type
+from packhorse.cli.listening import certificate_options, listen_type
 from packhorse.cli.parsing import command, option
 from packhorse.model import forms
 from packhorse.model.errors import InvalidInput
@@ -20,8 +20,7 @@ _USUAL_PORT = 7480
     type=listen_type(_USUAL_PORT),
     help=f"Serve a team over TLS; on every address and port {_USUAL_PORT} by default.",
 )
-@option("--cert", FILE, "The site's certificate and chain, in place of our own.", "certificate")
-@option("--key", FILE, "Its private key, if that is not in the same file.")
+@certificate_options
 @option("--port", forms.INTEGER, f"Without --listen: {_USUAL_PORT} by default, or a free one.")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
 @option("--scheduler", forms.TEXT, "The cluster; the one last selected by default.")

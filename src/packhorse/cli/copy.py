@@ -3,14 +3,14 @@
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import click
 
-from packhorse.cli import selecting, show
-from packhorse.cli.parsing import command, json_flag, on_cluster, option, run_as_option
+from packhorse.cli import interrupts, selecting, show
+from packhorse.cli.parsing import command, json_flag, on_cluster, option, run_as_option, together
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms, nodeset
 from packhorse.model.errors import InvalidInput
@@ -19,31 +19,20 @@ from packhorse.model.values import is_windows_path, plural
 from packhorse.tools.copy.copies import Copy, Gather, NodeReport, Send
 from packhorse.tools.copy.crew import Choice
 
-_INTERRUPTED = 130
 _TIMEOUT_S = 30
-
-
-def _options(function: Callable[..., None]) -> Callable[..., None]:
-    for decorate in reversed(
-        (
-            click.argument("paths", nargs=-1, metavar="SOURCE... DEST"),
-            option("--nodes", forms.NODES, "Such as n01, n[01-16] or @group.", default=""),
-            selecting.group_option,
-            selecting.all_flag,
-            option("--exclude", forms.NODES, "Leave these nodes out.", default=""),
-            option(
-                "--timeout",
-                forms.SECONDS,
-                f"Go on without a node that is silent for this long; {_TIMEOUT_S} by default.",
-            ),
-            option("--deadline", forms.SECONDS, "On Slurm: give up on nodes after this long."),
-            run_as_option,
-            json_flag,
-            on_cluster,
-        )
-    ):
-        function = decorate(function)
-    return function
+_options = together(
+    click.argument("paths", nargs=-1, metavar="SOURCE... DEST"),
+    selecting.node_flags,
+    option(
+        "--timeout",
+        forms.SECONDS,
+        f"Go on without a node that is silent for this long; {_TIMEOUT_S} by default.",
+    ),
+    option("--deadline", forms.SECONDS, "On Slurm: give up on nodes after this long."),
+    run_as_option,
+    json_flag,
+    on_cluster,
+)
 
 
 @command("send")
@@ -103,7 +92,7 @@ def _copy(
             reports = copy.run()
     except KeyboardInterrupt:
         click.echo("\nCanceled. Each file is whole, old or new. A repeat does the rest.", err=True)
-        sys.exit(_INTERRUPTED)
+        sys.exit(interrupts.EXIT_CODE)
     if as_json:
         show.json_array(reports)
     else:

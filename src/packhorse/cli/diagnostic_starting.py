@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
-from packhorse.cli import selecting, show
+from packhorse.cli import interrupts, selecting, show
 from packhorse.cli.diagnostic_tests import chosen, on_server, which_test
 from packhorse.cli.parsing import (
-    F,
     command,
     json_flag,
     option,
     other_flags,
     switch,
+    together,
 )
 from packhorse.client.cluster import Cluster
 from packhorse.client.diagnostics import RunOptions
@@ -33,40 +33,31 @@ _EXIT_CODES = {
     DiagnosticResult.FAILED_TO_RUN: 5,
     DiagnosticResult.CANCELED: 6,
 }
-_INTERRUPTED = 130
-
-
-def _run_options(function: F) -> F:
-    own = "One of the test's own, which may also be written -NAME:VALUE."
-    for add in (
-        option("--username", forms.TEXT, "Whom to run as.", "--user", "user", default=""),
-        switch("--drain", "Take the nodes that fail offline."),
-        option("--deadline", forms.SECONDS, "On Slurm: give up on nodes after this long."),
-        option("--timeout", forms.SECONDS, f"For each command; {USUAL_TIMEOUT_S} by default."),
-        other_flags(own),
-        selecting.all_flag,
-        selecting.group_option,
-        option("--nodes", forms.NODES, "Such as n01, n[01-16] or @group.", default=""),
-    ):
-        add(function)
-    return which_test(function)
+_run_options = together(
+    which_test,
+    selecting.nodes_option,
+    selecting.group_option,
+    selecting.all_flag,
+    other_flags("One of the test's own, which may also be written -NAME:VALUE."),
+    option("--timeout", forms.SECONDS, f"For each command; {USUAL_TIMEOUT_S} by default."),
+    option("--deadline", forms.SECONDS, "On Slurm: give up on nodes after this long."),
+    switch("--drain", "Take the nodes that fail offline."),
+    option("--username", forms.TEXT, "Whom to run as.", "--user", "user", default=""),
+)
 
 
 def _asked(cluster: Cluster, **given: Any) -> tuple[DiagnosticTest, list[str], RunOptions]:
     test = chosen(cluster, given["alias"], given["company"], given["testid"])
     nodes, groups = given["nodes"], given["groups"]
     wanted = selecting.entries(cluster, nodes, groups, given["everything"] or not (nodes or groups))
-    return (
-        test,
-        wanted,
-        RunOptions(
-            parameters=given["other_flags"],
-            timeout_s=given["timeout"] or USUAL_TIMEOUT_S,
-            deadline_s=given["deadline"],
-            drain=given["drain"],
-            owner=account_of(given["user"]),
-        ),
+    options = RunOptions(
+        parameters=given["other_flags"],
+        timeout_s=given["timeout"] or USUAL_TIMEOUT_S,
+        deadline_s=given["deadline"],
+        drain=given["drain"],
+        owner=account_of(given["user"]),
     )
+    return test, wanted, options
 
 
 @command("run")
@@ -88,7 +79,7 @@ def run(cluster: Cluster, wait: bool, as_json: bool, **given: Any) -> None:
         info = started.wait() if wait else started.info()
     except KeyboardInterrupt:
         click.echo(f"\nIt goes on; `hpc test cancel {started.id}` stops it.", err=True)
-        sys.exit(_INTERRUPTED)
+        sys.exit(interrupts.EXIT_CODE)
     if as_json:
         show.json(info)
     elif wait:

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 import click
 
 from packhorse.cli import show
-from packhorse.cli.parsing import F, command, json_flag, option, password_option, switch, to_cluster
+from packhorse.cli.parsing import (
+    command,
+    json_flag,
+    option,
+    password_option,
+    switch,
+    to_cluster,
+    together,
+)
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
 from packhorse.model.diagnostic_checks import switch_of
@@ -14,17 +22,12 @@ from packhorse.model.errors import InvalidInput
 from packhorse.model.step_commands import line_of, words_of
 
 on_server = to_cluster("--server", "--scheduler")
-
-
-def which_test(function: F) -> F:
-    for add in (
-        option("--testid", forms.INTEGER, "The test's id, in place of its alias."),
-        option("--company", forms.TEXT, "For an alias that two companies use.", default=""),
-        click.argument("alias", required=False),
-        password_option,
-    ):
-        add(function)
-    return function
+which_test = together(
+    password_option,
+    click.argument("alias", required=False),
+    option("--company", forms.TEXT, "For an alias that two companies use.", default=""),
+    option("--testid", forms.INTEGER, "The test's id, in place of its alias."),
+)
 
 
 def chosen(cluster: Cluster, alias: str | None, company: str, testid: int | None) -> DiagnosticTest:

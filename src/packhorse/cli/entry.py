@@ -6,9 +6,12 @@ import gc
 def _run(name: str) -> None:
     # Start-up makes no garbage, and collecting would add a tenth to its time.
     gc.disable()
-    from packhorse.cli import main
+    try:
+        from packhorse.cli import main
 
-    main.installed(name)(prog_name=name)
+        main.installed(name)(prog_name=name)
+    except KeyboardInterrupt:
+        raise SystemExit("\nAborted!") from None  # As click does, once it is loaded.
 
 
 def hpc() -> None:

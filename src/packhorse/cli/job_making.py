@@ -217,10 +217,12 @@ def modify(
     for field, value in flags.changes(JobSpec, given).items():
         changes[field] = changes.get(field, {}) | value if isinstance(value, dict) else value
     if addexcludednodes or removeexcludednodes or clearexcludednodes:
-        before = [] if clearexcludednodes else job.info().spec.excluded_nodes
-        names = dict.fromkeys(name.lower() for name in (*before, *(addexcludednodes or ())))
-        removed = {name.lower() for name in removeexcludednodes or ()}
-        changes["excluded_nodes"] = [name for name in names if name not in removed]
+        from packhorse.cli import selecting  # `job submit` starts without it.
+
+        before = changes.get("excluded_nodes", job.info().spec.excluded_nodes)
+        changes["excluded_nodes"] = selecting.amended(
+            [] if clearexcludednodes else before, addexcludednodes or (), removeexcludednodes or ()
+        )
     _check_owner(job, user)
     job.modify(**changes)
     show.warnings(reader.warnings if reader else ())

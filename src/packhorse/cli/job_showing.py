@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import click
 
 from packhorse.cli import fields, show
+from packhorse.cli.lines import relay
 from packhorse.cli.parsing import (
     command,
     job_argument,
@@ -17,7 +18,6 @@ from packhorse.cli.parsing import (
 )
 from packhorse.cli.selecting import days_ago
 from packhorse.cli.show import Layout
-from packhorse.cli.waiting import relay
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job, Task
 from packhorse.model import forms

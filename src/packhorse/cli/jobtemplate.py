@@ -103,12 +103,16 @@ def add(cluster: Cluster, path: str, name: str | None, force: bool) -> None:
 
     template, warnings = read_job_template(path)
     template.name = name or template.name
+    put(cluster, template, replace=force)
+    show.warnings(warnings)
+
+
+def put(cluster: Cluster, template: JobTemplate, *, replace: bool) -> None:
     taken = {each.name.casefold() for each in cluster.manage.job_templates()}
-    if force and template.name.casefold() in taken:
+    if replace and template.name.casefold() in taken:
         cluster.manage.replace_job_template(template)
     else:
         cluster.manage.create_job_template(template)
-    show.warnings(warnings)
 
 
 @command("export")

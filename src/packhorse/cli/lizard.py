@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from packhorse.cli import selecting, show
+from packhorse.cli import interrupts, selecting, show
 from packhorse.cli.parsing import command, json_flag, on_cluster, option, switch
 from packhorse.client.cluster import Cluster
 from packhorse.formats import files
@@ -24,9 +24,6 @@ from packhorse.tools.lizard.jobs import INTERRUPTED, Jobs
 from packhorse.tools.lizard.result import Result
 from packhorse.tools.lizard.trials import Trial
 from packhorse.tools.lizard.tuning import Tuning, Wishes
-
-_INTERRUPTED = 130
-_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def _above_zero(form: forms.Form, most: float, wanted: str) -> forms.Form:
@@ -56,10 +53,7 @@ def _be_a_task(ctx: click.Context, param: click.Parameter, given: bool) -> None:
 
 
 @command("lizard")
-@option("--nodes", forms.NODES, "Such as n01, n[01-16] or @group.", default="")
-@selecting.group_option
-@selecting.all_flag
-@option("--exclude", forms.NODES, "Leave these nodes out.", default="")
+@selecting.node_flags
 @option("--budget", _TIME, "How long it may take; 15m by default.", "budget_s", default="15m")
 @option("--deadline", forms.SECONDS, "Give up on a node that is not granted in this many seconds.")
 @option("--memory", _PERCENT, "The percentage of free memory to fill; 80 by default.", default="80")
@@ -130,7 +124,7 @@ def lizard(
             doing("Ending the jobs.")
             show.warnings(f"Job {n} may still run: `hpc job cancel {n}`." for n in jobs.close())
     _present(result, directory, as_json)
-    sys.exit(_INTERRUPTED if result.stopped == INTERRUPTED else 0 if result.best else 1)
+    sys.exit(interrupts.EXIT_CODE if result.stopped == INTERRUPTED else 0 if result.best else 1)
 
 
 def _stop_on_signals(jobs: Jobs) -> None:
@@ -138,9 +132,7 @@ def _stop_on_signals(jobs: Jobs) -> None:
         jobs.interrupt()
         signal.signal(signal.SIGINT, signal.default_int_handler)  # Another leaves at once.
 
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, stop)
+    interrupts.on_stop_signals(stop)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from packhorse.cli import show
-from packhorse.cli.parsing import F, command, json_flag, option
+from packhorse.cli.parsing import command, json_flag, option, together
 from packhorse.client import signing_in
 from packhorse.client.line import NotTrusted, fingerprint_at
 from packhorse.client.logins import LOCAL, Logins
@@ -19,12 +19,11 @@ from packhorse.protocol.home import Home
 
 _FINGERPRINT = forms.Form("SHA256", lambda text: text and address.parse_fingerprint(text))
 _AUTHORITY = forms.Form("FILE", lambda text: text and address.read_authority(Path(text)))
-
-
-def trust_options(function: F) -> F:
-    option("--ca", _AUTHORITY, "An authority that vouches for the head.", default="")(function)
-    pin = "That of the head's certificate, as `hpc status` shows it there."
-    return option("--fingerprint", _FINGERPRINT, pin, default="")(function)
+_PIN = "That of the head's certificate, as `hpc status` shows it there."
+trust_options = together(
+    option("--fingerprint", _FINGERPRINT, _PIN, default=""),
+    option("--ca", _AUTHORITY, "An authority that vouches for the head.", default=""),
+)
 
 
 def url_to_trust(url: str, fingerprint: str, authority: str) -> str:

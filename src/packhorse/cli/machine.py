@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from packhorse.cli import show
-from packhorse.cli.parsing import F, option
+from packhorse.cli.parsing import option, together
 from packhorse.model import forms
 from packhorse.model.errors import Unavailable, not_built
 
@@ -18,16 +18,13 @@ if TYPE_CHECKING:
 foreground_flag = click.option(
     "--foreground", is_flag=True, help="Stay until interrupted, then stop as `hpc down` does."
 )
-
-
-def hardware_options(function: F) -> F:
-    for name, help in (
-        ("--gpus", "GPUs of each node, to try things out; 0 for those that NVIDIA's driver finds."),
-        ("--sockets", "Sockets of each node; 0 for the machine's NUMA nodes."),
-        ("--cores", "Cores of each node, even beyond the hardware; 0 for its own."),
-    ):
-        option(name, forms.INTEGER, help)(function)
-    return function
+_CORES = "Cores of each node, even beyond the hardware; 0 for its own."
+_GPUS = "GPUs of each node, to try things out; 0 for those that NVIDIA's driver finds."
+hardware_options = together(
+    option("--cores", forms.INTEGER, _CORES),
+    option("--sockets", forms.INTEGER, "Sockets of each node; 0 for the machine's NUMA nodes."),
+    option("--gpus", forms.INTEGER, _GPUS),
+)
 
 
 def local_cluster() -> "LocalCluster":

@@ -43,10 +43,6 @@ def _state(info: MetricInfo) -> str:
     return f"Failing{where}" if info.problem else "OK"
 
 
-def _nodes(cluster: Cluster, nodes: Sequence[str], groups: list[str]) -> list[str]:
-    return selecting.entries(cluster, nodes, groups) if nodes or groups else []
-
-
 @command("list")
 @metrics_argument
 @json_flag
@@ -103,7 +99,9 @@ def show_values(
     as_json: bool,
 ) -> None:
     """Show the latest values. '*' stands for every metric."""
-    values = cluster.metrics.values(metrics, _nodes(cluster, nodes, groups), counter=counter)
+    values = cluster.metrics.values(
+        metrics, selecting.any_entries(cluster, nodes, groups), counter=counter
+    )
     show.listing(
         values,
         {
@@ -152,7 +150,7 @@ def history(
         raise InvalidInput("bad-flag", "--last cannot go with --start.", "Choose one.")
     if last:
         start = (end or datetime.now(UTC)) - timedelta(seconds=min(last, _LONGEST_S))
-    wanted = _nodes(cluster, nodes, groups)
+    wanted = selecting.any_entries(cluster, nodes, groups)
     every = cluster.metrics.history(
         metrics, wanted, counter=counter, start=start, end=end, period=period
     )

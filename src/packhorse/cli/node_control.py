@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from packhorse.cli import selecting
-from packhorse.cli.parsing import F, command, on_cluster, option, switch
+from packhorse.cli.parsing import command, on_cluster, option, switch, together
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms, nodeset
 from packhorse.model.errors import InvalidInput
@@ -16,12 +16,9 @@ from packhorse.model.nodes import NodeRole, NodeState
 _DRAIN_POLL_S = 0.25
 
 force_flag = switch("--force", "Stop the tasks that run there; they run again elsewhere.")
-
-
-def on_nodes(function: F) -> F:
-    for add in (on_cluster, selecting.all_flag, selecting.group_option, selecting.nodes_argument):
-        add(function)
-    return function
+on_nodes = together(
+    selecting.nodes_argument, selecting.group_option, selecting.all_flag, on_cluster
+)
 
 
 @command("online")

@@ -6,24 +6,19 @@ from typing import Any
 import click
 
 from packhorse.cli import show
-from packhorse.cli.parsing import F, command, json_flag, on_cluster, option
+from packhorse.cli.parsing import command, json_flag, on_cluster, option, together
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
 from packhorse.model.nodes import NodeRole, NodeTemplate
 
 name_argument = click.argument("name")
-
-
-def template_options(function: F) -> F:
-    setup = "A command to run as a node first joins. Repeat it for more; they run in order."
-    for add in (
-        option("--setup", forms.TEXT, setup, multiple=True),
-        option("--group", forms.NAMES, "Groups that its nodes join.", "--groups", "groups"),
-        option("--roles", forms.several_of(NodeRole), "Its nodes' roles; compute by default."),
-        option("--description", forms.TEXT, "What it is for."),
-    ):
-        add(function)
-    return function
+_SETUP = "A command to run as a node first joins. Repeat it for more; they run in order."
+template_options = together(
+    option("--description", forms.TEXT, "What it is for."),
+    option("--roles", forms.several_of(NodeRole), "Its nodes' roles; compute by default."),
+    option("--group", forms.NAMES, "Groups that its nodes join.", "--groups", "groups"),
+    option("--setup", forms.TEXT, _SETUP, multiple=True),
+)
 
 
 def _changed(template: NodeTemplate, given: dict[str, Any]) -> NodeTemplate:

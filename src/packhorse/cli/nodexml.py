@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from packhorse.cli import selecting, show
-from packhorse.cli.parsing import F, command, json_flag, option, switch
+from packhorse.cli.parsing import command, json_flag, option, switch, together
 from packhorse.formats import files
 from packhorse.formats.node_list import NodeList
 from packhorse.formats.node_table import read_table
@@ -20,24 +20,17 @@ from packhorse.model.values import plural
 from packhorse.protocol.home import write_atomically
 
 file_argument = click.argument("path", metavar="FILE")
-
-
-def node_options(function: F) -> F:
-    for add in reversed(
-        (
-            selecting.nodes_argument,
-            option("--csv", forms.PATH, "A spreadsheet of nodes, with a row of headings.", "table"),
-            option("--mac", forms.NAMES, "One node's MAC addresses, or one for each.", default=""),
-            option("--guid", forms.NAMES, "An SMBIOS GUID for each node.", default=""),
-            option("--group", forms.NAMES, "Groups to put them in.", "groups", default=""),
-            option("--template", forms.TEXT, "Their node template.", default=""),
-            option("--location", forms.TEXT, "Up to three parts: hall/rack/chassis.", default=""),
-            option("--domain", forms.TEXT, "Their domain.", default=""),
-            option("--description", forms.TEXT, "Any text.", default=""),
-        )
-    ):
-        add(function)
-    return function
+node_options = together(
+    selecting.nodes_argument,
+    option("--csv", forms.PATH, "A spreadsheet of nodes, with a row of headings.", "table"),
+    option("--mac", forms.NAMES, "One node's MAC addresses, or one for each.", default=""),
+    option("--guid", forms.NAMES, "An SMBIOS GUID for each node.", default=""),
+    option("--group", forms.NAMES, "Groups to put them in.", "groups", default=""),
+    option("--template", forms.TEXT, "Their node template.", default=""),
+    option("--location", forms.TEXT, "Up to three parts: hall/rack/chassis.", default=""),
+    option("--domain", forms.TEXT, "Their domain.", default=""),
+    option("--description", forms.TEXT, "Any text.", default=""),
+)
 
 
 def _given(

@@ -194,6 +194,17 @@ def switch(name: str, help: str, *names: str) -> Callable[[F], F]:
     return option(name, forms.BOOLEAN, help, *names, default=False)
 
 
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """As if they stood above the function in this order."""
+
+    def decorate(function: F) -> F:
+        for add in reversed(decorators):
+            add(function)
+        return function
+
+    return decorate
+
+
 def other_flags(help: str) -> Callable[[F], F]:
     """Takes every flag that the command does not know, and gives their values by name."""
 

@@ -6,7 +6,7 @@ import sys
 import click
 
 from packhorse.cli import show
-from packhorse.cli.cluster import LISTEN
+from packhorse.cli.listening import listen_type
 from packhorse.cli.login import head_at, trust_options, url_to_trust
 from packhorse.cli.parsing import command, json_flag, option
 from packhorse.model import forms
@@ -26,7 +26,9 @@ _NAME_WIDTH = max(map(len, Topic))
 @click.argument("url", default="")
 @option("--role", forms.one_of(Role), "What this machine is to be; a node with URL, else a head.")
 @option("--cores", forms.INTEGER, "The cores that it is to offer; its own by default.")
-@click.option("--listen", type=LISTEN, help="For a head: the address that it is to listen on.")
+@click.option(
+    "--listen", type=listen_type(), help="For a head: the address that it is to listen on."
+)
 @click.option("--store", metavar="URL|PATH", help="For a head: its database or SQLite file.")
 @option("--engine", forms.one_of(Engine), "For a head: with slurm, ask Slurm for its nodes.")
 @trust_options

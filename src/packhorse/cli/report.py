@@ -9,7 +9,15 @@ from typing import Any
 import click
 
 from packhorse.cli import show
-from packhorse.cli.parsing import F, command, json_flag, on_cluster, option, other_flags, switch
+from packhorse.cli.parsing import (
+    command,
+    json_flag,
+    on_cluster,
+    option,
+    other_flags,
+    switch,
+    together,
+)
 from packhorse.client.cluster import Cluster
 from packhorse.formats import report_file, report_output
 from packhorse.model import forms
@@ -33,19 +41,16 @@ def _parse_day(text: str) -> date:
         raise ValueError("a day such as 2031-03-09") from None
 
 
-def _days_and_output(function: F) -> F:
-    day = forms.Form("DAY", _parse_day)
-    for add in (
-        on_cluster,
-        json_flag,
-        option("--output", forms.PATH, "Write to this file; its ending gives the format."),
-        option("--format", forms.one_of(Format), "A table by default.", "form"),
-        option("--lastdays", forms.INTEGER, "So many days; 30 by default.", "days"),
-        option("--to", day, "The last day; today by default.", "--enddate", "last_day"),
-        option("--from", day, "The first day, as 2031-03-09.", "--startdate", "first_day"),
-    ):
-        add(function)
-    return function
+_DAY = forms.Form("DAY", _parse_day)
+_days_and_output = together(
+    option("--from", _DAY, "The first day, as 2031-03-09.", "--startdate", "first_day"),
+    option("--to", _DAY, "The last day; today by default.", "--enddate", "last_day"),
+    option("--lastdays", forms.INTEGER, "So many days; 30 by default.", "days"),
+    option("--format", forms.one_of(Format), "A table by default.", "form"),
+    option("--output", forms.PATH, "Write to this file; its ending gives the format."),
+    json_flag,
+    on_cluster,
+)
 
 
 def _range(first_day: date | None, last_day: date | None, days: int | None) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from packhorse.cli import show
-from packhorse.cli.parsing import option, switch
+from packhorse.cli.parsing import option, switch, together
 from packhorse.client.cluster import Cluster
-from packhorse.model import forms
+from packhorse.model import forms, nodeset
 from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import EVERY_NODE, NodeInfo, NodeState
 
@@ -18,10 +18,17 @@ nodes_argument = click.argument(
     metavar="[NODES]",
     callback=lambda ctx, param, words: forms.parse_list(",".join(words)),
 )
+nodes_option = option("--nodes", forms.NODES, "Such as n01, n[01-16] or @group.", default="")
 group_option = option(
     "--nodegroup", forms.NAMES, "Nodes in all of these groups.", "--group", "groups", default=""
 )
 all_flag = switch("--all", "Every node.", "everything")
+node_flags = together(
+    nodes_option,
+    group_option,
+    all_flag,
+    option("--exclude", forms.NODES, "Leave these nodes out.", default=""),
+)
 last_days_option = option("--lastdays", forms.NUMBER, "History of the last N days alone.")
 
 
@@ -60,6 +67,18 @@ def entries(
     if not found:
         raise InvalidInput("no-nodes", "No node meets all that was asked.")
     return found
+
+
+def any_entries(cluster: Cluster, nodes: Sequence[str], groups: Sequence[str]) -> list[str]:
+    """The same, but empty if nothing is named."""
+    return entries(cluster, nodes, groups) if nodes or groups else []
+
+
+def amended(names: Sequence[str], added: Sequence[str], removed: Sequence[str]) -> list[str]:
+    """A job's list of nodes, in lower case. Each of the three may hold node sets."""
+    kept = dict.fromkeys(name.lower() for name in nodeset.expand_all([*names, *added]))
+    dropped = {name.lower() for name in nodeset.expand_all(removed)}
+    return [name for name in kept if name not in dropped]
 
 
 def days_ago(days: float | None) -> datetime | None:

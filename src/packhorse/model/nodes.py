@@ -102,11 +102,15 @@ class NodeInfo:
     slurm_state: str = ""  # As sinfo gives it, for a node of Slurm's.
 
 
+def is_reachable(node: NodeInfo) -> bool:
+    """A node of Slurm's has an agent only while a job of ours is there, so Slurm's word counts."""
+    return node.health is not NodeHealth.ERROR if node.slurm_state else bool(node.pid)
+
+
 def idle_cores(node: NodeInfo) -> int:
     """Those that a job could get now."""
-    is_there = node.pid or (node.slurm_state and node.health is not NodeHealth.ERROR)
-    takes_work = is_there and node.state is NodeState.ONLINE and NodeRole.COMPUTE in node.roles
-    return node.cores - node.cores_in_use if takes_work else 0
+    takes_work = node.state is NodeState.ONLINE and NodeRole.COMPUTE in node.roles
+    return node.cores - node.cores_in_use if takes_work and is_reachable(node) else 0
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from packhorse.console.widgets import text
 from packhorse.console.widgets.selection import Selection
 from packhorse.model.counters import Counter
 from packhorse.model.metrics import Metric
-from packhorse.model.nodes import NodeHealth, NodeInfo, NodeState
+from packhorse.model.nodes import NodeInfo, NodeState, is_reachable
 
 MOST_METRICS = 3
 SIZES = {"auto": "Automatic", "large": "Large", "medium": "Medium", "small": "Small"}
@@ -17,14 +17,8 @@ SIZES = {"auto": "Automatic", "large": "Large", "medium": "Medium", "small": "Sm
 Readings = Mapping[str, Mapping[str, float | None]]  # By metric, then by node.
 
 
-def is_unreachable(node: NodeInfo) -> bool:
-    if node.slurm_state:
-        return node.health is NodeHealth.ERROR
-    return node.pid is None and node.state is not NodeState.UNKNOWN
-
-
 def _mark(node: NodeInfo) -> str:
-    if is_unreachable(node):
+    if not is_reachable(node) and node.state is not NodeState.UNKNOWN:
         return "unreachable"
     return "" if node.state is NodeState.ONLINE else "offline"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from packhorse.cli.census import Census
 from packhorse.cli.powershell import kinds
 from packhorse.cli.powershell.cmdlets.common import named, warn
 from packhorse.cli.powershell.declaring import Parameter, Properties, Shape, cmdlet
@@ -9,7 +10,6 @@ from packhorse.cli.powershell.kinds import ACCOUNT, NAMES, SWITCH
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms
 from packhorse.model.errors import InvalidInput
-from packhorse.model.nodes import NodeState, idle_cores
 from packhorse.model.properties import properties
 from packhorse.model.secret_parameters import Secret
 from packhorse.model.settings import Settings
@@ -69,22 +69,19 @@ def set_property(cluster: Cluster, environment: Mapping[str, str] = {}, **given:
 def get_overview(cluster: Cluster) -> Iterator[Properties]:
     """Counts the cluster's nodes, cores, jobs and tasks."""
     status = cluster.status()
-    reachable = [node for node in status.nodes if node.pid or node.slurm_state]
-    states = [node.state for node in reachable]
-    cores = sum(node.cores for node in status.nodes)
-    busy, idle = sum(node.cores_in_use for node in reachable), sum(map(idle_cores, reachable))
+    census = Census.of(status.nodes)
     yield {
         "ClusterName": status.head.name,
         "Version": status.head.version,
-        "TotalNodeCount": len(status.nodes),
-        "ReadyNodeCount": states.count(NodeState.ONLINE),
-        "OfflineNodeCount": states.count(NodeState.OFFLINE),
-        "DrainingNodeCount": states.count(NodeState.DRAINING),
-        "UnreachableNodeCount": len(status.nodes) - len(reachable),
-        "TotalCoreCount": cores,
-        "BusyCoreCount": busy,
-        "IdleCoreCount": idle,
-        "OfflineCoreCount": cores - busy - idle,
+        "TotalNodeCount": census.nodes,
+        "ReadyNodeCount": census.ready_nodes,
+        "OfflineNodeCount": census.offline_nodes,
+        "DrainingNodeCount": census.draining_nodes,
+        "UnreachableNodeCount": census.unreachable_nodes,
+        "TotalCoreCount": census.cores,
+        "BusyCoreCount": census.busy_cores,
+        "IdleCoreCount": census.idle_cores,
+        "OfflineCoreCount": census.offline_cores,
         "TotalJobCount": sum(status.job_counts.values()),
         **{f"{state}JobCount": status.job_counts.get(state, 0) for state in JobState},
         "QueuedTaskCount": status.task_counts.queued,

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from packhorse.cli import jobtemplate
 from packhorse.cli.powershell import kinds
 from packhorse.cli.powershell.cmdlets.common import TO_FILE, named, write
 from packhorse.cli.powershell.declaring import Parameter, Properties, Shape, cmdlet, either, objects
@@ -58,11 +59,7 @@ def import_template(
     """Makes a job template from a file."""
     template = files.load_job_template(path)
     template.name = name or template.name
-    taken = {each.name.casefold() for each in cluster.manage.job_templates()}
-    if force and template.name.casefold() in taken:
-        cluster.manage.replace_job_template(template)
-    else:
-        cluster.manage.create_job_template(template)
+    jobtemplate.put(cluster, template, replace=force)
     yield _describe(cluster.manage.job_template(template.name))
 
 

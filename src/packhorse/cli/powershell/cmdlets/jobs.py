@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
+from packhorse.cli import selecting
 from packhorse.cli.powershell import kinds
 from packhorse.cli.powershell.cmdlets import specs
 from packhorse.cli.powershell.cmdlets.common import TO_FILE, warn, write
@@ -20,7 +21,7 @@ from packhorse.cli.powershell.declaring import (
 from packhorse.cli.powershell.kinds import ACCOUNT, FILE, NAMES, SWITCH, TEXT, TIME
 from packhorse.client.cluster import Cluster
 from packhorse.formats import files
-from packhorse.model import forms, nodeset
+from packhorse.model import forms
 from packhorse.model.errors import InvalidInput, WrongState
 from packhorse.model.specs import JobSpec
 from packhorse.model.states import ACTIVE_JOB_STATES, JobState
@@ -141,9 +142,7 @@ def set_job(
     _check_owner(info := job.info(), credential)
     if add or remove or clear:
         before = [] if clear else changes.get("excluded_nodes", info.spec.excluded_nodes)
-        names = dict.fromkeys(name.lower() for name in nodeset.expand_all([*before, *add]))
-        removed = {name.lower() for name in nodeset.expand_all(remove)}
-        changes["excluded_nodes"] = [name for name in names if name not in removed]
+        changes["excluded_nodes"] = selecting.amended(before, add, remove)
     job.modify(**changes)
     yield describe(job.info())
 
