@@ -1,17 +1,31 @@
 from datetime import UTC, datetime, timedelta
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packhorse import InvalidInput, JobSpec, Metric, NodeSpec, Resources, TaskInfo, TaskSpec
-from packhorse.console.jobs import graph_layout, timeline
+from packhorse import (
+    InvalidInput,
+    JobSpec,
+    JobState,
+    JobType,
+    Metric,
+    NodeSpec,
+    Resources,
+    TaskInfo,
+    TaskSpec,
+    Unit,
+)
+from packhorse.console.jobs import actions, graph_layout, timeline
 from packhorse.console.nodes.heat_map import scale_of
 from packhorse.console.sessions import Sessions
 from packhorse.console.widgets import text
 from packhorse.console.widgets.selection import Selection
 from packhorse.formats.node_xml import NodeFile
+from packhorse.head.access import Caller
+from packhorse.head.views import stored_job_info
+from packhorse.model.records import JobRecord
 
 
 @given(st.lists(st.sets(st.integers(0, 11)), min_size=1, max_size=12))
@@ -125,3 +139,10 @@ def test_an_edit_of_a_node_file_changes_only_what_differs():
     assert edited.nodes().specs == wanted
     assert all(kept in edited.to_bytes() for kept in (b'ProductKey="K"', b"why", b'Rack="8"'))
     assert len(file) == 2
+
+
+def test_requeue_is_offered_for_just_the_jobs_that_the_head_takes():
+    for state, kind, submit_time in product(JobState, JobType, (None, 1.0)):
+        record = JobRecord(1, "u", JobSpec(), Unit.CORE, state, 0, kind, submit_time=submit_time)
+        info = stored_job_info(Caller("u", False), record)
+        assert actions.can_requeue(info) == record.is_requeueable, record

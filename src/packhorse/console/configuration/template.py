@@ -66,10 +66,8 @@ async def page(tab: Tab, asked: Asked) -> None:
         tab.tell("Saved.")
 
     def delete() -> None:
-        said, call = (
-            "No job can be submitted under it any more.",
-            partial(manage.delete_job_template, name),
-        )
+        said = "No job can be submitted under it any more."
+        call = partial(manage.delete_job_template, name)
         dialogs.confirm(tab, f"Delete {name}", said, "Delete", call, "/templates")
 
     with parts.Heading(name, parts.Link("Job templates", "/templates")):

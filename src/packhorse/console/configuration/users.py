@@ -24,10 +24,8 @@ def _draw_users(tab: Tab) -> None:
     manage = tab.cluster.manage
 
     def remove(user: UserInfo) -> None:
-        said, call = (
-            "Their tokens are revoked. Their jobs stay.",
-            partial(manage.remove_user, user.user),
-        )
+        said = "Their tokens are revoked. Their jobs stay."
+        call = partial(manage.remove_user, user.user)
         dialogs.confirm(tab, f"Remove {user.user}", said, "Remove", call)
 
     columns: list[Column[UserInfo]] = [

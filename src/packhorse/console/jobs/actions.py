@@ -22,12 +22,9 @@ def can_cancel(job: JobInfo) -> bool:
 
 
 def can_requeue(job: JobInfo) -> bool:
-    if job.type is JobType.SERVICE:
-        return False
-    counts = job.task_counts
-    return job.state.ended and (
-        job.state is not JobState.FINISHED or counts.finished < counts.total
-    )
+    """As the head's `JobRecord.is_requeueable`."""
+    is_bad = job.state in (JobState.FAILED, JobState.CANCELED)
+    return is_bad and job.submit_time is not None and job.type is not JobType.SERVICE
 
 
 def _named(jobs: Sequence[JobInfo]) -> str:
@@ -105,7 +102,6 @@ async def modify(tab: Tab, job: JobInfo) -> None:
         form.add_main()
         form.add("resources", "hold_until")
         form.add_rest("More job settings")
-        for name in (
-            FIXED_ONCE_RUNNING & form.fields.keys() if job.state is JobState.RUNNING else ()
-        ):
-            form.fields[name].lock("It is fixed while the job runs.")
+        if job.state is JobState.RUNNING:
+            for name in FIXED_ONCE_RUNNING & form.fields.keys():
+                form.fields[name].lock("It is fixed while the job runs.")

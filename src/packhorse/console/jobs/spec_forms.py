@@ -20,7 +20,7 @@ from packhorse.model.properties import Property
 from packhorse.model.specs import DEFAULT_TEMPLATE, TEMPLATED, JobSpec, TaskSpec, job_unit
 from packhorse.model.states import TaskType
 from packhorse.model.template_items import SUBJECTS, show
-from packhorse.model.values import Resources, index_template
+from packhorse.model.values import Resources, index_template, plural
 
 _FIELD_AT_FAULT = {
     "bad-parent": "parent_job_ids",
@@ -220,7 +220,7 @@ def draw_preview(task: TaskSpec) -> None:
         index = task.sweep.index(instance)
         lines += ["…"] * (instance == size > 4)
         lines.append(command.format(index)[:300] + f"  → {output.format(index)}" * bool(output))
-    ui.label(f"{size:,} sub-task{'s' * (size > 1)}").classes("strong")
+    ui.label(plural(size, "sub-task")).classes("strong")
     parts.tagged("pre", "\n".join(lines)).classes("preview").props("aria-label=Preview")
     for warning in checks.warnings_for([(1, task)]):
         doubt = warning.partition(": ")[2]
