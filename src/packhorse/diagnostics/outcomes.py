@@ -72,18 +72,13 @@ def _outcome(job: JobRecord, node: str, runs: list[Run]) -> Outcome:
     kind, failed = DiagnosticResult, TaskState.FAILED
     bad = [run for run in runs if run.state in (failed, TaskState.CANCELED)]
     halted = [run for run in runs if run.message.startswith(_BY_SOMEONE)]
-    ran = [
-        run for run in bad if run.exit_code is not None and not run.message.startswith(_BY_SOMEONE)
-    ]
+    exited = (run for run in bad if run.exit_code is not None)
+    ran = [run for run in exited if not run.message.startswith(_BY_SOMEONE)]
     if judged := [run for run in ran if run.exit_code not in _CANNOT_RUN]:
         return Outcome(node, failed, kind.FAILURE, judged[0].message)
     if ran:
-        return Outcome(
-            node,
-            failed,
-            kind.FAILED_TO_RUN,
-            f"{ran[0].message} A shell says so of a program that it cannot run.",
-        )
+        message = f"{ran[0].message} A shell says so of a program that it cannot run."
+        return Outcome(node, failed, kind.FAILED_TO_RUN, message)
     if halted:
         return Outcome(node, halted[0].state, kind.NOT_TESTED, halted[0].message)
     if (cause := job.out_of_reach.get(node.lower())) and (bad or not runs):

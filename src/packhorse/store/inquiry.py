@@ -48,10 +48,9 @@ class Inquiry:
         try:
             self._driver = connection.connection.driver_connection
             timer.start()
+            guard = self._guard_postgres if self._database.is_remote else self._guard_sqlite
             with self._explained(limit_s):
-                (self._guard_postgres if self._database.is_remote else self._guard_sqlite)(
-                    connection
-                )
+                guard(connection)
                 return self._fetch(connection)
         finally:
             timer.cancel()
