@@ -10,6 +10,7 @@ from starlette.routing import Route, WebSocketRoute
 from websockets.asyncio.client import connect
 
 from packhorse.api import connection
+from packhorse.model import limits
 
 
 async def echo(link):
@@ -37,7 +38,7 @@ async def converse(host, port):
 
 
 def test_an_unused_connection_is_closed_but_no_clients_and_no_agents(monkeypatch):
-    monkeypatch.setattr(connection, "_FIRST_REQUEST_WITHIN_S", 2)
+    monkeypatch.setattr(limits, "HEADERS_WITHIN_S", 2)
     app = Starlette(routes=[Route("/", Response()), WebSocketRoute("/link", echo)])
     ways = {"http": connection.PeerAwareProtocol, "ws": "websockets-sansio"}
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_keep_alive=60, **ways))

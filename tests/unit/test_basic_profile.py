@@ -9,19 +9,22 @@ from envelopes import NAMESPACES, create, definition, envelope, operation
 from lxml import etree
 
 from packhorse.api.basic_profile import door, factory
+from packhorse.model import limits
 from packhorse.model.errors import Unavailable
+from packhorse.protocol.guarded_http import FailedSignIns
 
 
 def post(head, body, *, is_whole=True):
     scope = {"type": "http", "method": "POST", "scheme": "http", "query_string": b"", "headers": []}
     incoming, sent = asyncio.Queue(), asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": body, "more_body": not is_whole})
-    asyncio.run(door.BasicProfile(head)(scope | {"state": {"peer_uid": 0}}, incoming.get, sent.put))
+    app = door.BasicProfile(head, FailedSignIns())
+    asyncio.run(app(scope | {"state": {"peer_uid": 0}}, incoming.get, sent.put))
     return sent.get_nowait()["status"], etree.fromstring(sent.get_nowait()["body"])
 
 
 def test_a_body_that_stalls_is_given_up(monkeypatch):
-    monkeypatch.setattr(door, "REQUEST_WITHIN_S", 0.01)
+    monkeypatch.setattr(limits, "SOAP_WITHIN_S", 0.01)
     assert post(None, b"<", is_whole=False)[0] == 408
 
 

@@ -132,7 +132,7 @@ def test_what_is_ignored_is_warned_of(text, words):
         ('<Task CommandLine="x"/>', "--taskfile"),
         ('<Job><Task CommandLine="x"/></Job>', "outside <Tasks>"),
         ('<!DOCTYPE Job [<!ENTITY e "x">]><Job Name="&e;"/>', "DOCTYPE"),
-        pytest.param("<Job>" + "<a>" * 5000, "not well-formed", id="deep"),
+        pytest.param("<Job>" + "<a>" * 5000, "nested over 256 levels", id="deep"),
     ],
 )
 def test_refused(text, words):

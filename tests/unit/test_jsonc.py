@@ -76,7 +76,7 @@ def test_plain_json_stays_plain_json(start, indent, key, value, gone):
         ('{"a" 1}', "expecting ':'"),
         ('{"a": "b', "unterminated string"),
         ("{} /* open", "expecting the end"),
-        pytest.param("[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("[" * 5000, "nested over 100 levels", id="deep"),
     ],
 )
 def test_a_fault_is_named(text, said):

@@ -10,8 +10,9 @@ from collections.abc import Awaitable
 from pydantic import TypeAdapter, ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from packhorse.api.support import LONGEST_WAIT_S, encode, refusal
+from packhorse.api.support import encode, refusal
 from packhorse.head.head import Head
+from packhorse.model import limits
 from packhorse.model.errors import PackhorseError
 from packhorse.model.requests import NewJob
 
@@ -38,7 +39,7 @@ class Express:
                 await _answer(201, self._head.submissions.create(scope["user"], request), send)
             return
         match = method == "GET" and _JOB.fullmatch(target)
-        if match and (wait_s := float(match[2] or 0)) <= LONGEST_WAIT_S:
+        if match and (wait_s := float(match[2] or 0)) <= limits.WAIT_S:
             await _answer(200, self._head.queries.job(scope["user"], int(match[1]), wait_s), send)
         else:
             await self._app(scope, receive, send)

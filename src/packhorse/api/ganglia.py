@@ -18,6 +18,7 @@ from packhorse.head.head import Head
 from packhorse.head.metrics.readings import Reading, total_of
 from packhorse.head.metrics.recorder import CLUSTER
 from packhorse.head.metrics.stock import PREFIX, STOCK
+from packhorse.model import limits
 from packhorse.model.counters import TOTAL
 from packhorse.model.errors import Unavailable
 from packhorse.model.metrics import Metric
@@ -26,8 +27,7 @@ from packhorse.protocol.home import machine_name
 
 _VERSION = "3.7.2"  # gmetad takes anything that sorts below 2.5 for an old format.
 _LEAST_TMAX_S = 20
-# Callers are strangers, so each bounds what they can cost.
-_MOST_CALLERS, _SEND_WITHIN_S, _RENDERING_SHARE = 16, 10.0, 0.2
+_RENDERING_SHARE = 0.2  # Of the time, at most, since callers are strangers.
 # gmetad writes our text into its own XML without escaping it, so these must not reach it.
 _HARMLESS = str.maketrans('<>&"', "()+'", "\ufffe\uffff")
 
@@ -112,10 +112,10 @@ class Ganglia:
         self._callers += 1
         try:
             with suppress(OSError, RuntimeError, Unavailable):  # uvloop's, if it has hung up.
-                if self._callers <= _MOST_CALLERS:
+                if self._callers <= limits.GANGLIA_CALLERS:
                     line.write(await self._latest_document())
                     line.close()
-                    await asyncio.wait_for(line.wait_closed(), _SEND_WITHIN_S)
+                    await asyncio.wait_for(line.wait_closed(), limits.GANGLIA_WITHIN_S)
         finally:
             self._callers -= 1
             line.transport.abort()

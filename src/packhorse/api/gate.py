@@ -11,6 +11,7 @@ from fastapi import Depends, Response
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from packhorse.api.connection import source_of
 from packhorse.api.support import problem
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
@@ -19,8 +20,7 @@ from packhorse.model.errors import HTTP_STATUS, Forbidden, PackhorseError
 from packhorse.model.records import Token
 from packhorse.protocol import messages
 from packhorse.protocol.address import TIME_HEADER
-
-_JOIN_REQUEST_BYTES = 2**16
+from packhorse.protocol.guarded_http import FailedSignIns
 
 
 async def _caller(connection: HTTPConnection) -> Caller:
@@ -64,17 +64,19 @@ class Gate:
     problem = staticmethod(problem)
     takes_chunks = False  # Its routes must count the bytes themselves.
 
-    def __init__(self, app: ASGIApp, head: Head) -> None:
+    def __init__(self, app: ASGIApp, head: Head, failures: FailedSignIns) -> None:
         self._app = app
         self._head = head
+        self._failures = failures
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         try:
             await self._identify(scope, headers)
-        except PackhorseError as error:
+        except PackhorseError as failure:
+            error = await self._failures.refusal(source_of(scope), failure)
             response = self.problem(HTTP_STATUS[type(error)], error.code, error.cause, error.fix)
-            if scope["type"] == "http":
+            if scope["type"] == "http":  # So strangers can keep no connection open.
                 response.headers["connection"] = "close"
             if response.status_code == 401:
                 response.headers["www-authenticate"] = self.challenge
@@ -82,7 +84,7 @@ class Gate:
                 response.headers[TIME_HEADER] = f"{time.time():.6f}"
             await response(scope, receive, send)
             return
-        most_bytes = limits.DOCUMENT_BYTES if "user" in scope else _JOIN_REQUEST_BYTES
+        most_bytes = limits.DOCUMENT_BYTES if "user" in scope else limits.JOIN_REQUEST_BYTES
         await (self._refusal_by_size(headers, most_bytes) or self._app)(scope, receive, send)
 
     async def _identify(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
@@ -110,5 +112,6 @@ class Gate:
         if b"transfer-encoding" in headers and not self.takes_chunks:
             return self.problem(411, "bad-request", "The request has no Content-Length.")
         if int(headers.get(b"content-length", 0)) > most_bytes:
-            return self.problem(413, "too-large", f"The request is over {most_bytes:,} bytes.")
+            cause = f"The request is over {most_bytes:,} bytes."
+            return self.problem(413, "too-large", cause, "Split it up.")
         return None

@@ -7,15 +7,15 @@ import msgspec
 from fastapi import FastAPI, Path, Request, Response, WebSocket, WebSocketDisconnect
 
 from packhorse.api.gate import Who
-from packhorse.api.support import answer
+from packhorse.api.support import answer, body_within
 from packhorse.head.head import Head
+from packhorse.model import limits
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.requests import JoinRequest
 from packhorse.model.values import TaskId
 from packhorse.protocol import messages, streams
 from packhorse.protocol.address import Address
 
-_MOST_CALL_BYTES = 2**22  # More than an exec takes.
 _StreamName = Annotated[str, Path(max_length=64)]
 _decode_call = msgspec.json.Decoder(streams.Call).decode
 
@@ -75,11 +75,10 @@ def add_routes(app: FastAPI, head: Head) -> None:
 
 
 async def _call_in(request: Request) -> streams.Call:
-    body = await request.body()
-    if len(body) > _MOST_CALL_BYTES:
-        raise InvalidInput("too-large", f"The call is over {_MOST_CALL_BYTES:,} bytes.")
+    if (body := await body_within(request, limits.STREAM_CALL_BYTES)) is None:
+        raise InvalidInput("too-large", f"The call is over {limits.STREAM_CALL_BYTES:,} bytes.")
     try:
         call: streams.Call = _decode_call(body)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidInput("bad-request", f"This is no call on a stream: {error}.") from None
     return call

@@ -29,6 +29,7 @@ from packhorse.api import (
     users,
 )
 from packhorse.api.basic_profile.door import BasicProfile
+from packhorse.api.bodies import BoundedRoute
 from packhorse.api.connection import PeerAwareProtocol
 from packhorse.api.express import Express
 from packhorse.api.ganglia import Ganglia
@@ -37,8 +38,10 @@ from packhorse.api.hpc_pack.door import HpcPackRest
 from packhorse.api.support import Problem, answer, on_error, refuse_unknown_parameters
 from packhorse.diagnostics.service import Diagnostics
 from packhorse.head.head import Head
+from packhorse.model import limits
 from packhorse.model.errors import PackhorseError
 from packhorse.protocol import messages
+from packhorse.protocol.guarded_http import FailedSignIns
 from packhorse.protocol.home import Home
 from packhorse.protocol.options import Options
 from packhorse.reports.service import Reports
@@ -51,7 +54,7 @@ _REFUSAL = {
 }
 
 
-class _UndescribedRoute(APIRoute):
+class _UndescribedRoute(BoundedRoute):
     """The models of its answers serve OpenAPI alone, and would slow down every start."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -100,10 +103,11 @@ class _Doors:
     """Each door has a sign-in and a form of errors of its own. HPC Pack's ignore case."""
 
     def __init__(self, native: ASGIApp, head: Head) -> None:
-        self._native = native
+        failures = FailedSignIns()
+        self._native = Gate(native, head, failures)
         self._others: dict[str, ASGIApp] = {
-            "hpc": HpcPackRest(head),
-            "hpcbasicprofile": BasicProfile(head),
+            "hpc": HpcPackRest(head, failures),
+            "hpcbasicprofile": BasicProfile(head, failures),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -128,6 +132,7 @@ class _Server(uvicorn.Server):
                 lambda: PeerAwareProtocol(self.config, self.server_state, self.lifespan.state),
                 sock=self._network,
                 ssl=self._head.face.tls,
+                ssl_handshake_timeout=limits.HEADERS_WITHIN_S if self._head.face.tls else None,
                 backlog=socket.SOMAXCONN,
             )
             self.servers.append(server)
@@ -149,7 +154,7 @@ async def serve(
     head = Head(home, options)
     tests, reporting = Diagnostics(head, home), Reports(head.loop)
     config = uvicorn.Config(
-        _Doors(Gate(Express(build_app(head, tests, reporting), head), head), head),
+        _Doors(Express(build_app(head, tests, reporting), head), head),
         http=PeerAwareProtocol,
         ws="websockets-sansio",
         ws_max_size=messages.MAX_MESSAGE_BYTES,
@@ -162,8 +167,7 @@ async def serve(
         proxy_headers=False,
         server_header=False,
         date_header=False,
-        # The default would close a connection just as a slow client's next request is sent.
-        timeout_keep_alive=86_400,
+        timeout_keep_alive=limits.IDLE_CONNECTION_S,
         timeout_graceful_shutdown=2,
     )
     gc.freeze()  # The libraries' objects stay for good, and would only make collections long.

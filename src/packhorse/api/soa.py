@@ -60,6 +60,6 @@ def add_routes(app: FastAPI, head: Head) -> None:
         head.brokers.served_by(caller, session_id, job_id)
         try:
             report = msgspec.json.decode(await request.body(), type=Report)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InvalidInput("bad-request", f"{error}.") from None
         return answer(await head.brokers.hear(caller, session_id, report))

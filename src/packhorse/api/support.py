@@ -17,8 +17,7 @@ from packhorse.model.errors import HTTP_STATUS, InvalidInput, PackhorseError, di
 
 T = TypeVar("T")
 Id = Annotated[int, Path(ge=0, le=limits.INTEGER)]
-LONGEST_WAIT_S = 300
-Wait = Annotated[float, Query(ge=0, le=LONGEST_WAIT_S)]
+Wait = Annotated[float, Query(ge=0, le=limits.WAIT_S)]
 
 encode = msgspec.json.Encoder().encode
 
@@ -55,6 +54,8 @@ async def on_error(request: Request, error: Exception) -> Response:
         cause = f"{where}: {'There is no such field' if unknown else first['msg']}."
         return refusal(InvalidInput("bad-request", cause))
     if isinstance(error, HTTPException):
+        if isinstance(behind := error.__cause__, InvalidInput):
+            return refusal(behind)
         response = problem(error.status_code, "bad-request", f"{error.detail}.")
         response.headers.update(error.headers or {})
         return response

@@ -1,5 +1,6 @@
 """Signing in and out: by the one-time link, or for a team by a token."""
 
+import asyncio
 import html
 import re
 from pathlib import Path
@@ -13,10 +14,12 @@ from packhorse.console.gate import SIGN_IN, STYLES, cookie_name, session_of
 from packhorse.console.heads import Heads
 from packhorse.console.sessions import OneTimeKey, Session, Sessions
 from packhorse.console.tab import in_thread
-from packhorse.model.errors import HTTP_STATUS, PackhorseError
+from packhorse.model.errors import HTTP_STATUS, NotSignedIn, PackhorseError
+from packhorse.protocol.guarded_http import FailedSignIns
 
 SIGN_OUT = "/sign-out"
 
+_SIGN_INS_AT_ONCE = 32
 _PAGE = Template(Path(__file__).with_name("entrance.html").read_text("utf-8"))
 _ASK_FOR_LINK = """<p>Open the newest link that <code>hpc console</code> printed in its terminal.
 Each link works once.</p>"""
@@ -31,16 +34,25 @@ Next = Annotated[str, Query(alias="next")]
 
 
 def add_for_owner(app: FastAPI, sessions: Sessions, one_time: OneTimeKey) -> None:
+    failures = FailedSignIns()
+
     @app.get(SIGN_IN)
     async def follow_link(request: Request, key: str = "", wanted: Next = "/") -> Response:
         if key and one_time.spend(key):
             return _admit(request, sessions.open_for_owner(), wanted)
         if request.scope["user"]:
             return RedirectResponse(_own_path(wanted), 303)
-        return _page(_ASK_FOR_LINK, "That link is used up." if key else "", 401)
+        if key:
+            used_up = NotSignedIn("bad-token", "That link is used up.")
+            return await _refuse(request, failures, used_up, _ASK_FOR_LINK)
+        return _page(_ASK_FOR_LINK, "", 401)
 
 
 def add_for_team(app: FastAPI, sessions: Sessions, heads: Heads) -> None:
+    failures = FailedSignIns()
+    # The head may be slow to refuse, and strangers must leave threads for those who are in.
+    asking = asyncio.Semaphore(_SIGN_INS_AT_ONCE)
+
     def form(wanted: str) -> str:
         return _ASK_FOR_TOKEN.substitute(action=SIGN_IN, next=html.escape(wanted))
 
@@ -55,9 +67,10 @@ def add_for_team(app: FastAPI, sessions: Sessions, heads: Heads) -> None:
         wanted: Annotated[str, Form(alias="next")] = "/",
     ) -> Response:
         try:
-            user = await in_thread(lambda: heads.cluster(token).whoami())
+            async with asking:
+                user = await in_thread(lambda: heads.cluster(token).whoami())
         except PackhorseError as error:
-            return _page(form(wanted), error.cause, HTTP_STATUS.get(type(error), 502))
+            return await _refuse(request, failures, error, form(wanted))
         return _admit(request, sessions.open_with_token(user, token), wanted)
 
     @app.post(SIGN_OUT)
@@ -73,6 +86,13 @@ def _admit(request: Request, session: Session, wanted: str) -> Response:
         cookie_name(request), session.id, secure=request.url.is_secure, httponly=True
     )
     return response
+
+
+async def _refuse(
+    request: Request, failures: FailedSignIns, failure: PackhorseError, body: str
+) -> Response:
+    error = await failures.refusal(request.client.host if request.client else "", failure)
+    return _page(body, error.cause, HTTP_STATUS.get(type(error), 502))
 
 
 def _own_path(wanted: str) -> str:

@@ -1,5 +1,6 @@
 """No request gets past here from another site, under a strange name, or without a session."""
 
+import asyncio
 from collections.abc import Collection
 from urllib.parse import urlencode
 
@@ -14,7 +15,6 @@ from packhorse.model import limits
 SIGN_IN, STYLES = "/sign-in", "/console.css"
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 
-_SIGN_IN_BYTES = 2**14
 _UPLOAD_BYTES = limits.DOCUMENT_BYTES + 2**16
 _HEADERS = {
     # NiceGUI needs inline scripts and eval. Nothing may come from elsewhere, or go there.
@@ -39,6 +39,19 @@ def session_of(connection: HTTPConnection) -> Session:
     return session
 
 
+def _with_deadline(receive: Receive) -> Receive:
+    deadline = asyncio.get_running_loop().time() + limits.HEADERS_WITHIN_S
+
+    async def receive_in_time() -> Message:
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await receive()
+        except TimeoutError:
+            return {"type": "http.disconnect"}
+
+    return receive_in_time
+
+
 class Gate:
     def __init__(self, app: ASGIApp, sessions: Sessions, names: Collection[str]) -> None:
         self._app = app
@@ -55,13 +68,16 @@ class Gate:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                if not scope.get("user"):  # So strangers can keep no connection open.
+                    headers["connection"] = "close"
             await send(message)
 
         refusal = self._refusal(HTTPConnection(scope))
         if refusal and scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         else:
-            await (refusal or self._app)(scope, receive, send_guarded)
+            patiently = receive if scope.get("user") else _with_deadline(receive)
+            await (refusal or self._app)(scope, patiently, send_guarded)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
@@ -74,7 +90,7 @@ class Gate:
 
         session = self._sessions.find(request.cookies.get(cookie_name(request), ""))
         request.scope["user"] = session
-        most_bytes = _UPLOAD_BYTES if session else _SIGN_IN_BYTES
+        most_bytes = _UPLOAD_BYTES if session else limits.SIGN_IN_BYTES
         size = int(request.headers.get("content-length", 0))
         if size > most_bytes or "transfer-encoding" in request.headers:
             return PlainTextResponse(f"A request must state a size of up to {most_bytes:,}.", 413)

@@ -23,6 +23,7 @@ from packhorse.console.heads import Heads
 from packhorse.console.sessions import OneTimeKey, Sessions
 from packhorse.model.errors import Unavailable
 from packhorse.protocol.address import Address
+from packhorse.protocol.guarded_http import GuardedProtocol
 from packhorse.protocol.home import Home, write_atomically
 
 _HERE = Path(__file__).parent
@@ -139,6 +140,7 @@ def _run(
     )
     config = uvicorn.Config(
         Gate(app, sessions, names),
+        http=GuardedProtocol,
         ws="websockets-sansio",
         log_level="warning",
         proxy_headers=False,

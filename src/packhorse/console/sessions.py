@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from packhorse.model import limits
+
 _TEAM_LIFETIME_S = 7 * 86_400
-_MOST_PER_USER = 100
 
 
 @dataclass(eq=False)
@@ -40,7 +41,8 @@ class Sessions:
         return self._add(Session(user, token, time.time() + _TEAM_LIFETIME_S))
 
     def _add(self, new: Session) -> Session:
-        for old in [s for s in self._by_id.values() if s.user == new.user][: 1 - _MOST_PER_USER]:
+        own = [s for s in self._by_id.values() if s.user == new.user]
+        for old in own[: 1 - limits.CONSOLE_SESSIONS_PER_USER]:
             old.close()
         self._by_id = {s.id: s for s in (*self._by_id.values(), new) if s.is_open}
         return new

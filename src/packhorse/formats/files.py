@@ -29,7 +29,9 @@ def read(path: str | os.PathLike[str]) -> bytes:
     except OSError as error:
         raise InvalidInput("no-file", f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > limits.DOCUMENT_BYTES:
-        raise InvalidInput("too-large", f"{path} is over {limits.DOCUMENT_BYTES:,} bytes.")
+        raise InvalidInput(
+            "too-large", f"{path} is over {limits.DOCUMENT_BYTES:,} bytes.", "Split it up."
+        )
     return data
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from packhorse.formats import xml
 from packhorse.formats.jsdl import JsdlReader
 from packhorse.formats.xml import Element
-from packhorse.model import forms
+from packhorse.model import checks, forms, limits
 from packhorse.model.errors import InvalidInput, closest, not_built
 from packhorse.model.forms import Form
 from packhorse.model.properties import Unbuilt, properties
@@ -107,7 +107,9 @@ class Reader:
         edges = self._edges(root)
         groups = {group for edge in edges for group in edge}
         unit = resources.unit if resources else None
-        tasks = [self._task(task, unit, groups) for task in self._items(root, "Tasks", "Task")]
+        elements = self._items(root, "Tasks", "Task")
+        checks.check_count(len(elements), limits.TASKS_PER_JOB, self._source, "tasks")
+        tasks = [self._task(task, unit, groups) for task in elements]
         return JobSpec(
             **_fields(values), resources=resources, group_dependencies=edges, tasks=tasks
         )

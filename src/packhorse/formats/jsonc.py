@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from packhorse.model import limits
 from packhorse.model.errors import InvalidInput
 
 Place = Sequence[str | int]  # The keys and indexes that lead to a value.
 
-_GAP = re.compile(r"(?:[\s\ufeff]|//[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
+_GAP = re.compile(r"(?:[\s\ufeff]|//[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
 _INDENT = re.compile(r"[ \t]*")
 _CLOSERS = {"{": "}", "[": "]"}
 _DECODER = json.JSONDecoder(strict=False)
@@ -77,9 +78,9 @@ class Document:
             problem = error.msg.removesuffix(" starting at").lower()
             cause = f"{self._source}, line {error.lineno}, column {error.colno}: {problem}."
             raise InvalidInput("bad-json", cause, "Correct it; nothing was changed.") from None
-        except (RecursionError, ValueError):
-            cause = f"{self._source} is nested too deeply, or has too long a number."
-            raise InvalidInput("bad-json", cause) from None
+        except ValueError:
+            cause = f"{self._source} has too long a number."
+            raise InvalidInput("bad-json", cause, "Correct it; nothing was changed.") from None
         self.text, self._root = text, root
 
     def _find(self, place: Place) -> _Node:
@@ -119,17 +120,21 @@ def _skip(text: str, position: int) -> int:
     return gap.end() if gap else position
 
 
-def _parse(text: str, start: int) -> _Node:
+def _parse(text: str, start: int, depth: int = 1) -> _Node:
     if not (closer := _CLOSERS.get(text[start : start + 1])):
         value, end = _DECODER.raw_decode(text, start)
         return _Node(value, start, end)
+    if depth > limits.JSON_DEPTH:
+        raise json.JSONDecodeError(
+            f"It is nested over {limits.JSON_DEPTH} levels deep", text, start
+        )
     children: list[_Node] = []
     at = _skip(text, start + 1)
     while not text.startswith(closer, at):
         if children and children[-1].comma is None:
             raise json.JSONDecodeError(f"Expecting ',' or '{closer}'", text, at)
         key, value_start = _parse_key(text, at) if closer == "}" else (len(children), at)
-        children.append(child := _parse(text, value_start))
+        children.append(child := _parse(text, value_start, depth + 1))
         child.key, child.key_start = key, at
         at = _skip(text, child.end)
         if text.startswith(",", at):

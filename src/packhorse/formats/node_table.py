@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from packhorse.formats.node_list import NodeList
+from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import NodeSpec
 
@@ -23,7 +24,7 @@ _HEADINGS = {
 }
 _FIELDS = {heading.lower(): field for field, some in _HEADINGS.items() for heading in some.split()}
 _LISTS = {"mac_addresses": r"[,;\n]|(?<=\S{12})\s", "groups": r"[,;\n]"}
-_PREAMBLE = re.compile(r"\A(?:(?:sep=.|#TYPE .*|[ \t,;]*)\n)*")  # Excel's and PowerShell's.
+_PREAMBLE = re.compile(r"\A(?:(?:sep=.|#TYPE .*|[ \t,;]*+)\n)*+")  # Excel's and PowerShell's.
 _SAVE_AS = 'Save it as "CSV UTF-8".'
 
 
@@ -48,6 +49,9 @@ def read_table(data: bytes, source: str) -> NodeList:
 
 def _rows(data: bytes, source: str) -> Iterator[tuple[int, list[str]]]:
     """Those that are not blank, each with its line number."""
+    if sum(map(data.count, b",;\t\r\n")) > limits.DOCUMENT_PARTS:
+        cause = f"{source} has over {limits.DOCUMENT_PARTS:,} cells."
+        raise InvalidInput("too-large", cause, "Delete its empty rows and columns.")
     try:
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
@@ -69,7 +73,10 @@ def _rows(data: bytes, source: str) -> Iterator[tuple[int, list[str]]]:
 
 def _fields(headings: list[str], listed: NodeList, source: str) -> list[str]:
     """One for each column; empty for a column that is ignored."""
-    fields = [_FIELDS.get(re.sub(r"[\W_]|\d+$", "", heading.lower()), "") for heading in headings]
+    checks.check_count(len(headings), limits.TABLE_COLUMNS, source, "columns")
+    fields = [
+        _FIELDS.get(re.sub(r"[\W_]|(?<!\d)\d++$", "", heading.lower()), "") for heading in headings
+    ]
     usual = [some.split()[0] for some in _HEADINGS.values()]
     if "name" not in fields:
         fix = f"Start it with a row of headings, from: {', '.join(usual)}."

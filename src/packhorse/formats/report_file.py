@@ -1,18 +1,25 @@
 """Reads the TOML file of a report."""
 
 import dataclasses
+import re
 import tomllib
+from typing import Any
 
 import msgspec
 
+from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.reports import Chart, Report, check_report
+
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{limits.TOML_KEY_PARTS}}}")
 
 
 def read(data: bytes, source: str, usual_name: str) -> Report:
     """`source` names the file in messages."""
+    checks.check_count(len(data), limits.REPORT_FILE_BYTES, source, "bytes")
     try:
-        given = {"name": usual_name} | tomllib.loads(data.decode("utf-8-sig"))
+        given = {"name": usual_name} | _load(data.decode("utf-8-sig"))
         _refuse_unknown(given, Report)
         if isinstance(chart := given.get("chart"), dict):
             _refuse_unknown(chart, Chart)
@@ -21,8 +28,6 @@ def read(data: bytes, source: str, usual_name: str) -> Report:
         check_report(report := msgspec.convert(given, Report))
     except UnicodeDecodeError:
         cause, fix = "it is not UTF-8.", "Save it as that."
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        cause, fix = f"this is not TOML: {error}.", "Put a query between ''' and '''."
     except msgspec.ValidationError as error:
         cause, fix = f"{str(error).replace('$.', '')}.", "`hpc report view usage` shows an example."
     except InvalidInput as error:
@@ -30,6 +35,19 @@ def read(data: bytes, source: str, usual_name: str) -> Report:
     else:
         return report
     raise InvalidInput("bad-report-file", f"{source}: {cause}", fix)
+
+
+def _load(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):
+        cause = f"it has a key of over {limits.TOML_KEY_PARTS} parts."
+        raise InvalidInput("too-large", cause, "Check its dots.")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        cause, fix = f"this is not TOML: {error}.", "Put a query between ''' and '''."
+    except (RecursionError, ValueError):
+        cause, fix = "it is nested too deeply, or has too long a number.", "Correct it."
+    raise InvalidInput("bad-report-file", cause, fix)
 
 
 def _refuse_unknown(given: dict[str, object], kind: type) -> None:

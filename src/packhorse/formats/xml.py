@@ -40,7 +40,12 @@ def maker(namespace: str | None, **prefixes: str) -> Maker:
 def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
     """`source` names the file in messages."""
     if len(data) > limits.DOCUMENT_BYTES:
-        raise InvalidInput("too-large", f"{source} is over {limits.DOCUMENT_BYTES:,} bytes.")
+        raise InvalidInput(
+            "too-large", f"{source} is over {limits.DOCUMENT_BYTES:,} bytes.", "Split it up."
+        )
+    if data.count(b"<") + data.count(b"=") > limits.DOCUMENT_PARTS:
+        cause = f"{source} has over {limits.DOCUMENT_PARTS:,} tags and attributes."
+        raise InvalidInput("too-large", cause, "Split it up.")
     parser = etree.XMLParser(
         resolve_entities=False, no_network=True, remove_comments=not keep_comments, remove_pis=True
     )
@@ -48,6 +53,11 @@ def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
         root = etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
         problem = error.msg.partition(", line ")[0].strip()
+        if problem.startswith("Excessive depth"):
+            cause = f"{source} is nested over {limits.XML_DEPTH} levels deep."
+            raise InvalidInput(
+                "too-large", cause, f"Check the tags at line {error.lineno}."
+            ) from None
         fix = next((fix for sign, fix in _FIXES.items() if sign in problem.lower()), "")
         problem = problem.partition(", use XML_PARSE_HUGE")[0]
         if b"utf-16" in data[:60].lower():  # What .NET's StringWriter leaves.
@@ -56,6 +66,9 @@ def parse(data: bytes, source: str, *, keep_comments: bool = False) -> Element:
         raise InvalidInput("bad-xml", cause, fix) from None
     if root.getroottree().docinfo.doctype:  # type: ignore[union-attr]
         raise InvalidInput("bad-xml", f"{source} has a DOCTYPE.", "Remove it.")
+    if root.xpath(f"boolean(descendant-or-self::*[@*[{limits.XML_ATTRIBUTES + 1}]])"):
+        cause = f"{source} has an element with over {limits.XML_ATTRIBUTES:,} attributes."
+        raise InvalidInput("too-large", cause, "Remove those that it does not need.")
     return root
 
 

@@ -180,6 +180,8 @@ def _check(request: NewSession, service: Service) -> None:
     if request.shared_with and not request.service:
         cause = "Only a session on a registered service can be shared."
         raise refusal(cause, "Otherwise others could run any function as you.")
+    if not all(map(str.strip, request.shared_with)):
+        raise refusal("The session is shared with a user who has no name.", "Leave that one out.")
     client = request.interpreter
     texts = [*request.shared_with, *client.path, client.executable, client.version]
     checks.check_count(len(texts), limits.LIST_ENTRIES, "The session", "users and paths")

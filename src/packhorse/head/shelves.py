@@ -20,6 +20,7 @@ from packhorse.model.views import Upload
 
 _ID = re.compile("[0-9a-f]{16}-[0-9a-f]{32}")
 _LOOSE_KEPT_S = 3600.0
+_ABANDONED_AFTER_S = 60.0  # A loose upload that was not added to gives way to a new one.
 _LEAST_COST_BYTES = 4096
 _LEFT_FREE_BYTES = 2**28  # For the store.
 
@@ -63,9 +64,16 @@ class Shelves:
 
     def _spend(self, upload_id: str, size: int, allowance: int) -> None:
         tag, fix = tag_in(upload_id), "`hpc job discard ID` removes an ended job's staged files."
-        if self._used[tag] + size > allowance:
-            cause = f"Your staged files would be over the StagingLimit of {allowance >> 20:,} MiB."
-            raise InvalidInput("too-large", cause, fix)
+        if (lacking := self._used[tag] + size - allowance) > 0:
+            others = [path for path in self._loose.glob(f"{tag}-*") if path.name != upload_id]
+            left = [path for path in others if _is_idle(path, _ABANDONED_AFTER_S)]
+            if sum(map(_cost, left)) < lacking:
+                if sum(map(_cost, others)) >= lacking:
+                    fix = "If an earlier upload broke off, try again in a minute."
+                most = f"the StagingLimit of {allowance >> 20:,} MiB"
+                raise InvalidInput("too-large", f"Your staged files would be over {most}.", fix)
+            for path in left:
+                self._remove(path)
         if shutil.disk_usage(self._loose).free < size + _LEFT_FREE_BYTES:
             raise InvalidInput("too-large", "The head's disk has no room for the files.", fix)
         self._used[tag] += size
@@ -140,7 +148,11 @@ class Shelves:
 
 
 def _idle(shelf: Path, for_s: float) -> Iterator[Path]:
-    return (path for path in shelf.glob("*") if path.stat().st_mtime < time.time() - for_s)
+    return (path for path in shelf.glob("*") if _is_idle(path, for_s))
+
+
+def _is_idle(path: Path, for_s: float) -> bool:
+    return path.stat().st_mtime < time.time() - for_s
 
 
 def _cost(path: Path) -> int:

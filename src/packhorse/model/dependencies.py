@@ -37,7 +37,9 @@ class Groups:
                 for parent in self.parents[group]
             ]
             links += sum(map(len, sources)) * (sizes[group] or 1)
-            check_count(links, limits.GROUP_LINKS, "The job", "or more links from tasks to groups")
+            check_count(
+                links, limits.DEPENDENCY_LINKS, "The job", "or more links from tasks to groups"
+            )
             self.parents[group] = set().union(*sources)
 
     def provides(self, spec: TaskSpec) -> list[Key]:

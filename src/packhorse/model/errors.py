@@ -34,6 +34,10 @@ class NotSignedIn(Forbidden):
     """The request came with no token, or with one that the head does not take."""
 
 
+class Throttled(NotSignedIn):
+    """The same, from a source that has had too many such requests of late."""
+
+
 class NotFound(PackhorseError):
     """No such job, task, node, group, user or token."""
 
@@ -52,13 +56,15 @@ HTTP_STATUS: dict[type[PackhorseError], int] = {
     Forbidden: 403,
     NotFound: 404,
     WrongState: 409,
+    Throttled: 429,
     Unavailable: 503,
 }
 
 
 def from_http(status: int, body: bytes) -> PackhorseError:
     """The error that the head's answer stands for."""
-    kinds = {number: kind for kind, number in HTTP_STATUS.items()} | {413: InvalidInput}
+    kinds = {number: kind for kind, number in HTTP_STATUS.items()}
+    kinds |= dict.fromkeys((413, 431), InvalidInput) | {408: Unavailable}
     try:
         problem = msgspec.json.decode(body, type=dict[str, str])
         return kinds.get(status, PackhorseError)(problem["code"], problem["cause"], problem["fix"])

@@ -18,7 +18,7 @@ Values = dict[str, dict[str, float]]  # By metric, then by instance.
 
 
 def parse_value(text: str) -> float:
-    is_number = re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", text.strip())
+    is_number = re.fullmatch(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]+)([eE][+-]?[0-9]+)?", text.strip())
     if not is_number or math.fabs(float(text)) > LARGEST_VALUE:
         raise ValueError("a number such as 15, -0.5 or 2e9")
     return float(text)

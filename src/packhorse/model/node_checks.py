@@ -14,7 +14,7 @@ from packhorse.model.checks import check_count, check_line, check_text
 from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import BUILT_IN_GROUPS, NodeRole, NodeSpec, NodeTemplate
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _MAC = re.compile(r"[0-9A-F]{12}")
 _BUILT_IN = {name.casefold() for name in BUILT_IN_GROUPS.values()}
 _MOST_PROBLEMS = 20
@@ -25,10 +25,11 @@ def _invalid(cause: str, fix: str = "") -> InvalidInput:
 
 
 def check_node_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
+    if len(name) > limits.NODE_NAME_CHARACTERS or not _NAME.fullmatch(name):
         raise _invalid(
             f"{name[:80]!r} cannot name a node.",
-            "Use up to 63 letters, digits, dots, hyphens and underscores.",
+            f"Use up to {limits.NODE_NAME_CHARACTERS} letters, digits, dots, hyphens "
+            "and underscores.",
         )
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from packhorse.model import limits
@@ -10,6 +11,8 @@ from packhorse.model.errors import InvalidInput
 
 _RANGE = r"([0-9]{1,9})(?:-([0-9]{1,9})(?:/[0-9]{1,9})?)?"
 _NODE_SET = re.compile(rf"(?:[\w.-]|\[{_RANGE}(?:,{_RANGE})*+\])++", re.ASCII)
+_LAST = re.compile(r"(.*[^0-9]|)([0-9]+)([^0-9]*)$")
+_FOLDED_FREELY, _MOST_KINDS_OF_ROW = 100, 10
 
 
 def expand(text: str) -> list[str]:
@@ -26,11 +29,14 @@ def expand(text: str) -> list[str]:
     )
     if not _NODE_SET.fullmatch(text):
         raise malformed
+    if len(re.sub(r"\[.*?\]", "0", text)) > limits.NODE_NAME_CHARACTERS:
+        cause = f"'{text[:200]}' has names of over {limits.NODE_NAME_CHARACTERS} characters."
+        raise InvalidInput("too-large", cause, "Put commas between node sets.")
     if _size(text) > limits.NODES:
         raise InvalidInput("too-large", f"'{text[:200]}' names over {limits.NODES:,} nodes.")
     try:
         return list(NodeSet(text, resolver=RESOLVER_NOGROUP))
-    except NodeSetException:
+    except (NodeSetException, AssertionError):  # The latter for many digits after a bracket.
         raise malformed from None
 
 
@@ -61,10 +67,20 @@ def _fold(names: tuple[str, ...]) -> str:
         return "".join(names)
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
-    return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
+    rows: dict[tuple[str, str], set[str]] = defaultdict(set)  # The last numbers, by the rest.
+    for name in names if len(names) > _FOLDED_FREELY else ():
+        before, number, after = split.groups() if (split := _LAST.match(name)) else (name, "", "")
+        rows[before, after].add(number)
+    if len(set(map(frozenset, rows.values()))) <= _MOST_KINDS_OF_ROW:
+        return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
+    # Scattered names, such as ip-10-0-3-17, would take the library quadratic time.
+    return ",".join(
+        str(NodeSet.fromlist((before + n + after for n in numbers), resolver=RESOLVER_NOGROUP))
+        for (before, after), numbers in sorted(rows.items(), key=lambda r: natural_order(r[0][0]))
+    )
 
 
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts n2 before n10."""
-    parts = re.split("([0-9]+)", name.lower())
+    parts = re.split("([0-9]{1,99})", name.lower())
     return [int(part) if position % 2 else part for position, part in enumerate(parts)]

@@ -1,8 +1,9 @@
 """Small values that jobs and tasks are made of."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from packhorse.model.errors import InvalidInput
 from packhorse.model.states import Unit
@@ -13,6 +14,23 @@ class Strict:
 
     __slots__ = ()
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, make: Callable[[type], Any]) -> Any:
+        return _failing_fast(make(source))
+
+
+def _failing_fast(schema: Any) -> Any:
+    """Only the first error is shown, and one for each entry of a long list would take gigabytes."""
+    if isinstance(schema, dict):
+        if schema.get("type") == "list":
+            schema["fail_fast"] = True
+        for key in ("schema", "fields", "items_schema", "values_schema"):
+            _failing_fast(schema.get(key))
+    elif isinstance(schema, list):
+        for each in schema:
+            _failing_fast(each)
+    return schema
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from packhorse.model.checks import task_label
+from packhorse.model import limits
+from packhorse.model.checks import check_count, task_label
 from packhorse.model.dependencies import Edges, Groups, Key
 from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.specs import TaskSpec
@@ -61,6 +62,8 @@ def check_dependencies(edges: Edges, specs: Sequence[TaskSpec]) -> None:
     """Refuse names that mean no task, or tasks of several groups, and cycles."""
     if not edges and not any(spec.depends_on for spec in specs):
         return
+    names = sum(len(spec.depends_on) for spec in specs)
+    check_count(names, limits.DEPENDENCY_LINKS, "The job", "links from tasks to names")
     groups = Groups(edges)
     try:
         groups.bridge_empty(specs)

@@ -6,6 +6,7 @@ and a short time, and the connection ends with the answer.
 
 import asyncio
 import logging
+from contextlib import nullcontext
 from importlib import resources
 from urllib.parse import quote
 
@@ -18,17 +19,18 @@ from packhorse.api.basic_profile.envelope import Echo, Envelope
 from packhorse.api.basic_profile.factory import Factory
 from packhorse.api.basic_profile.faults import Fault
 from packhorse.api.basic_profile.names import SOAP
+from packhorse.api.connection import source_of
 from packhorse.api.gate import basic_credentials, refuse_other_sites
 from packhorse.api.support import body_within, parsed_apart
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
+from packhorse.model import limits
 from packhorse.model.errors import PackhorseError
+from packhorse.protocol.guarded_http import FailedSignIns
 
 log = logging.getLogger(__name__)
 
-REQUEST_BYTES = 2**20
-REQUEST_WITHIN_S = 10.0
-
+_SMALL_BYTES, _LARGE_AT_ONCE = 2**16, 64  # Strangers must not fill memory with bodies.
 _MEDIA_TYPE = "text/xml"
 _WSDL = resources.files(__package__).joinpath("service.wsdl")
 _HEADERS_BY_STATUS = {
@@ -40,10 +42,12 @@ _HEADERS_BY_STATUS = {
 class BasicProfile:
     """An ASGI app."""
 
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: Head, failures: FailedSignIns) -> None:
         self._head = head
+        self._failures = failures
         self._wsdl = _WSDL.read_text("utf-8")
         self._parsing = asyncio.Lock()  # Strangers get one thread between them.
+        self._holding_large = asyncio.Semaphore(_LARGE_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -61,7 +65,7 @@ class BasicProfile:
             wsdl = self._wsdl.replace("{address}", _address(request))
             return Response(wsdl, media_type=_MEDIA_TYPE)
         try:
-            message = await self._parse(await _body(request))
+            message = await self._read(request)
             echo = message.echo
             caller = request.scope["user"] = await self._sign_in(request, message)
             factory = Factory(self._head, caller, _address(request))
@@ -71,7 +75,8 @@ class BasicProfile:
         except Fault as fault:
             return _refusal(request, fault, echo)
         except PackhorseError as error:
-            return _refusal(request, faults.of(error), echo)
+            told = await self._failures.refusal(source_of(request.scope), error)
+            return _refusal(request, faults.of(told), echo)
         except ClientDisconnect:
             raise
         except Exception:
@@ -79,9 +84,24 @@ class BasicProfile:
             failure = Fault("The head failed. Its log says why.", code="soap:Server", status=500)
             return _refusal(request, failure, echo)
 
-    async def _parse(self, data: bytes) -> Envelope:
-        async with self._parsing:
-            return await parsed_apart(lambda: Envelope(data))
+    async def _read(self, request: Request) -> Envelope:
+        if request.method != "POST":
+            raise faults.invalid("POST a SOAP request here, or GET ?wsdl.", status=405)
+        is_small = int(request.headers.get("content-length", limits.SOAP_BYTES)) <= _SMALL_BYTES
+        try:
+            async with (
+                asyncio.timeout(limits.SOAP_WITHIN_S) as deadline,
+                nullcontext() if is_small else self._holding_large,
+            ):
+                if (data := await body_within(request, limits.SOAP_BYTES)) is None:
+                    message = f"The request is over {limits.SOAP_BYTES:,} bytes."
+                    raise faults.invalid(message, status=413)
+                deadline.reschedule(None)
+                async with self._parsing:
+                    return await parsed_apart(lambda: Envelope(data))
+        except TimeoutError:
+            message = f"The request did not arrive within {limits.SOAP_WITHIN_S:g} seconds."
+            raise faults.invalid(message, status=408) from None
 
     async def _sign_in(self, request: Request, message: Envelope) -> Caller:
         access, uid = self._head.access, request.scope["state"]["peer_uid"]
@@ -95,20 +115,6 @@ class BasicProfile:
         cause = "The request has no WS-Security username token, nor HTTP Basic credentials."
         fix = "The password is a token from `hpc token create`."
         raise faults.not_authorized(f"{cause} {fix}", "wsse:InvalidSecurity", status=401)
-
-
-async def _body(request: Request) -> bytes:
-    if request.method != "POST":
-        raise faults.invalid("POST a SOAP request here, or GET ?wsdl.", status=405)
-    try:
-        async with asyncio.timeout(REQUEST_WITHIN_S):
-            data = await body_within(request, REQUEST_BYTES)
-    except TimeoutError:
-        message = f"The request did not arrive within {REQUEST_WITHIN_S:g} seconds."
-        raise faults.invalid(message, status=408) from None
-    if data is None:
-        raise faults.invalid(f"The request is over {REQUEST_BYTES:,} bytes.", status=413)
-    return data
 
 
 def _address(request: Request) -> str:

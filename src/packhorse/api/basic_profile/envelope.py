@@ -12,13 +12,13 @@ from packhorse.api.basic_profile.faults import Fault
 from packhorse.api.basic_profile.names import PASSWORD_TEXT, PREFIXES, SOAP, WSA, WSSE, WSU, tag
 from packhorse.formats import xml
 from packhorse.formats.xml import Element
+from packhorse.model import limits
 
 SOURCE = "The request"
 
 _ACTIONS = f"{PREFIXES['bes']}/BESFactoryPortType"
 _UNDERSTOOD = (tag("wsa:"), tag("wsse:Security"), tag("ph:JobId"))
 _OUR_ROLES = ("", "http://schemas.xmlsoap.org/soap/actor/next")
-_MOST_HEADERS = 50
 _REPLY_LIFETIME = timedelta(minutes=5)
 
 
@@ -43,8 +43,8 @@ class Envelope:
             raise Fault(message, code="soap:VersionMismatch")
         header = root.find(tag("soap:Header"))
         blocks = [] if header is None else list(header)
-        if len(blocks) > _MOST_HEADERS:
-            raise faults.invalid(f"{SOURCE} has over {_MOST_HEADERS} headers.")
+        if len(blocks) > limits.SOAP_HEADERS:
+            raise faults.invalid(f"{SOURCE} has over {limits.SOAP_HEADERS} headers.")
         self._blocks = [b for b in blocks if b.get(tag("soap:actor"), "") in _OUR_ROLES]
         message_id = self._header_text("wsa:MessageID")
         is_addressed = bool(message_id or self._header_text("wsa:Action"))

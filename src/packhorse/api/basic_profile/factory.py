@@ -13,6 +13,7 @@ from packhorse.formats import jsdl, jsdl_writer, xml
 from packhorse.formats.xml import Element
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
+from packhorse.model import limits
 from packhorse.model.errors import InvalidInput, NotFound, PackhorseError, Unavailable, WrongState
 from packhorse.model.nodes import EVERY_NODE, NodeInfo, NodeRole
 from packhorse.model.requests import NewJob
@@ -20,8 +21,6 @@ from packhorse.model.states import ACTIVE_JOB_STATES, JobState
 from packhorse.model.values import TaskId
 from packhorse.model.views import JobFilter
 
-MOST_IDENTIFIERS = 1_000
-MOST_DOCUMENTS = 100  # One can be over half a megabyte.
 MOST_LISTED = 1_000  # Activities in the factory's document, and nodes.
 
 _AT_ONCE = 50  # Jobs that share a commit or a query. Others get their turn in between.
@@ -96,7 +95,7 @@ class Factory:
         async def status(job_id: int) -> Element:
             return _status((await self._head.queries.job(self._caller, job_id)).state)
 
-        return await _for_each(request, MOST_IDENTIFIERS, status)
+        return await _for_each(request, limits.SOAP_IDENTIFIERS, status)
 
     async def _terminate(self, request: Element) -> list[Element]:
         async def terminate(job_id: int) -> Element:
@@ -109,7 +108,7 @@ class Factory:
             return BES.Terminated("true")
 
         return await _for_each(
-            request, MOST_IDENTIFIERS, terminate, lambda: BES.Terminated("false")
+            request, limits.SOAP_IDENTIFIERS, terminate, lambda: BES.Terminated("false")
         )
 
     async def _documents(self, request: Element) -> list[Element]:
@@ -122,7 +121,7 @@ class Factory:
             written = await asyncio.to_thread(jsdl_writer.to_element, job)
             return BES.JobDefinition(*written)  # BES gives JSDL's type a name of its own here.
 
-        return await _for_each(request, MOST_DOCUMENTS, document)
+        return await _for_each(request, limits.SOAP_DOCUMENTS, document)
 
     async def _attributes(self, request: Element) -> list[Element]:
         _children(request)

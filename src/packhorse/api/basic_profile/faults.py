@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from packhorse.api.basic_profile.names import BES, PLAIN
 from packhorse.formats import xml
 from packhorse.formats.xml import Element
-from packhorse.model.errors import Forbidden, NotSignedIn, PackhorseError, Unavailable
+from packhorse.model.errors import Forbidden, NotSignedIn, PackhorseError, Throttled, Unavailable
 
 
 class Fault(Exception):
@@ -62,6 +62,8 @@ def wrong_state(message: str, status: Element) -> Fault:
 def of(error: PackhorseError, elements: Iterable[str] = ()) -> Fault:
     """`elements` are those of the request that are to blame."""
     match error:
+        case Throttled():
+            return not_authorized(str(error), "wsse:FailedAuthentication", status=429)
         case NotSignedIn():
             return not_authorized(str(error), "wsse:FailedAuthentication")
         case Forbidden():

@@ -10,6 +10,7 @@ import msgspec
 from starlette.requests import Request
 
 from packhorse.api.support import body_within
+from packhorse.formats import json_shape
 from packhorse.head.access import Caller
 from packhorse.head.head import Head
 from packhorse.model import forms, limits
@@ -21,7 +22,6 @@ Serve = Callable[["Call"], Awaitable[object]]  # What it returns is the body; No
 Pairs = list[dict[str, str]]
 
 _NUMBERED = ("job", "task", "instance")
-_BODY_BYTES = 2**21  # But for a job file.
 _WARNINGS_BYTES = 4000
 
 
@@ -80,9 +80,12 @@ class Call:
             raise InvalidInput("too-large", f"The request is over {most_bytes:,} bytes.")
         return data
 
-    async def body(self, kind: Any, shape: str, most_bytes: int = _BODY_BYTES) -> Any:
+    async def body(
+        self, kind: Any, shape: str, most_bytes: int = limits.HPC_PACK_BODY_BYTES
+    ) -> Any:
         """None if there is none. `shape` tells a user what was expected."""
         data = (await self.data(most_bytes)).removeprefix(codecs.BOM_UTF8)
+        json_shape.check(data)
         try:
             return msgspec.json.decode(data.strip() or b"null", type=kind | None)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -12,6 +12,7 @@ from packhorse.api.hpc_pack.call import Call
 from packhorse.api.support import answer
 from packhorse.head.head import Head
 from packhorse.model.errors import HTTP_STATUS, NotFound, NotSignedIn, PackhorseError
+from packhorse.protocol.guarded_http import FailedSignIns
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,8 @@ class HpcPackRest(Gate):
     problem = staticmethod(problem)
     takes_chunks = True
 
-    def __init__(self, head: Head) -> None:
-        super().__init__(self._serve, head)
+    def __init__(self, head: Head, failures: FailedSignIns) -> None:
+        super().__init__(self._serve, head, failures)
 
     async def _identify(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
         access, accounts = self._head.access, self._head.accounts

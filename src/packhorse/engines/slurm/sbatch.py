@@ -178,7 +178,7 @@ _TOO_MANY = re.compile("MaxSubmit|GrpSubmit|temporarily|unable to create job rec
 
 
 def outcome(exit_code: int | None, stdout: str, stderr: str) -> Outcome:
-    if found := re.search(r"^(\d+)(;.*)?$", stdout, re.MULTILINE):
+    if found := re.search(r"^(\d{1,10})(;.*)?$", stdout, re.MULTILINE):
         return Accepted(int(found[1]))
     words = in_plain_words(stderr)
     if _TOO_MANY.search(words):

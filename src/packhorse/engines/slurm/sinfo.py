@@ -10,21 +10,20 @@ from packhorse.model.machine import Machine
 _FORMAT = "%N|%P|%T|%c|%X|%m|%G|%f|%l|%C|%O|%e|%E"
 COMMAND = ["sinfo", "--noheader", "--all", "--Node", f"--format={_FORMAT}"]
 _LINE = re.compile(
-    r"^([\w.-]+)\|([^|]*)\|([^|]+)\|(\d+)\|(\d+)\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|(\d+)[\d/]*"
+    r"^([\w.-]+)\|([^|]*)\|([^|]+)\|(\d{1,5})\|(\d{1,5})\|(\d{1,20})"
+    r"\|([^|]*)\|([^|]*)\|([^|]*)\|(\d{1,5})[\d/]*"
     r"\|(?P<load>[^|]*)\|(?P<free>[^|]*)\|(?P<reason>.*)$",
     re.MULTILINE,
 )
-_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d+)")
+_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d{1,4})(?!\d)")
 _DOWN = ("down", "fail", "future", "inval", "unknown")
 
 
 def parse(output: str) -> dict[str, SlurmNode]:
     nodes: dict[str, SlurmNode] = {}
     for line in _LINE.finditer(output):
-        name, partition, state, cores, sockets, memory, gres, features, limit, busy = line.groups()[
-            :10
-        ]
-        reason = line["reason"]
+        name, partition, state, cores, sockets, memory, *rest = line.groups()
+        gres, features, limit, busy, _, _, reason = rest
         if name not in nodes:
             count = max(1, min(int(sockets), int(cores), 64))
             sizes = [len(range(first, int(cores), count)) for first in range(count)]

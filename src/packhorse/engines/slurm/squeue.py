@@ -46,7 +46,7 @@ class Query:
         ]
 
     def parse(self, output: str) -> list[Sighting]:
-        line = rf"^{self._start}\|(\d+)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)$"
+        line = rf"^{self._start}\|(\d{{1,10}})" + r"\|([^|]*)" * 5 + r"\|(.*)$"
         return [self._sighting(*fields) for fields in re.findall(line, output, re.MULTILINE)]
 
     def _sighting(

@@ -1,0 +1,28 @@
+"""Refuses JSON that is too deep or has too many values, before a parser spends memory on it."""
+
+from packhorse.model import limits
+from packhorse.model.errors import InvalidInput
+
+_ALIKE = bytes.maketrans(b"{}", b"[]")
+_CONTENT = bytes(set(range(256)) - set(b'"[]{},'))
+
+
+def check(data: bytes, source: str = "The request") -> None:
+    """What is not JSON at all is left to the parser."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    marks = unescaped.translate(_ALIKE, _CONTENT).replace(b'""', b"")
+    pieces = marks.split(b'"', limits.DOCUMENT_PARTS)
+    outside = bytearray()
+    for piece in pieces[::2]:
+        outside += piece
+    if max(len(outside) - outside.count(b"]"), len(pieces)) > limits.DOCUMENT_PARTS:
+        cause = f"{source} has over {limits.DOCUMENT_PARTS:,} values."
+        raise InvalidInput("too-large", cause, "Split it up.")
+    brackets = outside.replace(b",", b"")
+    for _ in range(limits.JSON_DEPTH):
+        brackets, before = brackets.replace(b"[]", b""), brackets  # The innermost level.
+        if brackets == before:
+            break
+    if b"[]" in brackets or b"[" * (limits.JSON_DEPTH + 1) in brackets:
+        cause = f"{source} is nested over {limits.JSON_DEPTH} levels deep."
+        raise InvalidInput("too-large", cause, "Check its brackets.")
