@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packhorse.agent.attempt import Attempt
 from packhorse.agent.launch import CouldNotStart
 from packhorse.model.journal import Outcome
-from packhorse.protocol import address, commands, stage, streams
+from packhorse.protocol import address, commands, kernel, stage, streams
 from packhorse.protocol.messages import encode
 from packhorse.protocol.stage import Stage
 
@@ -36,8 +36,8 @@ class Carrier(Attempt):
         env = {**os.environ, **{name: task_env[name] for name in _FROM_TASK if name in task_env}}
         argv = [*commands.python(stage.PROGRAM), "out" if is_sending else "in"]
         try:
-            self._said = open(os.memfd_create("said"), "rb")  # noqa: SIM115
-            with open(os.memfd_create("stage"), "w+b") as order:
+            self._said = open(kernel.memory_file("said"), "rb")  # noqa: SIM115
+            with open(kernel.memory_file("stage"), "w+b") as order:
                 order.write(encode(of))
                 order.seek(0)
                 files = enumerate((order, self._said, self._said))

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from packhorse.agent import control
 from packhorse.agent.pool import Pool
 from packhorse.agent.setting import OWN_TO_EACH_NODE
+from packhorse.protocol import kernel
 from packhorse.protocol.messages import Ask, Assign, encode
 from packhorse.protocol.streams import PIECE_BYTES, Enter, Open, Read, Reply, Write
 
@@ -158,7 +159,7 @@ class Streams:
             inherited = {n: value for n, value in call.env.items() if n not in OWN_TO_EACH_NODE}
             call.env = inherited | self._own_variables.get(ask.lease, {})
         with _descriptors() as (ours, theirs):
-            theirs.append(os.memfd_create("stream"))  # The call may not fit in a packet.
+            theirs.append(kernel.memory_file("stream"))  # The call may not fit in a packet.
             os.write(theirs[0], encode(call))
             for is_input in (True, False, False):
                 reading_end, writing_end = os.pipe()

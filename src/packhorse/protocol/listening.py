@@ -1,7 +1,6 @@
 """Where a copy's worker or a broker listens, under a key that lasts as long as it does."""
 
 import hashlib
-import os
 import socket
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -10,6 +9,8 @@ from urllib.parse import urlsplit
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from packhorse.protocol import kernel
 
 
 def new_identity() -> tuple[ssl.SSLContext, bytes]:
@@ -21,7 +22,7 @@ def new_identity() -> tuple[ssl.SSLContext, bytes]:
     plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.minimum_version, tls.num_tickets = ssl.TLSVersion.TLSv1_3, 0
-    with open(os.memfd_create("key"), "wb", buffering=0) as file:
+    with open(kernel.memory_file("key"), "wb", buffering=0) as file:
         file.write(key.private_bytes(pem, *plain) + certificate.public_bytes(pem))
         tls.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return tls, hashlib.sha256(certificate.public_bytes(serialization.Encoding.DER)).digest()

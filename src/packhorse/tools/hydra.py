@@ -6,8 +6,9 @@ for ever. Its debug output is the one place that shows it, as more `init`s than 
 
 import os
 import select
-import signal
 import sys
+
+from packhorse.protocol import kernel
 
 _MPIEXEC_ENDS_WITHIN_S = 3.0  # It does so by itself after a signal or MPI_Abort, and says why.
 
@@ -28,12 +29,12 @@ def end_job_if_broken(node: str, calls: bytes) -> None:
     if calls.count(b"init") <= calls.count(b"finalize") or _outlives_ranks(os.getppid()):
         return
     print(f"A rank on {node} ended without MPI_Finalize, which ends them all.", file=sys.stderr)
-    mpiexec = os.pidfd_open(os.getppid())
+    mpiexec = kernel.open_process(os.getppid())
     if os.fork():  # mpiexec waits for us, and for our pipes.
         return
     os.closerange(0, 3)
     if not select.select([mpiexec], [], [], _MPIEXEC_ENDS_WITHIN_S)[0]:
-        signal.pidfd_send_signal(mpiexec, signal.SIGKILL)
+        kernel.kill_process(mpiexec)
     os._exit(0)
 
 

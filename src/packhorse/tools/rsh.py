@@ -15,6 +15,7 @@ from packhorse.client.logins import chosen_head
 from packhorse.client.streams import Remote, like_us
 from packhorse.model.errors import InvalidInput, PackhorseError
 from packhorse.model.node_checks import check_node_name
+from packhorse.protocol import kernel
 from packhorse.protocol.home import Home
 from packhorse.protocol.streams import NODE_VARIABLE, SLOT_VARIABLE
 from packhorse.tools import hydra
@@ -25,7 +26,7 @@ _OUR_FAILURE = 255  # As ssh's.
 def run(node: str, line: str) -> int:
     if not hydra.is_proxy(line):
         return _run(node, line, sys.stdout.buffer)
-    with open(os.memfd_create("calls"), "w+b") as calls:
+    with open(kernel.memory_file("calls"), "w+b") as calls:
         exit_code = _run(node, hydra.watched(line), calls)
         calls.seek(0)
         hydra.end_job_if_broken(node, calls.read())

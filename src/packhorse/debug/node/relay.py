@@ -20,6 +20,7 @@ from packhorse.debug.node import wrapper
 from packhorse.debug.node.segments import Segments
 from packhorse.debug.node.setup import Setup
 from packhorse.model.errors import PackhorseError
+from packhorse.protocol import kernel
 
 _PIECE_BYTES = 2**16
 _LAUNCHER_TIDIES_WITHIN_S = 2.0
@@ -125,7 +126,7 @@ class Relay:
         with open(writing, "wb") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output.fileno(), "stderr": writing}
             child = subprocess.Popen(argv, env=env, cwd=self._setup.directory, **streams)  # type: ignore[call-overload]
-        self._child, ended = child, os.pidfd_open(child.pid)
+        self._child, ended = child, kernel.open_process(child.pid)
         self._add_output(reading, None, False)
 
         def on_exit() -> None:

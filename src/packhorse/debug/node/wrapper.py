@@ -20,6 +20,7 @@ SOCKET = "socket"
 ORDERS = "orders.json"
 TRACE, INTERRUPT = b"trace:", b"interrupt"
 _TRACE_STARTS_WITHIN_S, _TRACE_ENDS_AFTER_S = 2.0, 0.2
+_PIDFD_OPEN = 434
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", "SLURM_PROCID")
 _GDB_SETTINGS = (
     "set confirm off",
@@ -99,6 +100,19 @@ def _trace(pid: int, traces: int) -> bytes:
     return text[-60_000:]  # The main thread comes last, and all must fit in one packet.
 
 
+def _open_process(pid: int) -> int:
+    """As in `protocol/kernel.py`."""
+    if hasattr(os, "pidfd_open"):
+        return os.pidfd_open(pid)  # noqa: TID251
+    import ctypes
+
+    words = map(ctypes.c_long, (_PIDFD_OPEN, pid, 0))
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(*words)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def supervise(directory: str) -> int:
     rank = next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), "0")
     relay = connect(directory)
@@ -111,7 +125,7 @@ def supervise(directory: str) -> int:
         _become_debugger(directory, talk[1], stdout[1], stderr[1], traces[1])
     for fd in (*talk, *stdout, *stderr, traces[1]):
         os.close(fd)
-    ended = os.pidfd_open(child)
+    ended = _open_process(child)
     with contextlib.suppress(OSError):
         while ended not in select.select([relay.fileno(), ended], [], [])[0]:
             if (asked := relay.recv(32)) == TRACE:

@@ -13,6 +13,7 @@ import psutil
 
 from packhorse.agent import cgroup, linux, shell
 from packhorse.agent.memory import MemoryLimits
+from packhorse.protocol import kernel
 from packhorse.protocol.home import machine_name
 
 _CLOCK_IS_UNSYNCHRONISED = 5  # TIME_ERROR
@@ -75,8 +76,8 @@ def _can_track_processes() -> bool:
 
 def _has_pidfd() -> bool:
     try:
-        os.close(os.pidfd_open(os.getpid()))
-    except (AttributeError, OSError):  # A Python that was built on an old kernel lacks the call.
+        os.close(kernel.open_process(os.getpid()))
+    except OSError:
         return False
     return True
 

@@ -35,7 +35,7 @@ def system(facts: Facts) -> Check:
         remedy = "Use a kernel with CONFIG_PROC_CHILDREN, and no sandbox that forbids prctl."
         return wanted.fail(f"{facts.system}, which cannot list a task's processes", remedy)
     if not facts.has_pidfd:
-        remedy = "For MPICH jobs on several nodes, use a later kernel and a Python built for it."
+        remedy = "For the debugger, and MPICH jobs on several nodes, use a later kernel."
         return wanted.warn(f"{facts.system}, with no pidfd_open", remedy)
     return wanted.met(facts.system)
 
