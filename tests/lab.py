@@ -40,14 +40,18 @@ class _Namespaces:
 
 
 class Host(Site):
-    def __init__(self, lab, name, number):
+    def __init__(self, lab, name, number, disk=None):
+        """A `disk` is a directory that takes its /var/lib, and a /var/tmp of its own."""
         self.lab, self.name, self.address = lab, name, f"10.77.0.{number}"
         self.mac = f"02:5e:77:00:00:{number:02x}"
         self._wire = f"wire{number}"
         own = lab.directory / "hosts" / name
-        for part in ("lib", "cgroup", "units"):
-            (own / part).mkdir(parents=True, exist_ok=True)
-        super().__init__(own / "lib" / "packhorse")
+        lib, tmp = (disk / "lib", disk / "tmp") if disk else (own / "lib", Path("/var/tmp"))
+        for part in (lib, tmp, own / "cgroup", own / "units"):
+            part.mkdir(parents=True, exist_ok=True)
+        if disk:
+            tmp.chmod(0o1777)
+        super().__init__(lib / "packhorse")
         del self.env["PACKHORSE_HOME"]
         self.units = own / "units"
         self._user = []
@@ -55,7 +59,8 @@ class Host(Site):
         self._namespaces = _Namespaces(
             [*lab.enter, "unshare", *flags.split()],
             f"""echo {name} > /proc/sys/kernel/hostname
-            mount --bind {own}/lib /var/lib
+            mount --bind {lib} /var/lib
+            mount --rbind {tmp} /var/tmp
             mount -t tmpfs tmpfs /dev/shm
             mount --rbind /sys/fs/cgroup {own}/cgroup
             mount -t sysfs sysfs /sys
@@ -175,8 +180,8 @@ class Lab:
     def ip(self, words):
         subprocess.run([*self.enter, "ip", *words.split()], check=True)
 
-    def add(self, name):
-        self.hosts[name] = Host(self, name, len(self.hosts) + 1)
+    def add(self, name, disk=None):
+        self.hosts[name] = Host(self, name, len(self.hosts) + 1, disk)
         return self.hosts[name]
 
     def enter_new_directory(self, monkeypatch):

@@ -61,6 +61,10 @@ class Server:
         self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
         self._process.wait()
 
+    @property
+    def is_running(self):
+        return self._process.poll() is None
+
     def restart(self):
         self.stop()
         self.start()
