@@ -16,6 +16,7 @@ import uvloop
 from packhorse import Cluster
 from packhorse.agent.dial import Dialer
 from packhorse.agent.link import Link
+from packhorse.agent.obstacle import Obstacle
 from packhorse.agent.sampling.sampler import Sampler
 from packhorse.client.connection import Connection
 from packhorse.model.machine import Machine
@@ -28,6 +29,7 @@ from packhorse.protocol.samples import Samples, Watch
 
 class NoWork:
     def __init__(self) -> None:
+        self.obstacle = Obstacle(None)
         self.spool = SimpleNamespace(epoch="light", leases=set, news=asyncio.Event())
 
     async def keep_only(self, offsets: dict[int, int]) -> None:

@@ -46,5 +46,13 @@ class Exited(Struct, array_like=True, tag=1):
     exit_code: int
 
 
+class Stalled(Struct, array_like=True, tag=2):
+    """From the runner: it cannot write its journal."""
+
+    cause: str
+
+
+Notice = Ring | Exited | Stalled
+
 decode_command = msgpack.Decoder(Take | Spawn | Recall | Quit).decode
-decode_notice = msgpack.Decoder(Ring | Exited).decode
+decode_notice = msgpack.Decoder(Notice).decode

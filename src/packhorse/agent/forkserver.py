@@ -57,11 +57,12 @@ def _run(fd: int, node: str, group: Path | None) -> NoReturn:
         Runner(socket.socket(fileno=fd), node, os.environ[control.MARK]).serve()
         if group:
             cgroup.leave(group)
+        os._exit(0)
     except BaseException:
-        os.write(log, traceback.format_exc().encode())
         linux.send(linux.descendants(), signal.SIGKILL)
-        os._exit(1)
-    os._exit(0)
+        os.write(log, traceback.format_exc().encode())
+    finally:
+        os._exit(1)  # Even if the log's disk is full.
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import asyncio
 import logging
 import os
 import re
+import shutil
 import socket
 import sys
 import tempfile
@@ -17,7 +18,7 @@ import time
 import uvloop
 
 from packhorse import __version__
-from packhorse.agent import control, delivery, linux
+from packhorse.agent import control, delivery, keeper, linux, stages
 from packhorse.agent.dial import Dialer, reachable
 from packhorse.agent.hardware import Hardware
 from packhorse.agent.link import Link, told_to_stop
@@ -25,7 +26,7 @@ from packhorse.agent.memory import MemoryLimits
 from packhorse.agent.pool import Pool
 from packhorse.agent.sampling.sampler import Sampler
 from packhorse.agent.setting import Setting
-from packhorse.agent.spool import Spool
+from packhorse.agent.spool import Spool, stages_note
 from packhorse.agent.work import Work
 from packhorse.model.machine import Machine
 from packhorse.protocol import commands, ticket
@@ -98,19 +99,28 @@ async def _serve(permit: ticket.Ticket, home: Home, head: Address, stop: asyncio
     released = await link.serve_until(stop)
     if spool.leases() and not released:
         delivery.leave_behind(permit, home.spool(node), link.hello())
-    await work.stages.drop_all()
     if watch.done() and link.away_since == began:
         sys.exit(f"The head did not take this agent: {link.problem}")
     watch.cancel()
 
 
-async def _run() -> None:
-    stop, permit = told_to_stop(), ticket.take()
+async def _run(home: Home, permit: ticket.Ticket) -> None:
+    stop = told_to_stop()
     if head := await _find_head(permit, stop):
-        with tempfile.TemporaryDirectory(prefix="packhorse-") as directory:
-            await _serve(permit, Home(directory), head, stop)
+        await _serve(permit, home, head, stop)
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    permit, home = ticket.take(), Home(tempfile.mkdtemp(prefix="packhorse-"))
+
+    def clear_up() -> None:
+        stages.remove_noted(stages_note(home.spool(os.environ["SLURMD_NODENAME"])))
+        shutil.rmtree(home.root, ignore_errors=True)
+
+    keeper.stay_behind(clear_up)
+    uvloop.run(_run(home, permit))
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    uvloop.run(_run())
+    main()

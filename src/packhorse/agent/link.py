@@ -161,6 +161,7 @@ class Link:
                     await self._work.keep_only(order.offsets)
                     self._head, self.away_since = head, None
                     tasks.create_task(self._report(head))
+                    tasks.create_task(self._report_obstacles(head))
 
     async def _answer(self, head: ClientConnection, ask: Ask | Errand) -> None:
         reply = await self._work.answer(ask)
@@ -168,6 +169,11 @@ class Link:
 
     async def _sample(self, head: ClientConnection, watch: Watch) -> None:
         await self._sampler.follow(watch, lambda samples: head.send(messages.encode(samples)))
+
+    async def _report_obstacles(self, head: ClientConnection) -> None:
+        await self._work.obstacle.report(
+            lambda cause: head.send(messages.encode(messages.Obstructed(cause)))
+        )
 
     async def _report(self, head: ClientConnection) -> None:
         while True:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import time
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -60,6 +61,17 @@ def send(pids: Collection[int], number: signal.Signals) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def kill_descendants(patience_s: float) -> None:
+    """For a subreaper. It gives up on those that will not die, as on a hung mount."""
+    give_up_at = time.monotonic() + patience_s
+    while (left := descendants()) and time.monotonic() < give_up_at:
+        send(left, signal.SIGKILL)
+        time.sleep(0.005)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
 
 
 def resident_bytes(pid: int) -> int:

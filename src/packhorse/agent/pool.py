@@ -54,6 +54,7 @@ class Pool:
         limits: MemoryLimits,
     ) -> None:
         self.on_exit: Callable[[control.Exited], None] = lambda _: None
+        self.on_stall: Callable[[str], None] = lambda _: None
         self.spared: set[int] = set()  # Children of the agent that belong to no task.
         self.spared_threads: set[int] = set()  # Threads whose children are all such.
         self._spool = spool
@@ -202,10 +203,15 @@ class Pool:
         if not packet:
             self._lose(runner)
             return
-        ring = control.decode_notice(packet)
-        if isinstance(ring, control.Exited):
-            self.on_exit(ring)
-            return
+        match notice := control.decode_notice(packet):
+            case control.Ring():
+                self._rang(runner, notice)
+            case control.Exited():
+                self.on_exit(notice)
+            case control.Stalled():
+                self.on_stall(notice.cause)
+
+    def _rang(self, runner: _Runner, ring: control.Ring) -> None:
         self._spool.changed(ring.lease)
         if ring.closed:
             del runner.leases[ring.lease], self._by_lease[ring.lease]

@@ -15,14 +15,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from packhorse.agent import control, journal, linux, memory, owner
+from packhorse.agent import control, linux, memory, owner
 from packhorse.agent.attempt import Attempt
 from packhorse.agent.capture import CHUNK_BYTES, Capture
 from packhorse.agent.carrier import Carrier, with_redirections
 from packhorse.agent.launch import CouldNotStart, Launcher
+from packhorse.agent.open_lease import OpenLease
 from packhorse.agent.sidecars import Sidecars
 from packhorse.agent.visit import Visit
-from packhorse.model.journal import Closed, Closure, Ended, Entry, GaveBack, Outcome, Started
+from packhorse.model.journal import Closure, Ended, GaveBack, Outcome
 from packhorse.protocol.messages import Recall, encode
 from packhorse.protocol.stage import Stage
 
@@ -32,6 +33,7 @@ FLUSH_OUTPUT_S = 0.05
 # Work that waits this long behind one sub-task goes back to the head, to find another core.
 PATIENCE_S = 0.25
 _SIGTERM_FOLLOWS_S = 0.5
+_LOOK_FOR_ROOM_EVERY_MS = 250
 
 
 def _suspicion_s(start_time: float, ended: Ended) -> float:
@@ -41,33 +43,6 @@ def _suspicion_s(start_time: float, ended: Ended) -> float:
     if ended.exit_code - 128 in (signal.SIGTERM, signal.SIGKILL):
         return _SIGTERM_FOLLOWS_S
     return min(_SIGTERM_FOLLOWS_S, (time.time() - start_time) / 10)
-
-
-class OpenLease:
-    def __init__(self, fd: int) -> None:
-        self.assign = journal.read_assign(fd)
-        self.waiting = deque(self.assign.instances)
-        self.launcher: Launcher | None = None
-        self.stop: Recall | None = None  # The one that has stopped its sub-task.
-        self.obstacle = ""  # Why nothing can start in its directory.
-        self._fd = fd
-        self._unwritten = b""
-
-    @property
-    def sends_results(self) -> bool:
-        return not self.stop or self.stop.keeps_results
-
-    def note(self, entry: Entry) -> None:
-        """Queue an entry for the `write` that follows before anything else happens."""
-        self._unwritten += journal.frame(entry)
-
-    def write(self, entry: Entry) -> None:
-        journal.append(self._fd, self._unwritten + journal.frame(entry))
-        self._unwritten = b""
-
-    def close(self, closure: Closure) -> None:
-        self.write(Closed(closure))
-        os.close(self._fd)
 
 
 class Runner:
@@ -125,12 +100,11 @@ class Runner:
             if self._is_guest:
                 self._slurm_is_ending_us(0)
         while lease.waiting:
-            instance = lease.waiting.popleft()
-            lease.write(Started(start_time := time.time()))
+            instance = lease.start_next()
             if assign.announce or time.monotonic() > self._rang_at + REPORT_EVERY_S:
                 self._ring(lease)
             ended = run(lease, instance)
-            if self._is_guest and self._slurm_is_ending_us(_suspicion_s(start_time, ended)):
+            if self._is_guest and self._slurm_is_ending_us(_suspicion_s(lease.start_time, ended)):
                 break
             # For a task that was stopped because we are leaving, the closure is the result.
             if self._leaving is None or ended.outcome is not Outcome.STOPPED:
@@ -316,7 +290,7 @@ class Runner:
             os.set_inheritable(fd, False)
         if isinstance(command, control.Take):
             self._memory_events = command.memory_events
-            self._leases.append(OpenLease(fds[0]))
+            self._leases.append(OpenLease(fds[0], self._await_room))
             if self._overdue or self._leaving:
                 self._give_back(self._leases[-1])
         elif isinstance(command, control.Spawn):
@@ -364,7 +338,15 @@ class Runner:
         lease.close(self._leaving or Closure.DONE)
         self._tell(control.Ring(lease.assign.lease, closed=True))
 
-    def _tell(self, notice: control.Ring | control.Exited) -> None:
+    def _await_room(self, error: OSError) -> None:
+        """The task goes on until its output blocks. To stop it, the agent kills us."""
+        self._tell(control.Stalled(error.strerror or ""))
+        hang_up = select.poll()
+        hang_up.register(self._agent, select.POLLRDHUP)
+        if hang_up.poll(_LOOK_FOR_ROOM_EVERY_MS):
+            raise error
+
+    def _tell(self, notice: control.Notice) -> None:
         with suppress(ConnectionError):
             self._agent.send(encode(notice))
 

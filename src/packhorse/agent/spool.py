@@ -11,9 +11,11 @@ from packhorse.agent import journal
 from packhorse.model.journal import Closed, Closure, Entry, Report
 from packhorse.protocol.messages import Assign
 
+_JOURNALS = "journals"
 # Small enough that one talkative task holds up no heartbeat and no other task's result.
 _BYTES_PER_REPORT = 2**18
 _REPORTS_PER_MESSAGE = 32
+_ENOUGH_ROOM_BYTES = 2**18
 
 
 @dataclass(slots=True)
@@ -24,12 +26,16 @@ class _Journal:
     sent_whole: bool = False
 
 
+def stages_note(directory: Path) -> Path:
+    return directory / _JOURNALS / "stages"
+
+
 class Spool:
     def __init__(self, directory: Path) -> None:
-        self._directory = directory / "journals"
+        self._directory = directory / _JOURNALS
         self._directory.mkdir(0o700, parents=True, exist_ok=True)
         directory.chmod(0o711)  # Tasks read their host files from beside the journals.
-        self.stages_note = self._directory / "stages"
+        self.stages_note = stages_note(directory)
         identity = self._directory / "identity"
         if not identity.exists() or not identity.stat().st_size:
             identity.write_text(uuid.uuid4().hex)
@@ -62,6 +68,17 @@ class Spool:
             raise
         self._journals[assign.lease] = _Journal(path)
         return fd
+
+    def has_room(self) -> bool:
+        trial = self._directory / "trial"
+        try:
+            trial.write_bytes(bytes(_ENOUGH_ROOM_BYTES))
+        except OSError:
+            return False
+        finally:
+            with suppress(OSError):
+                trial.unlink()
+        return True
 
     def decline(self, lease: int) -> None:
         """Stand in for a journal that could not be made: it tells that nothing has run."""

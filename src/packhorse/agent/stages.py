@@ -5,6 +5,8 @@ Each is noted on disk before it is made, so that the node's next agent knows of 
 
 import asyncio
 import logging
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct, msgpack
@@ -25,13 +27,22 @@ class _Note(Struct):
     owner: str
 
 
+def _read(file: Path) -> dict[str, _Note]:
+    """By root."""
+    return msgpack.decode(file.read_bytes(), type=dict[str, _Note]) if file.exists() else {}
+
+
+def remove_noted(file: Path) -> None:
+    """For the owner of them all, once their agent has gone."""
+    for root in _read(file):
+        subprocess.run(["/bin/sh", "-c", _REMOVE, root], check=False)
+
+
 class Stages:
     def __init__(self, file: Path, errands: Errands) -> None:
         self._file = file
         self._errands = errands
-        self._notes: dict[str, _Note] = {}  # By root.
-        if file.exists():
-            self._notes = msgpack.decode(file.read_bytes(), type=dict[str, _Note])
+        self._notes = _read(file)
         self._used_by: dict[int, str] = {}  # By lease.
         self._ended: set[str] = set()
         self._removals: set[asyncio.Task[None]] = set()
@@ -71,7 +82,8 @@ class Stages:
         reply = await self._errands.run(Errand(0, owner, argv, {}, b"", _REMOVE_WITHIN_S, False))
         if reply.exit_code != 0:
             log.warning("Cannot remove %s: %s", root, reply.stderr[:1000].decode(errors="replace"))
-        self._save({each: note for each, note in self._notes.items() if each != root})
+        with suppress(OSError):  # On a full disk. The next agent then removes it again.
+            self._save({each: note for each, note in self._notes.items() if each != root})
 
     def _save(self, notes: dict[str, _Note]) -> None:
         write_atomically(self._file, msgpack.encode(notes), 0o600)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from packhorse.agent.errands import Errands
+from packhorse.agent.obstacle import Obstacle
 from packhorse.agent.pool import Pool
 from packhorse.agent.setting import Setting
 from packhorse.agent.spool import Spool
@@ -22,6 +23,8 @@ class Work:
         self.spool = spool
         self._pool = pool
         self._setting = setting
+        self.obstacle = Obstacle(spool)
+        pool.on_stall = self.obstacle.met
         self._streams = Streams(pool)
         self._errands = Errands(pool)
         self.stages = Stages(spool.stages_note, self._errands)
@@ -34,6 +37,7 @@ class Work:
         except OSError as error:
             # Out of disk, descriptors or processes. The pause keeps the head from asking in a spin.
             log.warning("Cannot take lease %d, and giving it back: %s", assign.lease, error)
+            self.obstacle.met(error.strerror or str(error))
             self.decline(assign.lease, _DECLINE_AFTER_S)
         else:
             if assign.is_companion:

@@ -140,6 +140,12 @@ class Links:
                             slurm_events.agent_leaving(state, state.nodes[name])
                         else:
                             events.node_disconnected(state, name)
+                elif isinstance(news, messages.Obstructed):
+                    with self._loop.changing() as state:
+                        if not state.nodes[name].allocation:
+                            events.obstructed(state, state.nodes[name], news.cause)
+                        elif news.cause:
+                            slurm_events.share_obstructed(state, state.nodes[name], news.cause)
                 elif news:
                     with self._loop.changing(can_wait=True) as state:
                         for report in news:

@@ -55,6 +55,8 @@ def _health(node: Node, refusal: str) -> tuple[NodeHealth, str]:
         return NodeHealth.ERROR, "It has not joined yet."
     if not node.connected:
         return NodeHealth.ERROR, f"It is unreachable. {refusal}".strip()
+    if node.obstacle:
+        return NodeHealth.ERROR, f"It takes no work for now: {node.obstacle}."
     if record.setup_job:
         return NodeHealth.TRANSITIONAL, f"Job {record.setup_job} is setting it up."
     return (NodeHealth.ERROR if record.setup_failure else NodeHealth.OK), record.setup_failure

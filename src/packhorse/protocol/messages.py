@@ -6,7 +6,9 @@ has a Welcome. Nothing is retransmitted on one connection: after a reconnect, He
 tell each side what the other has missed.
 """
 
-from msgspec import Struct, msgpack
+from typing import Annotated
+
+from msgspec import Meta, Struct, msgpack
 
 from packhorse.model.errors import WrongState
 from packhorse.model.journal import Report
@@ -15,7 +17,7 @@ from packhorse.protocol.samples import Samples, Watch
 from packhorse.protocol.stage import Stage
 from packhorse.protocol.streams import Call, Reply
 
-VERSION = 5
+VERSION = 6
 VERSION_HEADER = "packhorse-protocol"
 PATH = "/v1/agent"
 JOIN_PATH = "/v1/join"
@@ -46,6 +48,12 @@ class Hello(Struct):
 
 class Leaving(Struct, tag=True):
     """The agent is shutting down. It still reports, but takes no more leases."""
+
+
+class Obstructed(Struct, tag=True):
+    """Why the node can take no leases for now. Empty once it can again."""
+
+    cause: Annotated[str, Meta(max_length=1000)]
 
 
 class Welcome(Struct, tag=True):
@@ -137,7 +145,7 @@ class Answer(Struct, tag=True):
 
 
 Order = Welcome | Pace | Assign | Recall | Confirm | Drop | Ask | Errand | Watch
-News = list[Report] | Leaving | Answer | Samples
+News = list[Report] | Leaving | Obstructed | Answer | Samples
 
 encode = msgpack.Encoder().encode
 decode_hello = msgpack.Decoder(Hello).decode

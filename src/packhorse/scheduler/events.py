@@ -7,7 +7,7 @@ from packhorse.model.journal import Closed, Closure, Ended, Entry, Output, Repor
 from packhorse.model.machine import Machine
 from packhorse.model.nodes import NodeRole, NodeSpec
 from packhorse.model.records import Lease, NodeRecord
-from packhorse.scheduler import companions, grants, leases
+from packhorse.scheduler import companions, grants, groups, leases
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node
 from packhorse.scheduler.results import LeaseUpdate
@@ -26,6 +26,7 @@ def reconcile(
     state: State, node: Node, machine: Machine, epoch: str, held: Collection[int]
 ) -> Node:
     state.set_connected(node, False)
+    obstructed(state, node, "")  # Its agent says if it still is.
     same_epoch = epoch == node.record.epoch
     if not same_epoch or machine != node.record.machine:
         _take_note_of(state, node, machine, epoch)
@@ -62,6 +63,14 @@ def _take_note_of(state: State, node: Node, machine: Machine, epoch: str) -> Non
 def node_disconnected(state: State, name: str) -> None:
     """Its tasks go on, and it gets no new ones until it is back or lost."""
     state.set_connected(state.nodes[name], False)
+
+
+def obstructed(state: State, node: Node, cause: str) -> None:
+    """While there is a cause, it is drained as if it were offline."""
+    if cause != node.obstacle:
+        node.obstacle = cause
+        text = f"It takes no work for now: {cause}." if cause else "It takes work again."
+        groups.node_changed(state, "", node, text)
 
 
 def reported(state: State, name: str, report: Report) -> None:

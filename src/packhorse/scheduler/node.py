@@ -47,6 +47,7 @@ class Node:
         self.is_expected = False  # By a head that has just started, and not heard of it yet.
         self.visits: dict[int, int] = {}  # Admin jobs, by their slots here.
         self.is_leaving = False  # A share whose agent will start nothing more.
+        self.obstacle = ""  # Why its agent can take no work for now.
         self.jobs: set[int] = set()
         self.exclusive_to: int | None = None
         self.leases: dict[int, Lease] = {}
@@ -68,7 +69,7 @@ class Node:
             names += [*(partition.name for partition in slurm.partitions), *slurm.features]
         self.group_names = list(dict.fromkeys(names))
         self.groups = frozenset(name.casefold() for name in names)
-        self.in_service = record.online and not record.setup_job
+        self.in_service = record.online and not record.setup_job and not self.obstacle
         for share in self.shares:
             share.reread()
 

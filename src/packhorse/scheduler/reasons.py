@@ -35,6 +35,9 @@ def pending_reason(state: State, job: Job) -> str:
             f"Waiting to hear from {some(away)}; a node is given up after "
             f"{state.settings.node_timeout_s:g} s of silence."
         )
+    for node in (state.nodes[lease.node] for lease in job.leases.values()):
+        if node.obstacle:
+            return f"Node {node.name} takes no work for now: {node.obstacle}."
     if record.ending:
         return ""
     if job.is_admin:
@@ -102,6 +105,8 @@ def _nodes(state: State, job: Job) -> str:
 def absence(node: Node) -> str:
     if not node.record.has_joined:
         return "yet to join"
+    if node.obstacle and node.connected and node.record.online:
+        return f"unable to take work ({node.obstacle})"
     return "unreachable" if node.in_service else node.state.lower()
 
 

@@ -171,7 +171,16 @@ def agent_leaving(state: State, share: Node) -> None:
 
 def share_lost(state: State, share: Node) -> None:
     """The allocation's other nodes finish what they run. What is left goes on in a new one."""
-    assert share.allocation
     events.node_lost(state, share.name)
+    _drain(state, share)
+
+
+def share_obstructed(state: State, share: Node, cause: str) -> None:
+    state.note("", f"An allocation could take no work there: {cause}.", share.host.name)
+    _drain(state, share)
+
+
+def _drain(state: State, share: Node) -> None:
+    assert share.allocation
     if share.allocation.stage is Stage.READY:
         allocations.enter(state, share.allocation, Stage.DRAINING)

@@ -72,16 +72,6 @@ def _output(process: subprocess.Popen[bytes], timeout_s: float, woken: int) -> b
     return output
 
 
-def _kill_the_rest() -> None:
-    give_up_at = time.monotonic() + _DIE_WITHIN_S
-    while (left := linux.descendants()) and time.monotonic() < give_up_at:
-        linux.send(left, signal.SIGKILL)
-        time.sleep(0.005)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-
-
 def main(user: str, timeout_s: str, line: str) -> int:
     linux.become_subreaper()
     woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -92,7 +82,7 @@ def main(user: str, timeout_s: str, line: str) -> int:
     except _Failure as failure:
         said, code = str(failure).encode(), 1
     finally:
-        _kill_the_rest()
+        linux.kill_descendants(_DIE_WITHIN_S)
     with suppress(BrokenPipeError):
         os.write(1, said)
     return code

@@ -1,0 +1,46 @@
+"""What keeps a node from taking work, such as a full disk, so that the head sends it elsewhere."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from packhorse.agent.spool import Spool
+
+log = logging.getLogger(__name__)
+
+_TRY_AGAIN_S = 2.0
+
+
+class Obstacle:
+    """It lasts until the disk takes a trial write. One of another kind then comes up afresh."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._cause = ""
+        self._changed = asyncio.Event()
+
+    def met(self, cause: str) -> None:
+        if not self._cause:
+            log.warning("Taking no work for now: %s.", cause)
+            self._set(cause)
+            asyncio.get_running_loop().call_later(_TRY_AGAIN_S, self._try_again)
+
+    def _try_again(self) -> None:
+        if self._spool.has_room():
+            self._set("")
+        else:
+            asyncio.get_running_loop().call_later(_TRY_AGAIN_S, self._try_again)
+
+    def _set(self, cause: str) -> None:
+        self._cause = cause
+        self._changed.set()
+
+    async def report(self, send: Callable[[str], Awaitable[None]]) -> NoReturn:
+        """For one connection, at whose start the head takes it that there is none."""
+        told = ""
+        while True:
+            self._changed.clear()
+            if self._cause != told:
+                await send(told := self._cause)
+            await self._changed.wait()

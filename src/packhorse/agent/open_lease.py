@@ -1,0 +1,58 @@
+"""A lease in a runner's hands, and the writing end of its journal."""
+
+import errno
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+
+from packhorse.agent import journal
+from packhorse.agent.launch import Launcher
+from packhorse.model.journal import Closed, Closure, Entry, Started
+from packhorse.protocol.messages import Recall
+
+_LEAST_WAIT_FOR_ROOM_S = 15.0
+
+
+class OpenLease:
+    def __init__(self, fd: int, stalled: Callable[[OSError], None]) -> None:
+        """`stalled` is called while the disk is full, and should pause."""
+        self.assign = journal.read_assign(fd)
+        self.waiting = deque(self.assign.instances)
+        self.launcher: Launcher | None = None
+        self.stop: Recall | None = None  # The one that has stopped its sub-task.
+        self.obstacle = ""  # Why nothing can start in its directory.
+        self.start_time = time.time()  # Of its latest sub-task.
+        self._fd = fd
+        self._stalled = stalled
+        self._unwritten = b""
+
+    @property
+    def sends_results(self) -> bool:
+        return not self.stop or self.stop.keeps_results
+
+    def start_next(self) -> int:
+        self.write(Started(start_time := time.time()))
+        self.start_time = start_time
+        return self.waiting.popleft()
+
+    def note(self, entry: Entry) -> None:
+        """Queue an entry for the `write` that follows before anything else happens."""
+        self._unwritten += journal.frame(entry)
+
+    def write(self, entry: Entry) -> None:
+        """It waits for room on a full disk, as long as running the sub-task again would take."""
+        data, self._unwritten, give_up_at = self._unwritten + journal.frame(entry), b"", 0.0
+        while data:
+            try:
+                data = data[os.write(self._fd, data) :]
+            except OSError as error:
+                now = time.time()
+                give_up_at = give_up_at or now + max(now - self.start_time, _LEAST_WAIT_FOR_ROOM_S)
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or now > give_up_at:
+                    raise
+                self._stalled(error)
+
+    def close(self, closure: Closure) -> None:
+        self.write(Closed(closure))
+        os.close(self._fd)
