@@ -31,9 +31,7 @@ def fight(ground, options):
         evidence.surprises += leftovers.missing_daemons(ground)
     users.finish(options.patience)
     evidence.runs = read_ledger(ground.ledger.read_text())
-    left = leftovers.those_that_stay(
-        lambda: leftovers.when_idle(ground, evidence.faults), options.patience
-    )
+    left = leftovers.those_that_stay(lambda: leftovers.when_idle(ground), options.patience)
     for name in (*(() if ground.slurm else NODES), "head"):
         ground.hosts[name].run("hpc down")
     evidence.leftovers = left + leftovers.those_that_stay(lambda: leftovers.when_down(ground), 5)

@@ -29,8 +29,7 @@ def missing_daemons(ground):
             yield f"The agent on {name} has died by itself."
 
 
-def when_idle(ground, faults):
-    rebooted = {fault.place for fault in faults if fault.name == "kill a node"}
+def when_idle(ground):
     cluster = ground.administrator
     for job in cluster.jobs(states=[state for state in JobState if not state.ended]):
         yield f"Job {job.id} ({job.name}) is still {job.state}: {job.pending_reason}"
@@ -41,8 +40,8 @@ def when_idle(ground, faults):
     yield from _processes(ground, sparing=_DAEMONS)
     for name, host in ground.hosts.items():
         for path in (*host.home.glob("nodes/*/journals/[0-9]*"), *ground.disks[name].glob("tmp/*")):
-            # Nobody is left to clear the TMPDIR of an allocation whose machine has died.
-            if not (ground.slurm and name in rebooted):
+            # Where Slurm or a crash kills a whole allocation, nobody is left to clear TMPDIR.
+            if not (ground.slurm and name in NODES):
                 yield f"{name} still has {path.relative_to(ground.disks[name])}."
     for group in _cgroups(ground):
         for runner in group.glob("runner-*"):

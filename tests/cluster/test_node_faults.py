@@ -87,3 +87,27 @@ def test_b18_clusrun_does_not_wait_for_a_node_that_is_down(head, nodes):
     *_, succeeded, failed, first, second = done.stdout.splitlines()
     assert (succeeded, failed) == ("2 Nodes succeeded", "2 Nodes failed")
     assert {first, second} == {"  n2 failed: The node is unreachable.", "  n3 returns 3"}
+
+
+def test_a_node_with_a_full_disk_keeps_its_task_and_sends_new_ones_elsewhere(head, nodes):
+    journals = "/var/lib/packhorse/nodes/n2/journals"
+    nodes["n2"].run("hpc down")
+    nodes["n2"].run(f"sh -c 'cp -a {journals} . && mount -t tmpfs -o size=1m disk {journals}'")
+    nodes["n2"].run(f"sh -c 'cp -a journals/. {journals} && hpc up'")
+    try:
+        until(lambda: node(head, "n2").pid)
+        talker = head.submit(f"--requestednodes n2 'echo >> ledger; {UNTIL_GO}; seq 9999'")
+        until(lambda: lines("ledger"))
+        nodes["n2"].run(f"sh -c 'cat /dev/zero > {journals}/filler'", check=False)
+        head.finish("--parametric 12 sleep 0.1")
+        assert node(head, "n2").problem == "It takes no work for now: No space left on device."
+        waiter = head.submit("--requestednodes n2 true")
+        assert "No space left on device" in waiter.info().pending_reason
+        Path("go").touch()
+        until(lambda: not nodes["n2"].running("until test"))
+        assert "No space left on device" in talker.info().pending_reason
+        nodes["n2"].run(f"rm {journals}/filler")
+        assert [job.wait(30).state for job in (talker, waiter)] == [JobState.FINISHED] * 2
+        assert (len(lines("ledger")), len(talker.output().split())) == (1, 9999)
+    finally:
+        nodes["n2"].run(f"sh -c 'hpc down; umount {journals}'")

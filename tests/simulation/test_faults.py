@@ -24,7 +24,7 @@ WORK = {"progress": 100, "new_job": 6, "slow_task": 2}
 USERS = {"meddle": 10, "requeue_ended": 1.5, "manage": 5}
 TESTS = {"new_test": 6, "new_job": 1}
 HEAD_FAULTS = {"crash_head": 1.5, "partition": 2, "repeat_message": 3}
-NODE_FAULTS = {"kill_agent": 1.5, "reboot_node": 1, "lose_node": 1.5}
+NODE_FAULTS = {"kill_agent": 1.5, "reboot_node": 1, "lose_node": 1.5, "fill_disk": 1}
 
 
 def seeds(quick, usual):
@@ -109,3 +109,18 @@ def test_a_journal_that_makes_no_sense_costs_only_its_lease(make_world, seed):
                 events.reported(world.state, lease.node, report)
     world.check_store()
     assert job.counts().total == 51
+
+
+@pytest.mark.parametrize("order", [("n1", "n2"), ("n2", "n1")])
+def test_a_task_that_fails_for_the_loss_of_its_nodes_runs_again_whichever_is_lost_first(
+    make_world, order
+):
+    world = make_world()
+    job = world.submit(JobSpec(tasks=[TaskSpec("fine", required_nodes=["n1", "n2"])]))
+    world.turn(send=False)
+    lead = next(iter(job.leases.values()))
+    failure = [Started(world.now), Ended(world.now, Outcome.EXITED, 1), Closed(Closure.DONE)]
+    events.reported(world.state, lead.node, Report(lead.id, 0, 3, failure))
+    for name in order:
+        events.node_lost(world.state, name)
+    assert (job.counts().queued, job.counts().failed) == (1, 0)

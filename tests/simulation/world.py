@@ -219,6 +219,11 @@ class World:
         if agent.name in self.state.nodes:
             events.node_lost(self.state, agent.name)
 
+    def fill_disk(self, agent):
+        """Or empties it again."""
+        if (node := self.state.nodes.get(agent.name)) and node.connected:
+            events.obstructed(self.state, node, "" if node.obstacle else "No space left")
+
     def manage(self, agent):
         with suppress(PackhorseError):
             workload.manage(self.random, self, agent.name)

@@ -181,6 +181,22 @@ def test_tasks_go_on_when_an_agent_is_killed(slurm, alice):
     assert indexes() == [1, 1, 2]
 
 
+def test_nothing_is_left_of_an_agent_that_is_killed_with_its_runners(slurm, login, alice):
+    escape = "setsid sleep 600 & echo $PACKHORSE_CA $PWD >> $HOME/left; "
+    job = alice.submit(
+        f"--requestednodes n3 --stage-out out --rerunnable:false '{escape}sleep 600'"
+    )
+    (told,) = until(lambda: lines(login.lab.home_of("alice") / "left"))
+    agent = min(slurm.agents_on("n3"), key=psutil.Process.create_time)
+    doomed = [agent, *agent.children()]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in doomed:
+            process.send_signal(number)
+    assert job.wait(30).state is JobState.FAILED
+    assert not login.running("sleep 600")
+    assert [path for path in told.split() if os.path.exists(path)] == []
+
+
 def test_a_killed_head_takes_up_allocations_that_run_and_that_wait(slurm, login, alice, bob):
     first = started(alice, "--parametric 6 --numcores 6", 6)
     second = bob.submit("'echo once >> second'")

@@ -316,3 +316,10 @@ def test_b8_a_million_sub_tasks_are_never_spelled_out(site):
     assert job.task(1).info().subtask_counts == counts
     assert len(list(job.tasks(expand=True, states=[TaskState.FINISHED]))) == counts.finished
     assert sum(path.stat().st_size for path in site.home.glob("store.*")) < 30e6
+
+
+def test_a_job_that_ends_while_it_is_listed_is_shown_whole(site):
+    jobs = site.api.submit_all(["true"] * 300)
+    while active := list(site.api.jobs(states=[JobState.QUEUED, JobState.RUNNING])):
+        assert [info for info in active if info.task_counts.total != 1] == []
+    assert jobs[-1].info().state is JobState.FINISHED

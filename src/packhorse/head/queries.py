@@ -92,16 +92,19 @@ class Queries:
         records = await self._loop.read(
             lambda reader: reader.job_lists.oldest(wanted, after, limit)
         )
-        state = self._loop.state
-        found = [job_info(state, caller, record) for record in records]
-        await self._loop.committed()
-        return found
+        return await self._as_they_are(caller, records)
 
     async def job_page(self, caller: Caller, wanted: JobFilter, offset: int, limit: int) -> JobPage:
         records, total = await self._loop.read(lambda r: r.job_lists.newest(wanted, offset, limit))
-        page = JobPage([job_info(self._loop.state, caller, record) for record in records], total)
+        return JobPage(await self._as_they_are(caller, records), total)
+
+    async def _as_they_are(self, caller: Caller, stored: list[JobRecord]) -> list[JobInfo]:
+        """One that has ended since it was read has left memory too, and is read again."""
+        state = self._loop.state
+        found = [job_info(state, caller, record) for record in stored]
+        overtaken = {job.id for job in stored if not job.state.ended and job.id not in state.jobs}
         await self._loop.committed()
-        return page
+        return [await self.job(caller, job.id) if job.id in overtaken else job for job in found]
 
     async def history(self, job_id: int) -> list[JobEvent]:
         record = await self._loop.read(lambda reader: reader.job(job_id))

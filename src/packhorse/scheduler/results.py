@@ -64,8 +64,8 @@ class LeaseUpdate:
                 self._output(entry)
             elif isinstance(entry, Closed):
                 lease.held_close = bool(lease.held_result)
-                if entry.closure is Closure.LOST:
-                    self.release_result()
+                if entry.closure is Closure.LOST and lease.held_result:
+                    self._release_in_doubt()
                 if not lease.held_result and lease.id in state.leases:
                     self._closed(entry.closure)
             else:
@@ -87,6 +87,14 @@ class LeaseUpdate:
             if lease.held_close:
                 self._closed(Closure.DONE)
             self._job.refresh(self._task)
+
+    def _release_in_doubt(self) -> None:
+        """Its other nodes have not been heard of, and their loss may be why it failed."""
+        lease = self._lease
+        message, costs_retry = why_cut_short(self._state, lease.node, Closure.LOST)
+        verdict = Verdict(TaskState.QUEUED, message, 0, lease.node, costs_retry)
+        lease.stop_all = lease.stop_all or verdict
+        self.release_result()
 
     def _run(self, state: TaskState, message: str = "") -> Run:
         lease = self._lease
