@@ -11,6 +11,7 @@ from lxml import etree
 from support import CASES, Site, refusal, require_program
 
 from packhorse.debug import launch_config
+from packhorse.debug.launches import config_of
 from packhorse.formats.jsonc import Document
 from packhorse.model.properties import properties
 
@@ -48,7 +49,7 @@ def test_init_adds_a_configuration_then_changes_only_what_is_named(alone):
     ours = {"name": "MPI: a (2)", "type": "packhorse", "request": "launch", "program": "a"}
     ours |= {"args": ["--size", "x y"], "env": {"A": "1"}, "processes": 8, "per": "node"}
     assert listed() == [{"name": "MPI: a", "type": "node"}, ours]
-    assert launch_config.from_json(ours).processes == 8
+    assert config_of(ours).processes == 8
     assert LAUNCH.read_bytes().startswith(THEIRS.partition(b"  ],")[0])
     assert (LAUNCH.is_symlink(), LAUNCH.stat().st_mode & 0o777) == (True, 0o640)
     assert alone.out("hpc debug init").startswith("Kept .vscode/launch.json.")

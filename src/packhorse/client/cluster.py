@@ -275,3 +275,15 @@ def _as_job(work: JobSpec | TaskSpec | str) -> JobSpec:
     if isinstance(work, JobSpec):
         return work
     return JobSpec(tasks=[TaskSpec(work) if isinstance(work, str) else work])
+
+
+def connection_of(cluster: Cluster) -> Connection:
+    """For our own features, which make requests that are no part of the Python API."""
+    return cluster._connection
+
+
+def cluster_at(head: Address) -> Cluster:
+    """For a process of ours that was handed the address of another's `connection_of`."""
+    cluster = Cluster("unix:")
+    cluster._connection = Connection(head)
+    return cluster

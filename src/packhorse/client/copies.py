@@ -1,12 +1,12 @@
 """Starts the job of a copy. `packhorse.tools.copy` does the rest."""
 
-from packhorse.client.cluster import Cluster
+from packhorse.client.cluster import Cluster, connection_of
 from packhorse.client.node_command import NodeCommand
 from packhorse.model.requests import NewCopy
 from packhorse.model.views import CommandReceipt
 
 
 def start_workers(cluster: Cluster, request: NewCopy) -> NodeCommand:
-    head = cluster._connection
+    head = connection_of(cluster)
     receipt = head.call("POST", "/v1/copies", CommandReceipt, request)
     return NodeCommand(head, receipt.id, receipt.nodes)

@@ -17,7 +17,7 @@ from typing import Any
 from packhorse.debug import commands, dap_wire, rank_sets
 from packhorse.debug.dap_values import Values
 from packhorse.debug.debugger import Breakpoint, DebuggerError, Motion
-from packhorse.debug.launches import AnyLaunch, launch_of
+from packhorse.debug.launches import AnyLaunch, config_of, launch_of
 from packhorse.debug.session import (
     Changed,
     Event,
@@ -29,7 +29,6 @@ from packhorse.debug.session import (
     on_each,
     raise_first,
 )
-from packhorse.debug.soa.config import from_json
 from packhorse.debug.threads import in_thread
 from packhorse.model.errors import PackhorseError
 
@@ -57,9 +56,7 @@ class Adapter:
         self._running: asyncio.Task[None] | None = None
         self._is_ending = False
         self._ignores_breakpoints = False
-        self._focus_claim: tuple[int, int] | None = (
-            None  # The best since a rank was last set going.
-        )
+        self._focus_claim: tuple[int, int] | None = None  # The best since a rank was set going.
         self._tasks: set[asyncio.Task[None]] = set()
         self._done = asyncio.Event()
 
@@ -191,7 +188,7 @@ class Adapter:
         if self._launch:
             raise DebuggerError("A program is launched already.")
         self._ignores_breakpoints = bool(arguments.get("noDebug"))
-        self._launch = launch_of(from_json(arguments), self._tell)
+        self._launch = launch_of(config_of(arguments), self._tell)
         self._commands = commands.Commands(self._launch.session)
         opened = asyncio.get_running_loop().create_future()
         self._running = asyncio.create_task(self._run(self._launch, opened))

@@ -8,7 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from packhorse.debug import libraries, messages
+from packhorse.debug import messages
 from packhorse.debug.debugger import Debugger, DebuggerError, Line, Listener
 from packhorse.debug.launch_config import LaunchConfig
 from packhorse.debug.link import Link, RankLine
@@ -17,6 +17,7 @@ from packhorse.debug.session import Event, Lines, Output, Rank, Session, State
 from packhorse.debug.sources import Sources
 from packhorse.debug.venues import InJob, ThisMachine, Venue
 from packhorse.model.errors import NotFound, PackhorseError
+from packhorse.protocol import libraries
 
 _LIBRARY_PIECE_BYTES = 2**18
 _STRAGGLERS_WITHIN_S = 5.0  # Between the end of the launcher and of its ranks, either way round.
@@ -37,7 +38,7 @@ class Launch:
         self._backend = _backend(self._program)
         self._sources = Sources(config.source_map)
         self._venue: Venue = (
-            InJob(config, self._program, self._say)
+            InJob(config, self._program, self.session.say)
             if config.on_cluster
             else ThisMachine(config, self._program)
         )
@@ -47,13 +48,10 @@ class Launch:
         self._all_arrived, self._all_left = asyncio.Event(), asyncio.Event()
         self._trouble: asyncio.Future[PackhorseError] = asyncio.get_running_loop().create_future()
 
-    def _say(self, line: str) -> None:
-        self.session.tell(Output(None, f"{line}\n"))
-
     async def open(self) -> None:
         """Returns when every rank is under its debugger."""
         for warning in self._program.warnings:
-            self._say(f"Warning: {warning}")
+            self.session.say(f"Warning: {warning}")
         await self._venue.open()
         for link in self._venue.links:
             self._printed[link] = Lines(lambda text: self.session.tell(Output(None, text)))
@@ -111,7 +109,7 @@ class Launch:
                     cause = f"{self._program.path.name} needs {name}, which {link.node} lacks."
                     fix = "Put its directory in LD_LIBRARY_PATH here, or name it among the files."
                     raise NotFound("no-library", cause, fix)
-                self._say(f"Copying {name}, which {link.node} lacks.")
+                self.session.say(f"Copying {name}, which {link.node} lacks.")
                 await _send_library(link, name, path)
                 sent.add(name)
 
@@ -132,12 +130,10 @@ class Launch:
                 self._add(link, number)
             case messages.Printed(rank=None):
                 self._printed[link].feed(news.data)
-            case messages.Printed(int(number)) if number in ranks:
-                (ranks[number].stderr if news.is_error else ranks[number].stdout).feed(news.data)
-            case messages.Talk(number) if number in ranks and not self._trouble.done():
-                ranks[number].debugger.feed(news.data)
-            case messages.Trace(number) if number in ranks:
-                self._lines[number].traces.put_nowait(news.text)
+            case messages.Talk() if self._trouble.done():
+                pass  # Its debugger is closed.
+            case messages.Printed(int(n)) | messages.Talk(n) | messages.Trace(n) if n in ranks:
+                self._lines[n].deliver(news, ranks[n])
             case messages.Left(number) if number in ranks:
                 ranks[number].ended(news.exit_code)
                 if all(rank.state is State.ENDED for rank in ranks.values()):

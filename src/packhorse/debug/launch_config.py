@@ -114,10 +114,6 @@ def check_ranges(config: object) -> None:
 _EDITORS_KEYS = ("type", "request", "name", "noDebug", "preLaunchTask", "postDebugTask")
 
 
-def from_json(given: Mapping[str, Any]) -> LaunchConfig:
-    return read_json(LaunchConfig, given)
-
-
 def read_json(kind: type[C], given: Mapping[str, Any]) -> C:
     """From a configuration of launch.json. Text may stand for a value, as it would in a flag."""
     settings = {setting.name: setting for setting in properties(cast(type, kind))}

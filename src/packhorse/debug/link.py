@@ -4,11 +4,14 @@ import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Self, TypeVar
 
+from packhorse.client.streams import Stream
 from packhorse.debug import messages
+from packhorse.debug.session import Rank
 from packhorse.debug.threads import in_thread
 from packhorse.model.errors import PackhorseError, Unavailable
+from packhorse.protocol import frames
 
 A = TypeVar("A", bound=messages.Answer)
 
@@ -25,6 +28,11 @@ class Link:
         self._line, self._last_words = line, last_words
         self._answers: asyncio.Queue[messages.Answer | PackhorseError] = asyncio.Queue()
 
+    @classmethod
+    def over(cls, stream: Stream, node: str) -> Self:
+        """To a relay that runs in a task."""
+        return cls(node, stream.socket, lambda: stream.wait().stderr.decode(errors="replace"))
+
     async def open(self, on_news: Callable[["Link", messages.News], None]) -> None:
         reader, self._writer = await asyncio.open_connection(sock=self._line)
         self.lost = asyncio.create_task(self._read(reader, on_news))
@@ -34,8 +42,7 @@ class Link:
     ) -> PackhorseError:
         with suppress(EOFError, ConnectionError):
             while True:
-                [size] = messages.LENGTH.unpack(await reader.readexactly(messages.LENGTH.size))
-                report = messages.decode_report(await reader.readexactly(size))
+                report = messages.decode_report(await frames.receive(reader))
                 if isinstance(report, messages.Answer):
                     self._answers.put_nowait(report)
                 else:
@@ -43,7 +50,7 @@ class Link:
                 await asyncio.sleep(0)  # A flood of output must not keep commands waiting.
         self._writer.close()
         try:
-            said = await in_thread(self._last_words)
+            said = (await in_thread(self._last_words)).strip()
         except PackhorseError as error:
             said = str(error)
         reason = Unavailable("debugger-gone", f"The debugger on {self.node} has ended.", said)
@@ -53,7 +60,7 @@ class Link:
     def send(self, order: messages.ToNode) -> None:
         if not self._writer.is_closing():
             with suppress(RuntimeError):  # After `finish`.
-                self._writer.write(messages.framed(order))
+                self._writer.write(frames.framed(order))
 
     async def drain(self) -> None:
         with suppress(ConnectionError):  # The next answer tells of it.
@@ -81,7 +88,16 @@ class RankLine:
 
     def __init__(self, link: Link, number: int) -> None:
         self._link, self._number = link, number
-        self.traces: asyncio.Queue[str] = asyncio.Queue()
+        self._traces: asyncio.Queue[str] = asyncio.Queue()
+
+    def deliver(self, news: messages.Printed | messages.Talk | messages.Trace, to: Rank) -> None:
+        match news:
+            case messages.Printed():
+                (to.stderr if news.is_error else to.stdout).feed(news.data)
+            case messages.Talk():
+                to.debugger.feed(news.data)
+            case messages.Trace():
+                self._traces.put_nowait(news.text)
 
     def send(self, data: bytes) -> None:
         self._link.send(messages.Talk(self._number, data))
@@ -92,5 +108,5 @@ class RankLine:
     async def trace(self) -> str:
         self._link.send(messages.Trace(self._number))
         with suppress(TimeoutError):  # It has ended.
-            return await asyncio.wait_for(self.traces.get(), _TRACE_COMES_WITHIN_S)
+            return await asyncio.wait_for(self._traces.get(), _TRACE_COMES_WITHIN_S)
         return ""

@@ -1,10 +1,6 @@
 """What passes between the client and the debugger's program on a node, as msgpack in frames."""
 
-import struct
-
 import msgspec
-
-LENGTH = struct.Struct("!I")
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True):
@@ -124,8 +120,3 @@ News = Arrived | Talk | Trace | Printed | Left
 
 decode_order = msgspec.msgpack.Decoder(ToNode).decode
 decode_report = msgspec.msgpack.Decoder(Answer | News).decode
-
-
-def framed(message: ToNode | Answer | News) -> bytes:
-    data = msgspec.msgpack.encode(message)
-    return LENGTH.pack(len(data)) + data

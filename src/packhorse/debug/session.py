@@ -183,6 +183,10 @@ class Session:
         self._has_started = False
         self._setting = asyncio.Lock()
 
+    def say(self, line: str) -> None:
+        """In the debugger's own voice."""
+        self.tell(Output(None, f"{line}\n"))
+
     def add(self, number: int, label: str, debugger: Callable[[Listener], Debugger]) -> Rank:
         """Feed its debugger from now on, and call `attach`."""
         self.ranks[number] = Rank(self, number, label, debugger)

@@ -15,7 +15,6 @@ from typing import Protocol
 
 from packhorse.client.cluster import Cluster
 from packhorse.client.handles import Job
-from packhorse.client.streams import Stream
 from packhorse.debug import guard, messages, placement
 from packhorse.debug.launch_config import LaunchConfig
 from packhorse.debug.link import Link
@@ -27,7 +26,6 @@ from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import TaskState, TaskType
 from packhorse.model.values import Resources
 from packhorse.protocol import commands
-from packhorse.protocol.commands import python
 
 Say = Callable[[str], None]
 
@@ -75,14 +73,15 @@ class ThisMachine:
         ours, theirs = socket.socketpair()
         with theirs:
             relay = subprocess.Popen(
-                [*python("packhorse.debug.node"), "local"],
+                [*commands.python("packhorse.debug.node"), "local"],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C is for us, and it has to tidy up after us.
             )
-        last_words = lambda: relay.communicate()[1].decode(errors="replace").strip()  # noqa: E731
-        self.links.append(Link("localhost", ours, last_words))
+        self.links.append(
+            Link("localhost", ours, lambda: relay.communicate()[1].decode(errors="replace"))
+        )
 
     async def close(self, relays_ended: bool) -> None:
         """The relay has done all."""
@@ -113,7 +112,7 @@ class InJob:
         self._say(f"Job {job.id} runs on {nodeset.fold(self.ranks_by_node)}.")
         for node in self.ranks_by_node:
             stream = job.task(1).stream(f"exec {commands.DEBUG} relay", node)
-            self.links.append(Link(node, stream.socket, partial(last_words_of, stream)))
+            self.links.append(Link.over(stream, node))
 
     def _spec(self) -> tuple[JobSpec, list[str]]:
         config, cluster = self._config, self._cluster
@@ -193,7 +192,3 @@ def _read_job_file(path: str) -> tuple[JobSpec, list[str]]:
         spec = load_job(path)
     notes = [str(each.message) for each in caught]
     return spec, notes + [f"The tasks of {path} are left out."] * bool(spec.tasks)
-
-
-def last_words_of(stream: Stream) -> str:
-    return stream.wait().stderr.decode(errors="replace").strip()

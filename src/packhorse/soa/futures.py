@@ -42,9 +42,7 @@ class Futures:
         self._numbers = itertools.count()
         self._lock = threading.RLock()  # Ctrl-C can leave it held after `with` on a Condition.
         self._drained = threading.Condition(self._lock)
-        self._answering = (
-            threading.RLock()
-        )  # Held from when a call is not pending until it is done.
+        self._answering = threading.RLock()  # Held while a call is neither pending nor done.
         self._pending: dict[bytes, _Call] = {}
         self._withdrawn: list[bytes] = []
         self._fault: PackhorseError | None = None

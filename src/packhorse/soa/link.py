@@ -18,6 +18,7 @@ from msgspec import msgpack
 
 from packhorse.client.connection import PATIENCE_S, Connection
 from packhorse.model.errors import NotFound, PackhorseError, Unavailable, WrongState
+from packhorse.protocol import frames
 from packhorse.protocol.address import pinning_tls
 from packhorse.protocol.sessions import Ticket
 from packhorse.soa import dialing, wire
@@ -55,7 +56,7 @@ class Link:
                 answer.set_exception(copy.copy(self._fault))
             else:
                 serial = next(self._serials)
-                self._asked[serial] = wire.frame(wire.Ask(serial, question)), answer
+                self._asked[serial] = frames.framed(wire.Ask(serial, question)), answer
                 self._loop.call_soon_threadsafe(self._write)
         return answer
 
@@ -90,9 +91,9 @@ class Link:
         self._is_wanted.set()
         if self._writer and not self._writer.is_closing():
             with self._lock:
-                frames = [data for n, (data, _) in self._asked.items() if n > self._written]
+                unsent = [data for n, (data, _) in self._asked.items() if n > self._written]
                 self._written = max(self._asked, default=self._written)
-            self._writer.writelines(frames)
+            self._writer.writelines(unsent)
 
     def _run(self) -> None:
         fault: PackhorseError = Unavailable("internal", "The session's thread has failed.")
@@ -147,8 +148,8 @@ class Link:
                     sock=line, ssl=pinning_tls(), server_hostname="", limit=2**20
                 )
                 dialing.check(ticket, writer.get_extra_info("ssl_object").getpeercert(True))
-                writer.write(wire.frame(wire.Hello(wire.VERSION, ticket.secret, self.client_id)))
-                await wire.read_frame(reader)
+                writer.write(frames.framed(wire.Hello(wire.VERSION, ticket.secret, self.client_id)))
+                await frames.receive(reader)
         except (OSError, EOFError) as error:
             if writer:
                 writer.transport.abort()
@@ -164,7 +165,7 @@ class Link:
 
     async def _read(self, reader: asyncio.StreamReader) -> None:
         while not self._fault:
-            answer = _decode(await wire.read_frame(reader))
+            answer = _decode(await frames.receive(reader))
             if answer.warning:
                 log.warning("Session %d: %s", self._session_id, answer.warning)
             with self._lock:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from packhorse.client import staging
-from packhorse.client.cluster import Cluster
+from packhorse.client.cluster import Cluster, connection_of
 from packhorse.client.handles import Job, as_list
 from packhorse.model.errors import InvalidInput, PackhorseError, WrongState
 from packhorse.model.service_checks import check_name
@@ -57,8 +57,8 @@ class Session(Executor):
         if not isinstance(service, str) or "max_workers" in settings:
             cause = "A Session takes a service's name, or none for plain functions."
             raise InvalidInput("bad-value", cause, "`max_hosts` limits its size.")
-        cluster, spec = cluster or Cluster(), _sized(job or JobSpec(), min_hosts, max_hosts)
-        head = cluster._connection
+        cluster, spec = cluster or Cluster(), sized(job or JobSpec(), min_hosts, max_hosts)
+        head = connection_of(cluster)
         request = NewSession(service=service, version=str(version), is_durable=durable, job=spec)
         request.shared_with, request.settings = as_list(shared_with), settings
         request.origin = head.origin()
@@ -75,11 +75,15 @@ class Session(Executor):
         with staging.withdrawn_if_refused(head, upload):
             info = head.call("POST", "/v1/sessions", SessionInfo, request)
         try:
+            self._on_created(cluster, info.id)
             self._join(cluster, info.id, ends_with_us=not durable)
         except BaseException:
             with suppress(PackhorseError):
                 cluster.soa.close(info.id)
             raise
+
+    def _on_created(self, cluster: Cluster, session_id: int) -> None:
+        """For a subclass: the head has the session, and its broker is yet to be reached."""
 
     @classmethod
     def attach(cls, session_id: int, *, cluster: Cluster | None = None) -> Self:
@@ -92,7 +96,7 @@ class Session(Executor):
         self.id, self.job = session_id, cluster.job(session_id)
         self._cluster = cluster
         self._ends_with_us = ends_with_us
-        self._link = Link(cluster._connection, session_id)
+        self._link = Link(connection_of(cluster), session_id)
         self._packer = Packer(self._link)
         self._batches: dict[str, Batch] = {}
         self._refusal = ""  # Of further futures.
@@ -215,7 +219,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_all)
 
 
-def _sized(job: JobSpec, least: int | None, most: int | None) -> JobSpec:
+def sized(job: JobSpec, least: int | None, most: int | None) -> JobSpec:
     if least is None and most is None:
         return job
     given = job.resources or Resources()

@@ -4,7 +4,6 @@ A payload is opaque to the broker, and so is a tag, which a client gets back wit
 Whatever a client asks may be asked again after a break, to the same effect.
 """
 
-import asyncio
 import socket
 from enum import IntEnum
 from typing import Annotated
@@ -12,7 +11,6 @@ from typing import Annotated
 from msgspec import Meta, Struct, msgpack
 
 VERSION = 1
-HEADER_BYTES = 4
 MOST_IN_FRAME, FULL_FRAME_BYTES = 1024, 2**20  # Requests or responses; the last may overshoot.
 TAG_BYTES = 2**16
 PIECE_BYTES = 2**20  # Of common data.
@@ -152,20 +150,8 @@ decode_requests = msgpack.Decoder(list[Request]).decode
 decode_responses = msgpack.Decoder(list[Response]).decode
 
 
-def frame(message: object) -> bytes:
-    data = encode(message)
-    return len(data).to_bytes(HEADER_BYTES) + data
-
-
 def largest_frame(max_message_bytes: int) -> int:
     return max_message_bytes + 4 * FULL_FRAME_BYTES
-
-
-async def read_frame(reader: asyncio.StreamReader, most_bytes: int | None = None) -> bytes:
-    size = int.from_bytes(await reader.readexactly(HEADER_BYTES))
-    if most_bytes and size > most_bytes:
-        raise ConnectionAbortedError(f"A frame has {size:,} bytes.")
-    return await reader.readexactly(size)
 
 
 def tune(line: socket.socket) -> None:

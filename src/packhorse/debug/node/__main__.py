@@ -2,38 +2,16 @@
 
 import os
 import signal
-import socket
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-from packhorse.debug.node import wrapper
-
-_CLIENT_COMES_WITHIN_S = 60
+from packhorse.debug.node.holding import hold
 
 
 def _own_directory(job_directory: Path) -> Path:
     """Nodes may share the job's directory."""
     return job_directory / ".packhorse-debug" / os.environ["PACKHORSE_NODE"]
-
-
-def hold(own: Path) -> None:
-    """Lasts as long as this node's relay, so the job ends when its client is gone."""
-    deadline = time.monotonic() + _CLIENT_COMES_WITHIN_S
-    while time.monotonic() < deadline:
-        try:
-            line: socket.socket = wrapper.connect(str(own))
-        except ConnectionRefusedError:  # It has come and gone already.
-            return
-        except OSError:
-            time.sleep(0.05)
-        else:
-            with suppress(ConnectionResetError):  # It ended before it had taken the call.
-                line.recv(1)
-            return
-    sys.exit(f"No debugger attached to this job within {_CLIENT_COMES_WITHIN_S} s.")
 
 
 def relay(job_directory: Path) -> None:

@@ -20,7 +20,7 @@ from packhorse.debug.node import wrapper
 from packhorse.debug.node.segments import Segments
 from packhorse.debug.node.setup import Setup
 from packhorse.model.errors import PackhorseError
-from packhorse.protocol import kernel
+from packhorse.protocol import frames, kernel
 
 _PIECE_BYTES = 2**16
 _LAUNCHER_TIDIES_WITHIN_S = 2.0
@@ -79,19 +79,14 @@ class Relay:
     def _send(self, message: messages.Answer | messages.News) -> None:
         """It blocks, so a program that prints faster than the client reads has to wait."""
         try:
-            _write_all(1, messages.framed(message))
+            _write_all(1, frames.framed(message))
         except OSError:
             self._is_open = False
 
     def _read_orders(self) -> None:
         self._input += (data := _read(0))
         self._is_open &= bool(data)
-        while len(self._input) >= (start := messages.LENGTH.size):
-            end = start + messages.LENGTH.unpack_from(self._input)[0]
-            if len(self._input) < end:
-                break
-            order = messages.decode_order(self._input[start:end])
-            del self._input[:end]
+        for order in map(messages.decode_order, frames.take_whole(self._input)):
             try:
                 self._obey(order)
             except PackhorseError as error:

@@ -9,10 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from packhorse.debug import libraries
 from packhorse.debug.messages import Launch, LibraryPiece, Prepare
 from packhorse.debug.node import wrapper
 from packhorse.model.errors import NotFound
+from packhorse.protocol import libraries
 
 # mpiexec gives every node the same command, and nodes may have Python at different paths.
 _RANK = ["/bin/sh", "-c", '. "$0/$PACKHORSE_NODE/rank"']

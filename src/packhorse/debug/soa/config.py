@@ -51,14 +51,6 @@ class SoaConfig:
         return bool(self.scheduler or self.per or self.node_group or self.nodes)
 
 
-def from_json(given: dict[str, Any]) -> SoaConfig | LaunchConfig:
-    """Whichever a configuration of launch.json is."""
-    if not (given.get("soa") or given.get("services")):
-        return launch_config.from_json(given)
-    refuse_those_for_ranks(given)
-    return launch_config.read_json(SoaConfig, given)
-
-
 def refuse_those_for_ranks(given: dict[str, Any]) -> None:
     ours = {setting.field for setting in properties(SoaConfig)}
     for field, setting in _FOR_RANKS.items():

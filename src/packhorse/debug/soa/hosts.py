@@ -11,13 +11,12 @@ from packhorse.debug import messages
 from packhorse.debug.debugger import DebuggerError
 from packhorse.debug.link import Link
 from packhorse.debug.node.python_rank import FIRST_VARIABLE
-from packhorse.debug.session import Output, Session
+from packhorse.debug.session import Session
 from packhorse.debug.soa.config import SoaConfig
 from packhorse.debug.soa.notes import Opened
 from packhorse.debug.soa.process import Process
 from packhorse.debug.soa.sources import HostSources
 from packhorse.debug.threads import in_thread
-from packhorse.debug.venues import last_words_of
 from packhorse.model.errors import PackhorseError, Unavailable
 from packhorse.model.services import SessionState
 from packhorse.model.states import JobState, TaskState
@@ -44,7 +43,7 @@ class Hosts:
     def _say_once(self, line: str) -> None:
         if line not in self._said:
             self._said.add(line)
-            self._session.tell(Output(None, f"{line}\n"))
+            self._session.say(line)
 
     def _look(self) -> tuple[JobInfo, list[TaskInfo]]:
         running = self._job.tasks(expand=True, states=[TaskState.RUNNING])
@@ -80,9 +79,7 @@ class Hosts:
         relay = shlex.join(["exec", commands.DEBUGGED_HOST, "relay", self._opened.usual_python])
         stream = self._cluster.task(host.id).stream(relay, node)
         sources = HostSources(self._config, lambda text: self._say_once(f"Warning: {text}"))
-        process = Process(
-            self._session, Link(node, stream.socket, partial(last_words_of, stream)), sources
-        )
+        process = Process(self._session, Link.over(stream, node), sources)
         exit_code = None
         try:
             await process.open()

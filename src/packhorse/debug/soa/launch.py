@@ -16,7 +16,7 @@ from packhorse.debug import messages
 from packhorse.debug.launch_config import LaunchConfig
 from packhorse.debug.node.python_rank import FIRST_VARIABLE
 from packhorse.debug.program import Program
-from packhorse.debug.session import Event, Output, Session
+from packhorse.debug.session import Event, Session
 from packhorse.debug.soa.config import SoaConfig
 from packhorse.debug.soa.hosts import Hosts
 from packhorse.debug.soa.keeper import Keeper, scratch_home
@@ -47,9 +47,6 @@ class SoaLaunch:
         self._hosts: list[Hosts] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._trouble: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-
-    def _say(self, line: str) -> None:
-        self.session.tell(Output(None, f"{line}\n"))
 
     async def open(self) -> None:
         """Returns when the client is under its debugger."""
@@ -140,7 +137,7 @@ class SoaLaunch:
         if self._keeper:
             self._notes.close()
             for line in await in_thread(self._keeper.clear_up):
-                self._say(line)
+                self.session.say(line)
 
 
 def _checked(config: SoaConfig) -> SoaConfig:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from packhorse.debug import messages
-from packhorse.debug.node.__main__ import hold
+from packhorse.debug.node.holding import hold
 from packhorse.debug.node.relay import Relay
 from packhorse.model.errors import PackhorseError
 from packhorse.protocol import stage

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, json
 
-from packhorse.client.cluster import Cluster
-from packhorse.client.connection import Connection
+from packhorse.client.cluster import Cluster, cluster_at
 from packhorse.debug.soa.config import SoaConfig
 from packhorse.protocol.address import Address
 
@@ -42,12 +41,6 @@ class Opened(_Note):
 
 
 Note = Registering | Opened
-
-
-def cluster_at(head: Address) -> Cluster:
-    cluster = Cluster("unix:")
-    cluster._connection = Connection(head)
-    return cluster
 
 
 class Notes:

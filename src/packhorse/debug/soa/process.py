@@ -78,12 +78,8 @@ class Process:
                 self._arrived.set()
             case messages.Printed(rank=None, data=data), _:
                 self._printed.feed(data)
-            case messages.Printed(is_error=is_error, data=data), Rank() as rank:
-                (rank.stderr if is_error else rank.stdout).feed(data)
-            case messages.Talk(data=data), Rank() as rank:
-                rank.debugger.feed(data)
-            case messages.Trace(text=text), _:
-                self._line.traces.put_nowait(text)
+            case ((messages.Printed() | messages.Talk() | messages.Trace()) as own, Rank() as rank):
+                self._line.deliver(own, rank)
             case messages.Left(exit_code=exit_code), Rank() as rank:
                 rank.debugger.close()
                 self._exit_code.set_result(exit_code)

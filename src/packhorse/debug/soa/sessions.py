@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from msgspec import json
 
-from packhorse.client.cluster import Cluster
+from packhorse.client.cluster import Cluster, connection_of
 from packhorse.debug.soa.config import SoaConfig
 from packhorse.debug.soa.keeper import scratch_home
 from packhorse.debug.soa.notes import BRIEF_VARIABLE, Brief, Notes, Opened, Registering
@@ -35,7 +35,6 @@ _NO_TIME_OUTS = {
 class Session(session.Session):
     brief: ClassVar[Brief]
     notes: ClassVar[Notes]
-    _python: str | None = None  # None in one that is only attached to.
 
     def __init__(
         self,
@@ -49,11 +48,11 @@ class Session(session.Session):
         **more: Any,
     ) -> None:
         config, cluster = self.brief.config, cluster or Cluster()
-        job = _placed(session._sized(job or JobSpec(), min_hosts, max_hosts), config)
+        job = _placed(session.sized(job or JobSpec(), min_hosts, max_hosts), config)
         job = job.overridden_by(
             {"name": job.name or f"debug {service or Path(config.program).name}"}
         )
-        head = cluster._connection.address
+        head = connection_of(cluster).address
         if is_scratch := head.socket and head.socket.parent == scratch_home(self.brief.directory):
             job = job.overridden_by({"stage_dir": self.brief.directory})
         known = _registered(cluster, service, str(version)) if service else None
@@ -78,7 +77,7 @@ class Session(session.Session):
         is_in_package = known and known.module.partition(".")[0] == os.path.basename(path)
         module = (known.module if known else self._service) if is_folder or is_in_package else ""
         files = map(os.path.relpath, self.brief.config.files)
-        self.notes.add(Registering(cluster._connection.address, name))
+        self.notes.add(Registering(connection_of(cluster).address, name))
         cluster.start()
         cluster.soa.register(
             name, path, module=module, files=files, settings=known.settings if known else None
@@ -89,11 +88,9 @@ class Session(session.Session):
             with suppress(PackhorseError):  # The keeper tries again.
                 cluster.soa.remove(name)
 
-    def _join(self, cluster: Cluster, session_id: int, *, ends_with_us: bool) -> None:
-        if self._python is not None:
-            head, usual = cluster._connection.address, "" if self._service else sys.executable
-            self.notes.add(Opened(head, session_id, self._service, self._python, usual))
-        super()._join(cluster, session_id, ends_with_us=ends_with_us)
+    def _on_created(self, cluster: Cluster, session_id: int) -> None:
+        head, usual = connection_of(cluster).address, "" if self._service else sys.executable
+        self.notes.add(Opened(head, session_id, self._service, self._python, usual))
 
 
 def _placed(job: JobSpec, config: SoaConfig) -> JobSpec:

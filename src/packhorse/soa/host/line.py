@@ -13,6 +13,7 @@ from msgspec import msgpack
 from packhorse.client.connection import Connection
 from packhorse.client.retrying import patiently
 from packhorse.model.errors import NotFound, Unavailable
+from packhorse.protocol import frames
 from packhorse.protocol.address import pinning_tls
 from packhorse.protocol.sessions import Ticket
 from packhorse.protocol.streams import NODE_VARIABLE
@@ -68,7 +69,7 @@ class Line:
         with closing(other):
             for number in itertools.count():
                 other.send(wire.Fetch(name, number))
-                if (piece := _decode_piece(other._frame())).data is None:
+                if (piece := _decode_piece(frames.read(other._input))).data is None:
                     cause = f"The session has no common data named {name}."
                     raise NotFound("no-common-data", cause, "A client puts it before its calls.")
                 yield piece.data
@@ -78,17 +79,11 @@ class Line:
     def send(self, message: object) -> None:
         """`receive` tells of a break."""
         with suppress(OSError):
-            self._socket.sendall(wire.frame(message))
+            self._socket.sendall(frames.framed(message))
 
     def receive(self) -> wire.ToHost:
-        message: wire.ToHost = _decode(self._frame())
+        message: wire.ToHost = _decode(frames.read(self._input))
         return message
-
-    def _frame(self) -> bytes:
-        size = int.from_bytes(self._input.read(wire.HEADER_BYTES))
-        if not size or len(data := self._input.read(size)) < size:
-            raise ConnectionResetError("The broker has gone.")
-        return data
 
     def close(self) -> None:
         """The broker sees the end, even if the service has forked children that hold the socket."""

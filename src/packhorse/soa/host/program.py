@@ -28,23 +28,21 @@ from packhorse.soa.host.script import Script
 
 _ANSWER_WITHIN_S = 30.0
 _THREADS_END_WITHIN_S = 3
-_CHOSEN = "--in-this-python"
+PYTHON_IS_CHOSEN = "--in-this-python"  # Among the arguments.
 
 
 def _switch_python(plan: HostPlan) -> None:
     """The client's has the packages that its functions use, if this node has it."""
     own = plan.client.executable
     python = os.path.expanduser(plan.python) or (own if os.access(own, os.X_OK) else "")
-    if python and python != sys.executable and _CHOSEN not in sys.argv:
-        os.execvp(python, [python, *commands.python("packhorse.soa.host")[1:], _CHOSEN])
+    if python and python != sys.executable and PYTHON_IS_CHOSEN not in sys.argv:
+        os.execvp(python, [python, *commands.python("packhorse.soa.host")[1:], PYTHON_IS_CHOSEN])
 
 
 def _load(plan: HostPlan, files: str) -> ModuleType | None:
-    client = plan.client
-    if client.version and client.version.split(".")[:2] != list(
-        platform.python_version_tuple()[:2]
-    ):
-        versions = f"Python {client.version}, and this node runs {platform.python_version()}"
+    client, ours = plan.client, platform.python_version()
+    if client.version and client.version.split(".")[:2] != ours.split(".")[:2]:
+        versions = f"Python {client.version}, and this node runs {ours}"
         sys.exit(f"Functions cannot be sent: the client has {versions}. Set `python`.")
     # Another installation's libraries come last, so that they hide none of ours.
     is_same = client.executable == sys.executable
@@ -119,7 +117,5 @@ def main() -> None:
     except PackhorseError as error:
         sys.exit(str(error))
     finally:
-        signal.signal(
-            signal.SIGINT, signal.SIG_IGN
-        )  # Or a stop would cut `atexit` functions short.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A stop would cut `atexit` functions short.
         _limit_wait_for_threads()

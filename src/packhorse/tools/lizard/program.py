@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from packhorse.model.errors import InvalidInput
+from packhorse.protocol.libraries import linked
 from packhorse.tools.lizard.orders import MPICH, OPEN_MPI, REFERENCE_BLAS, UNKNOWN_BLAS, Program
 
 # Open MPI goes first: it mentions MPICH.
@@ -51,11 +52,11 @@ def _executable(name: str) -> str:
 
 def _libraries(path: str) -> list[Path]:
     """In the order of loading. A script or a static program has none."""
-    listed = subprocess.run(["ldd", path], capture_output=True, text=True).stdout
-    if missing := re.findall(r"(\S+) => not found", listed):
+    found = linked(path, os.environ)
+    if missing := [name for name, file in found.items() if not file]:
         fix = "Install it, or give --env LD_LIBRARY_PATH=DIRECTORY."
         raise InvalidInput("no-library", f"{path} lacks {missing[0]}.", fix)
-    return list(map(Path, re.findall(r"=> (.*) \(0x", listed)))
+    return [Path(file) for file in found.values() if file]
 
 
 def _marked(file: Path, marks: Mapping[bytes, str]) -> str:
