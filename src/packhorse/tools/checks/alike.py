@@ -4,17 +4,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from packhorse.client.cluster import Cluster
 from packhorse.model import nodeset
-from packhorse.model.diagnostics import DiagnosticResult
-from packhorse.model.findings import Severity, Table
+from packhorse.model.findings import Severity
 from packhorse.model.nodes import NodeRole
 from packhorse.tools.checks.sheet import Sheet
 
 V = TypeVar("V", bound=Hashable)
 
-_MOST_ROWS = 200
-_MOST_FINDINGS = 30
 _MOST_LISTED = 5
 
 
@@ -59,6 +55,8 @@ def oddities(groups: Mapping[V, list[str]]) -> list[Oddity[V]]:
 
 def to_compare(sheet: Sheet, nodes: Iterable[str]) -> list[str]:
     """The compute nodes. A head or a broker is often installed otherwise, and on purpose."""
+    from packhorse.client.cluster import Cluster  # Probes start sooner without it.
+
     computing = {node.name for node in Cluster().nodes() if NodeRole.COMPUTE in node.roles}
     nodes = list(nodes)
     if others := [node for node in nodes if node not in computing]:
@@ -67,28 +65,6 @@ def to_compare(sheet: Sheet, nodes: Iterable[str]) -> list[str]:
     if len(chosen) == 1:
         sheet.mark(Severity.INFORMATION, chosen, "There was no other to compare it with.")
     return chosen
-
-
-def leave_unjudged(sheet: Sheet, nodes: Iterable[str], message: str) -> None:
-    """They neither pass nor fail."""
-    sheet.find(Severity.INFORMATION, message)
-    for node in nodes:
-        sheet.nodes[node].result = DiagnosticResult.COMPLETE
-
-
-def trim_findings(sheet: Sheet) -> None:
-    """Keeps the gravest, where each of hundreds of nodes may be odd in a way of its own."""
-    findings = sheet.summary.findings
-    if (rest := len(findings) - _MOST_FINDINGS) > 0:
-        findings.sort(key=lambda each: -list(Severity).index(each.severity))
-        del findings[_MOST_FINDINGS:]
-        sheet.find(Severity.INFORMATION, f"{rest:,} more are left out. Test fewer nodes for them.")
-
-
-def add_table(sheet: Sheet, name: str, columns: list[str], rows: list[list[str]]) -> None:
-    if rows:
-        note = f"The first {_MOST_ROWS} of {len(rows):,} rows." * (len(rows) > _MOST_ROWS)
-        sheet.summary.tables.append(Table(name, columns, rows[:_MOST_ROWS], note))
 
 
 def folded_rows(cells: Iterable[tuple[str, tuple[str, ...]]]) -> list[list[str]]:

@@ -11,7 +11,7 @@ from packhorse.model.errors import Unavailable
 from packhorse.model.findings import Severity
 from packhorse.protocol import address, messages
 from packhorse.tools.checks import surroundings
-from packhorse.tools.checks.alike import add_table, grouped, span
+from packhorse.tools.checks.alike import grouped, span
 from packhorse.tools.checks.sheet import Sheet, filled_in
 
 _READINGS = 5
@@ -70,7 +70,7 @@ def judge(warn: str, fail: str) -> None:
                     f"be within {min(most_ms.values()):,} ms. {_REMEDY.format('there')}"
                 )
                 sheet.find(severity, message, nodes, f"Its clock is {side} {standard}.")
-        add_table(sheet, "Clocks", ["Nodes", "Ahead of the head, ms", "Give or take, ms"], rows)
+        sheet.add_table("Clocks", ["Nodes", "Ahead of the head, ms", "Give or take, ms"], rows)
 
 
 def _verdict(

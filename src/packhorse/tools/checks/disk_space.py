@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from packhorse.model import forms, nodeset
 from packhorse.model.findings import Severity
-from packhorse.tools.checks.alike import add_table, grouped, leave_unjudged, span
+from packhorse.tools.checks.alike import grouped, span
 from packhorse.tools.checks.patience import each_within, reason
 from packhorse.tools.checks.sheet import filled_in
 
@@ -70,9 +70,9 @@ def judge(warn: str, fail: str) -> None:
                 brief = f"{path} {fault.words}."
                 sheet.find(fault.severity, f"{message} {fault.remedy}", nodes, brief)
         if told and not rows:
-            leave_unjudged(sheet, told, "No directory was named. Give some with -paths.")
+            sheet.leave_unjudged(told, "No directory was named. Give some with -paths.")
         columns = ["Nodes", "Path", "Free GiB", "Of GiB", "Free", "Free inodes"]
-        add_table(sheet, "File systems", columns, rows)
+        sheet.add_table("File systems", columns, rows)
 
 
 def _fault(space: Space, least: dict[Severity, int]) -> _Fault | None:

@@ -15,7 +15,7 @@ from packhorse.model.findings import Severity
 from packhorse.model.nodes import NodeInfo
 from packhorse.model.states import Unit
 from packhorse.model.values import plural
-from packhorse.tools.checks.alike import add_table, folded_rows, grouped, oddities, trim_findings
+from packhorse.tools.checks.alike import folded_rows, grouped, oddities
 from packhorse.tools.checks.patience import reason, within
 from packhorse.tools.checks.sheet import Sheet, filled_in
 
@@ -103,10 +103,10 @@ def judge() -> None:
                 message = f"On {nodeset.fold(nodes)}, {words}. {remedy}".strip()
                 sheet.find(severity, message, nodes, f"{words[0].upper()}{words[1:]}.")
         _compare(sheet, told)
-        trim_findings(sheet)
+        sheet.trim_findings()
         rows = folded_rows((node, _cells(known[node], each)) for node, each in told.items())
         columns = ["Nodes", "Expected", "Found", "Driver", "Corrected ECC", "Uncorrected ECC"]
-        add_table(sheet, "GPUs", columns, rows)
+        sheet.add_table("GPUs", columns, rows)
 
 
 def _count_fault(node: NodeInfo, told: Gpus) -> tuple[Severity, str, str] | None:

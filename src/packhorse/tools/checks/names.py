@@ -7,7 +7,7 @@ from packhorse.model import nodeset
 from packhorse.model.findings import Severity
 from packhorse.model.values import plural
 from packhorse.tools.checks import surroundings
-from packhorse.tools.checks.alike import add_table, grouped, some
+from packhorse.tools.checks.alike import grouped, some
 from packhorse.tools.checks.patience import each_within, reason
 from packhorse.tools.checks.sheet import Sheet, filled_in
 
@@ -68,7 +68,7 @@ def judge() -> None:
         sheet.summary.message = (
             f"Of {plural(lookups, 'lookup')} between machines, {wrong:,} failed."
         )
-        add_table(sheet, "Wrong answers", ["Names", "On", "Answer", "Has"], _rows(told, faults))
+        sheet.add_table("Wrong answers", ["Names", "On", "Answer", "Has"], _rows(told, faults))
 
 
 def _faults(told: dict[str, Lookups], name: str, askers: list[str]) -> list[_Fault]:

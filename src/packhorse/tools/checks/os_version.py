@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from packhorse.model.findings import Severity
-from packhorse.tools.checks.alike import add_table, folded_rows, grouped, oddities, to_compare
+from packhorse.tools.checks.alike import folded_rows, grouped, oddities, to_compare
 from packhorse.tools.checks.sheet import filled_in
 
 _APART = "A program built on one may not run on the other. Reinstall, or test each group apart."
@@ -43,4 +43,4 @@ def judge() -> None:
             for odd in oddities(grouped((node, told[node].aspects[aspect]) for node in compared)):
                 odd.tell(sheet, *words)
         rows = folded_rows((node, tuple(each.aspects.values())) for node, each in told.items())
-        add_table(sheet, "Systems", ["Nodes", *_ASPECTS], rows)
+        sheet.add_table("Systems", ["Nodes", *_ASPECTS], rows)

@@ -65,7 +65,7 @@ def judge(packages: str) -> None:
         names = sorted({name for _, versions in kinds for name in versions})
         if kinds and not names:
             message = f"Neither dpkg nor rpm lists a package that matches '{packages}'."
-            alike.leave_unjudged(sheet, told, message)
+            sheet.leave_unjudged(told, message)
             return
         differences: dict[tuple[tuple[str, ...], Severity], dict[str, Oddity[str]]] = {}
         for name in names:
@@ -79,9 +79,9 @@ def judge(packages: str) -> None:
             _tell(sheet, severity, odds)
             where = nodeset.fold(nodes)
             rows += [[where, name, odd.value, odd.usual] for name, odd in odds.items()]
-        alike.trim_findings(sheet)
+        sheet.trim_findings()
         sheet.summary.message = f"Compared {plural(len(names), 'package')}."
-        alike.add_table(sheet, "Differences", ["Nodes", "Package", "There", "Usually"], rows)
+        sheet.add_table("Differences", ["Nodes", "Package", "There", "Usually"], rows)
 
 
 def _oddities(name: str, kinds: list[tuple[list[str], dict[str, str]]]) -> list[Oddity[str]]:

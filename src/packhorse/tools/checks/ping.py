@@ -17,7 +17,7 @@ import msgspec
 from packhorse.model import forms, nodeset
 from packhorse.model.findings import Severity
 from packhorse.model.values import plural
-from packhorse.tools.checks.alike import add_table, grouped, span
+from packhorse.tools.checks.alike import grouped, span
 from packhorse.tools.checks.ping_plan import PLAN, Plan
 from packhorse.tools.checks.sheet import Sheet, filled_in
 
@@ -88,7 +88,7 @@ def judge(network: str, count: str, port: str) -> None:
             sheet.find(Severity.WARNING, message, at_fault, "It loses packets.")
         sheet.summary.message = _overview(links, len(told))
         columns = ["From", "To", "Lost", "Cause"]
-        add_table(sheet, "Lost pings", columns, _rows(broken | lossy, count))
+        sheet.add_table("Lost pings", columns, _rows(broken | lossy, count))
 
 
 def _judge_addresses(sheet: Sheet, addresses: dict[str, str | None], network: str) -> None:

@@ -10,11 +10,9 @@ from pathlib import Path
 import msgspec
 
 from packhorse.client.cluster import Cluster
-from packhorse.model.diagnostics import StepArgument
 from packhorse.model.errors import InvalidInput, WrongState
 from packhorse.model.specs import TaskSpec
 from packhorse.model.states import TaskState
-from packhorse.model.step_commands import line_of, words_of
 from packhorse.tools.checks import surroundings
 
 PLAN = Path("addresses.json")
@@ -58,8 +56,7 @@ def steps(nodes: int, most_peers: int) -> list[int]:
 
 
 def _ask(nodes: list[str], network: str, patience_s: int) -> dict[str, Whereabouts]:
-    words = words_of(StepArgument("network", network, "--{0}={1}"), literal=True)
-    line = line_of("packhorse-check ping_plan locate", words)
+    line = surroundings.command_of("ping_plan", "locate", {"network": network})
     task = TaskSpec(line, runtime_s=patience_s, work_dir="/")
     command = Cluster().manage.run(task, nodes, deadline_s=patience_s)
     try:

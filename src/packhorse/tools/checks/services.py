@@ -8,7 +8,7 @@ from packhorse import __version__
 from packhorse.client.cluster import Cluster
 from packhorse.model import forms, nodeset
 from packhorse.model.findings import Severity
-from packhorse.tools.checks.alike import add_table, folded_rows, grouped
+from packhorse.tools.checks.alike import folded_rows, grouped
 from packhorse.tools.checks.patience import each_within, reason
 from packhorse.tools.checks.sheet import Sheet, filled_in
 
@@ -57,7 +57,7 @@ def judge() -> None:
             (node, (agents[node], each.packhorse, each.python, *_brief_states(each)))
             for node, each in told.items()
         )
-        add_table(sheet, "Services", ["Nodes", "Agent", "Installed", "Python", *units], rows)
+        sheet.add_table("Services", ["Nodes", "Agent", "Installed", "Python", *units], rows)
 
 
 def _brief_states(told: Services) -> list[str]:

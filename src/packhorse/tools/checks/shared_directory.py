@@ -15,7 +15,7 @@ from packhorse.model import nodeset
 from packhorse.model.errors import InvalidInput, Unavailable
 from packhorse.model.findings import Severity
 from packhorse.tools.checks import surroundings
-from packhorse.tools.checks.alike import add_table, grouped, leave_unjudged, span
+from packhorse.tools.checks.alike import grouped, span
 from packhorse.tools.checks.patience import each_within, reason, within
 from packhorse.tools.checks.sheet import Sheet, filled_in
 
@@ -107,7 +107,7 @@ def judge(path: str, patience: str) -> None:
         remote = {node: visit for node, visit in told.items() if not visit.is_heads_machine}
         if not path and remote and all(visit.problem == _NOT_THERE for visit in remote.values()):
             message = f"No node shares {folder.parent}. Name a directory that is shared with -path."
-            leave_unjudged(sheet, told, message)
+            sheet.leave_unjudged(told, message)
         else:
             _tell(sheet, folder.parent, told)
 
@@ -133,4 +133,4 @@ def _tell(sheet: Sheet, directory: Path, told: dict[str, Visit]) -> None:
         if problem:
             message = f"On {nodeset.fold(nodes)}, {directory} {problem}. {remedy}"
             sheet.find(Severity.FAILURE, message, nodes, f"{directory} {problem}.")
-    add_table(sheet, str(directory), ["Nodes", "The directory", "Time, ms"], rows)
+    sheet.add_table(str(directory), ["Nodes", "The directory", "Time, ms"], rows)

@@ -9,7 +9,7 @@ import msgspec
 
 from packhorse.formats import result_xml
 from packhorse.model.diagnostics import DiagnosticResult, overall
-from packhorse.model.findings import Finding, Severity
+from packhorse.model.findings import Finding, Severity, Table
 from packhorse.model.step_results import StepResult
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ T = TypeVar("T")
 _RESULTS = {Severity.WARNING: DiagnosticResult.WARNING, Severity.FAILURE: DiagnosticResult.FAILURE}
 _GRAVEST_FIRST = list(reversed(Severity))
 _QUOTED_CHARACTERS = 300
+_MOST_FINDINGS, _MOST_ROWS = 30, 200
 
 
 class Sheet:
@@ -64,9 +65,33 @@ class Sheet:
             if brief not in each.message:
                 each.message = f"{each.message} {brief}".strip()
 
+    def leave_unjudged(self, nodes: Iterable[str], message: str) -> None:
+        """They neither pass nor fail."""
+        self.find(Severity.INFORMATION, message)
+        for node in nodes:
+            self.nodes[node].result = DiagnosticResult.COMPLETE
+
+    def trim_findings(self) -> None:
+        """Keeps the gravest, where each of hundreds of nodes may be odd in a way of its own."""
+        if (rest := len(self.summary.findings) - _MOST_FINDINGS) > 0:
+            self._sort_findings()
+            del self.summary.findings[_MOST_FINDINGS:]
+            message = f"{rest:,} more are left out. Test fewer nodes for them."
+            self.find(Severity.INFORMATION, message)
+
+    def _sort_findings(self) -> None:
+        self.summary.findings.sort(key=lambda finding: _GRAVEST_FIRST.index(finding.severity))
+
+    def add_table(
+        self, name: str, columns: list[str], rows: list[list[str]], most: int = _MOST_ROWS
+    ) -> None:
+        if rows:
+            note = f"The first {most} of {len(rows):,} rows." * (len(rows) > most)
+            self.summary.tables.append(Table(name, columns, rows[:most], note))
+
     def results(self) -> list[StepResult]:
         summary, nodes = self.summary, list(self.nodes.values())
-        summary.findings.sort(key=lambda finding: _GRAVEST_FIRST.index(finding.severity))
+        self._sort_findings()
         found = (_RESULTS[each.severity] for each in summary.findings if each.severity in _RESULTS)
         summary.result = overall([*found, *(each.result for each in nodes)])
         summary.failed_nodes = [each.node for each in nodes if each.result.is_failure]

@@ -7,7 +7,7 @@ from packhorse.model import nodeset
 from packhorse.model.diagnostics import DiagnosticResult
 from packhorse.model.findings import Severity
 from packhorse.model.nodes import NodeRole
-from packhorse.tools.checks.alike import add_table, grouped, leave_unjudged, span, trim_findings
+from packhorse.tools.checks.alike import grouped, span
 from packhorse.tools.checks.sheet import Sheet, filled_in
 from packhorse.tools.checks.soa_trials import Failed, Measured, Skipped, Trials
 
@@ -21,7 +21,7 @@ def judge(
         reached = {n for n, each in sheet.nodes.items() if each.result is DiagnosticResult.SUCCESS}
         nodes = [n for n in Cluster().nodes() if n.name in reached and NodeRole.COMPUTE in n.roles]
         if others := reached - {node.name for node in nodes}:
-            leave_unjudged(sheet, others, f"No jobs run on {nodeset.fold(others)}, so no hosts.")
+            sheet.leave_unjudged(others, f"No jobs run on {nodeset.fold(others)}, so no hosts.")
         found = Trials(service, version, template, int(patience), int(load)).on(nodes)
         for node, outcome in found.items():
             if isinstance(outcome, Skipped):
@@ -30,7 +30,7 @@ def judge(
         _tell_failures(sheet, {n: it.cause for n, it in found.items() if isinstance(it, Failed)})
         measured = {n: it for n, it in found.items() if isinstance(it, Measured)}
         _judge_latency(sheet, measured, {Severity.FAILURE: int(fail), Severity.WARNING: int(warn)})
-        trim_findings(sheet)
+        sheet.trim_findings()
 
 
 def _tell_failures(sheet: Sheet, causes: dict[str, str]) -> None:
@@ -69,4 +69,4 @@ def _judge_latency(
         for node, each in sorted(measured.items(), key=lambda pair: -median_ms[pair[0]])
     ]
     columns = ["Node", "First answer, s", "Calls", "Median, ms", "Slowest, ms"]
-    add_table(sheet, "Calls, the slowest node first", columns, rows)
+    sheet.add_table("Calls, the slowest node first", columns, rows)

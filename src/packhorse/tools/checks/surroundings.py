@@ -1,4 +1,4 @@
-"""What a step knows of its run and its machine, and how a PreStep speaks to the RunStep."""
+"""What a step knows of its run and its machine, and how it hands options to another step."""
 
 import ipaddress
 import itertools
@@ -10,7 +10,11 @@ from pathlib import Path
 import psutil
 from lxml import etree
 
+from packhorse.model.diagnostics import StepArgument
+from packhorse.model.step_commands import line_of, words_of
 from packhorse.protocol import address, streams
+
+_OPTION = "--{0}={1}"  # As `packhorse-check` reads one.
 
 
 def own_node() -> str:
@@ -45,6 +49,13 @@ def own_addresses() -> list[tuple[str, str]]:
     return [pair for pair in found if not ipaddress.ip_address(pair[1]).is_loopback]
 
 
+def command_of(module: str, step: str, options: Mapping[str, str]) -> str:
+    """For a task that runs a step."""
+    arguments = (StepArgument(name, value, _OPTION) for name, value in options.items())
+    words = [word for each in arguments for word in words_of(each, literal=True)]
+    return line_of(f"packhorse-check {module} {step}", words)
+
+
 def pass_on(options: Mapping[str, Mapping[str, str]]) -> None:
     """In a PreStep: for each node of the run, the options that its probe is to get."""
     root = etree.Element("StepResult")
@@ -54,5 +65,5 @@ def pass_on(options: Mapping[str, Mapping[str, str]]) -> None:
         node.text = name
         parameters = etree.SubElement(node, "Parameters")
         for option, value in given.items():
-            etree.SubElement(parameters, "Parameter", Name=option, Value=value, Format="--{0}={1}")
+            etree.SubElement(parameters, "Parameter", Name=option, Value=value, Format=_OPTION)
     Path("PreStepResult.xml").write_bytes(etree.tostring(root))

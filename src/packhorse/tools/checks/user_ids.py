@@ -10,7 +10,7 @@ from packhorse.model import forms, nodeset
 from packhorse.model.findings import Severity
 from packhorse.model.values import plural
 from packhorse.tools.checks import surroundings
-from packhorse.tools.checks.alike import add_table, grouped, oddities, some, trim_findings
+from packhorse.tools.checks.alike import grouped, oddities, some
 from packhorse.tools.checks.sheet import Sheet, filled_in
 
 _OF_PEOPLE = range(1000, 60_001)  # Packages number their own accounts as they are installed.
@@ -76,14 +76,14 @@ def judge(users: str) -> None:
                 differences.setdefault(difference, []).append((name, has, usual))
         for difference, cases in differences.items():
             _tell(sheet, difference, cases)
-        trim_findings(sheet)
+        sheet.trim_findings()
         sheet.summary.message = f"Compared {plural(len(names), 'account')}."
         rows = [
             [nodeset.fold(each.nodes), *case]
             for each, cases in differences.items()
             for case in cases
         ]
-        add_table(sheet, "Differences", ["Nodes", "Account", "Has", "Expected"], rows)
+        sheet.add_table("Differences", ["Nodes", "Account", "Has", "Expected"], rows)
 
 
 def _compare(

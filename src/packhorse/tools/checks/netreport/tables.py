@@ -5,6 +5,7 @@ from ipaddress import ip_interface
 
 from packhorse.model import nodeset
 from packhorse.model.findings import Table
+from packhorse.tools.checks.alike import span
 from packhorse.tools.checks.netreport.facts import Adapter, Facts, Lookup, Part, Port
 from packhorse.tools.checks.netreport.faults import grouped
 from packhorse.tools.checks.netreport.layout import Attachment, Layout
@@ -170,11 +171,6 @@ def _listed(counters: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counters.items()) or "none"
 
 
-def _span(counts: Iterable[int]) -> str:
-    ordered = sorted(counts)
-    return " to ".join(f"{count:,}" for count in sorted({ordered[0], ordered[-1]}))
-
-
 def _adapter_counters(layout: Layout) -> Iterator[Row]:
     """Nearly every node has dropped some packets, so only errors earn a row of their own."""
     pairs = [
@@ -186,7 +182,8 @@ def _adapter_counters(layout: Layout) -> Iterator[Row]:
     alike = grouped(pairs, lambda pair: (pair[1].name, _listed(pair[1].error_counters)))
     for (name, errors), rows in alike.items():
         counts = zip(*((it.packets, it.drops, it.link_losses) for _, it in rows), strict=True)
-        yield [nodeset.fold(node for node, _ in rows), name, *map(_span, counts), errors]
+        spans = (span(each, "{:,}") for each in counts)
+        yield [nodeset.fold(node for node, _ in rows), name, *spans, errors]
 
 
 def _port_counters(told: Mapping[str, Facts]) -> Iterator[Row]:

@@ -10,7 +10,7 @@ import msgspec
 
 from packhorse.model import nodeset
 from packhorse.model.diagnostics import DiagnosticResult
-from packhorse.model.findings import Severity, Table
+from packhorse.model.findings import Severity
 from packhorse.model.values import plural
 from packhorse.tools.checks.pingpong import outliers
 from packhorse.tools.checks.pingpong.records import (
@@ -168,8 +168,7 @@ class _Judge:
         return f"{text} A pair counts as slow from {self._shown(slow_s)}."
 
     def _add_table(self, name: str, columns: list[str], rows: list[list[str]]) -> None:
-        note = f"The first {_MOST_LISTED} of {len(rows):,}." * (len(rows) > _MOST_LISTED)
-        self._sheet.summary.tables.append(Table(name, columns, rows[:_MOST_LISTED], note))
+        self._sheet.add_table(name, columns, rows, _MOST_LISTED)
 
 
 def _ends(pairs: Collection[Pair]) -> set[str]:

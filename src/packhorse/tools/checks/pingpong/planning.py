@@ -7,11 +7,10 @@ from pathlib import Path
 import msgspec
 
 from packhorse.model import nodeset
-from packhorse.model.diagnostics import StepArgument
 from packhorse.model.errors import InvalidInput
 from packhorse.model.nodes import NodeHealth, NodeInfo
 from packhorse.model.specs import TaskSpec
-from packhorse.model.step_commands import line_of, words_of
+from packhorse.tools.checks import surroundings
 from packhorse.tools.checks.pingpong import pairing
 from packhorse.tools.checks.pingpong.launching import launcher_words
 from packhorse.tools.checks.pingpong.records import PLAN_FILE, Plan
@@ -21,7 +20,7 @@ def plan(mode: str, pairs: str, size: str, patience: str, launcher: str, library
     from packhorse.client.cluster import Cluster  # The tasks of the pairs start sooner without it.
 
     launcher_words(launcher)
-    nodes = sorted(_chosen_nodes(), key=nodeset.natural_order)
+    nodes = sorted(surroundings.nodes_of_run(), key=nodeset.natural_order)
     if len(nodes) < 2:
         cause = f"A ping-pong takes two nodes, but only {nodes[0]} was chosen."
         raise InvalidInput("too-few-nodes", cause, "Name more with --nodes.")
@@ -44,21 +43,14 @@ def plan(mode: str, pairs: str, size: str, patience: str, launcher: str, library
     Path(PLAN_FILE).write_bytes(msgspec.json.encode(told))
 
 
-def _chosen_nodes() -> list[str]:
-    lists = (os.environ.get(f"DIAG_NODELIST{number or ''}", "") for number in itertools.count())
-    return ",".join(itertools.takewhile(bool, lists)).split(",")
-
-
 def _is_down(node: NodeInfo) -> bool:
     """Such a node gets no partner, which would be left with fewer figures or none."""
     return node.health is NodeHealth.ERROR and node.pid is None
 
 
 def _task(step: str, nodes: list[str], options: dict[str, str]) -> TaskSpec:
-    arguments = (StepArgument(name, value, "--{0}={1}") for name, value in options.items())
-    words = [word for each in arguments for word in words_of(each, literal=True)]
     return TaskSpec(
-        line_of(f"packhorse-check pingpong {step}", words),
+        surroundings.command_of("pingpong", step, options),
         name=" with ".join(nodes),
         required_nodes=nodes,
         env={"CCP_MPI_HOSTFILE_FORMAT": "0"},
