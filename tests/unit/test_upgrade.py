@@ -17,7 +17,6 @@ from support import CASES, home_with
 
 from packhorse import Period
 from packhorse.head.metrics.history import HistoryQuery
-from packhorse.model import limits
 from packhorse.protocol.place import place_of
 from packhorse.scheduler.restore import restore
 from packhorse.soa import wire
@@ -26,10 +25,8 @@ from packhorse.soa.broker.ledger import BatchRecord, Ledger
 from packhorse.store import tables
 from packhorse.store.backends import database_at
 from packhorse.store.database import Store
-from packhorse.store.reader import Reader, reading
+from packhorse.store.reader import EVERY_TASK, Reader, reading
 from packhorse.store.schema import MIGRATIONS
-
-EVERY_TASK = (0, 0), (limits.INTEGER, 0)
 
 
 def rows_of(revision):

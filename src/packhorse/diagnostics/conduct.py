@@ -13,13 +13,13 @@ from packhorse.diagnostics import judging, marks, outcomes, report, steps
 from packhorse.diagnostics.folders import Folders
 from packhorse.diagnostics.judging import POST_RESULT, Judgement
 from packhorse.diagnostics.outcomes import Outcome
+from packhorse.diagnostics.report import OUTPUT_FILES
 from packhorse.formats import result_xml
 from packhorse.head.feed import Feed, Interest
 from packhorse.head.loop import Loop
 from packhorse.model import checks, nodeset
 from packhorse.model.diagnostics import (
     REPORT_PAGE,
-    REPORT_TEXT,
     DiagnosticResult,
     NodeVerdict,
     StepName,
@@ -37,9 +37,7 @@ from packhorse.scheduler.state import State
 log = logging.getLogger(__name__)
 
 PRE, RUN, POST = StepName
-_OUTPUT_FILES = {PRE: "prestep.result", RUN: "runstep.result", POST: "poststep.result"}
 _PRE_ERRORS = "prestep.errors"  # Kept apart, since the last line of its output may name nodes.
-_LONGEST_TEXT = 2**21  # Of a report for the terminal.
 _LATE_RESULT_S = 5.0
 _SILENT = Ending(JobState.FAILED, "It gave no result within the time limit.", skip_release=True)
 
@@ -82,7 +80,7 @@ class Conduct:
         run = self._run
         if run.canceled_by:
             if PRE in run.jobs:
-                self._files[_OUTPUT_FILES[PRE]] = (await self._outcomes(PRE))[1][0].output or b""
+                self._files[OUTPUT_FILES[PRE]] = (await self._outcomes(PRE))[1][0].output or b""
             raise _CutShort(DiagnosticResult.CANCELED, f"Canceled by {run.canceled_by}.")
         if self._obstacle:
             raise _CutShort(DiagnosticResult.FAILED_TO_RUN, self._obstacle)
@@ -116,7 +114,7 @@ class Conduct:
             await self._loop.committed()
         _, (outcome, *_) = await self._ended(name)
         errors = await self._folders.read(self._run, _PRE_ERRORS) if name is PRE else b""
-        said = self._files[_OUTPUT_FILES[name]] = (outcome.output or b"") + errors
+        said = self._files[OUTPUT_FILES[name]] = (outcome.output or b"") + errors
         self._printed[name] = said.decode(errors="replace")
         if outcome.result is not DiagnosticResult.COMPLETE:
             raise _CutShort(DiagnosticResult.FAILED_TO_RUN, f"The {name} failed. {outcome.message}")
@@ -222,7 +220,8 @@ class Conduct:
         if names := nodeset.fold(drained):
             message = f"Taken offline: {names}. `hpc node online` brings a node back."
             judgement.summary.findings.append(Finding(Severity.INFORMATION, message))
-        files = await asyncio.to_thread(self._reports, self._run, judgement, found)
+        files = await asyncio.to_thread(report.files, self._run, judgement, found, self._printed)
+        files |= self._files  # Where a step has written one, that stands.
         states = {each.node: each.state for each in found}
         with self._loop.changing() as state:
             run = state.test_runs.pop(self._id)
@@ -237,28 +236,6 @@ class Conduct:
             stop_jobs(state, run, f"Test run {run.id} has ended.")
             marks.apply(state, run)
         await self._loop.committed()
-
-    def _reports(
-        self, run: TestRun, judgement: Judgement, found: list[Outcome]
-    ) -> dict[str, bytes]:
-        """Where the PostStep has written one, that stands."""
-        test, summary, joined = run.test, judgement.summary, report.joined_output(found)
-        is_judged = test.auto_result or any(s.result_xml for n, s in test.steps.items() if n != PRE)
-        if is_judged or summary.message or POST in test.steps:
-            was_cut_short = summary.result is DiagnosticResult.FAILED_TO_RUN
-            said = [text for name, text in self._printed.items() if name is POST or was_cut_short]
-            text = "".join(f"{each.rstrip()}\n\n" for each in said if each.strip())
-            text += report.text(judgement)
-        else:
-            text = joined + "".join(f"{each.message}\n" for each in summary.findings)
-        if len(text) > _LONGEST_TEXT:
-            text = f"{text[:_LONGEST_TEXT]}\n[Cut here. `hpc test export` has the rest.]\n"
-        return {
-            REPORT_PAGE: report.page(run, judgement, found, self._printed).html(),
-            REPORT_TEXT: text.encode(),
-            POST_RESULT: result_xml.to_xml(test.name, [summary, *judgement.nodes]),
-            _OUTPUT_FILES[RUN if POST in test.steps else POST]: joined.encode(),
-        } | self._files
 
 
 def _save(state: State, run: TestRun) -> None:

@@ -9,9 +9,8 @@ from packhorse.model import limits
 from packhorse.model.diagnostics import DiagnosticResult
 from packhorse.model.records import JobRecord, Run, TaskRecord
 from packhorse.model.states import ENDED_TASK_STATES, TaskState
-from packhorse.store.reader import Position, Reader
+from packhorse.store.reader import EVERY_TASK, Position, Reader
 
-_EVERY_TASK = (0, 0), (limits.INTEGER, 0)
 _PAGE_BYTES = 2**22
 _BY_SOMEONE = ("Canceled by ", "Finished by ")  # How the head signs such a task's message.
 _CANNOT_RUN = (126, 127)  # A shell's exit codes.
@@ -37,7 +36,7 @@ def of_job(
 ) -> tuple[JobRecord, list[Outcome]]:
     """For `nodes`, and then for any others that the job's tasks named."""
     job = reader.job(job_id)
-    runs = reader.runs(job_id, *_EVERY_TASK, limits.INTEGER)
+    runs = reader.runs(job_id, *EVERY_TASK, limits.INTEGER)
     names = {node.lower(): node for node in nodes}
     tasks = reader.tasks(job_id)
     by_node: dict[str, list[Run]] = defaultdict(list)
@@ -104,7 +103,7 @@ def _add_output(
     kept: dict[str, bytearray] = defaultdict(bytearray)
     digests: dict[str, hashlib._Hash] = defaultdict(hashlib.sha256)
     last = None
-    while chunks := reader.output_in_task_order(job_id, *_EVERY_TASK, last, _PAGE_BYTES):
+    while chunks := reader.output_in_task_order(job_id, *EVERY_TASK, last, _PAGE_BYTES):
         for chunk in chunks:
             digests[node := leads[chunk.task_id, chunk.instance].lower()].update(chunk.data)
             if len(kept[node]) <= most:

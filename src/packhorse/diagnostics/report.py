@@ -1,21 +1,26 @@
-"""A run's report, as a page and as text."""
+"""The files that a run leaves: its report as a page and as text, its result and its output."""
 
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from packhorse.diagnostics.judging import Judgement
+from packhorse.diagnostics.judging import POST_RESULT, Judgement
 from packhorse.diagnostics.outcomes import Outcome
 from packhorse.diagnostics.steps import value_of
+from packhorse.formats import result_xml
 from packhorse.formats.page import Block, Cell, Figure, Grid, Listing, Mark, Page, Section, Tone
 from packhorse.model import nodeset
 from packhorse.model.diagnostic_checks import switch_of
-from packhorse.model.diagnostics import DiagnosticResult, StepName
+from packhorse.model.diagnostics import REPORT_PAGE, REPORT_TEXT, DiagnosticResult, StepName
 from packhorse.model.findings import Severity, Table
 from packhorse.model.records import TestRun
 from packhorse.model.step_results import StepResult
 
+PRE, RUN, POST = StepName
+OUTPUT_FILES = {PRE: "prestep.result", RUN: "runstep.result", POST: "poststep.result"}
+_CUT = "[Cut here. `hpc test export` has the rest.]"
+_LONGEST_TEXT = 2**21  # Of a report for the terminal.
 _RULE = "-" * 38
 _SHOWN_CHARACTERS = 200_000  # Of one output. A browser would labour over more.
 _TONES = {
@@ -27,7 +32,29 @@ _TONES = {
 }
 
 
-def joined_output(outcomes: list[Outcome]) -> str:
+def files(
+    run: TestRun, judgement: Judgement, outcomes: list[Outcome], printed: Mapping[StepName, str]
+) -> dict[str, bytes]:
+    """`printed` is what the steps on the head's machine printed."""
+    test, summary, joined = run.test, judgement.summary, _joined_output(outcomes)
+    is_judged = test.auto_result or any(s.result_xml for n, s in test.steps.items() if n != PRE)
+    if is_judged or summary.message or POST in test.steps:
+        was_cut_short = summary.result is DiagnosticResult.FAILED_TO_RUN
+        said = [text for name, text in printed.items() if name is POST or was_cut_short]
+        text = "".join(f"{each.rstrip()}\n\n" for each in said if each.strip()) + _text(judgement)
+    else:
+        text = joined + "".join(f"{each.message}\n" for each in summary.findings)
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[:_LONGEST_TEXT]}\n{_CUT}\n"
+    return {
+        REPORT_PAGE: _page(run, judgement, outcomes, printed).html(),
+        REPORT_TEXT: text.encode(),
+        POST_RESULT: result_xml.to_xml(test.name, [summary, *judgement.nodes]),
+        OUTPUT_FILES[RUN if POST in test.steps else POST]: joined.encode(),
+    }
+
+
+def _joined_output(outcomes: list[Outcome]) -> str:
     """In HPC Pack's layout."""
     lines = []
     for outcome in (each for each in outcomes if each.state):
@@ -49,7 +76,7 @@ def _has_details(step: StepResult) -> bool:
     return bool(step.findings or step.tables or step.pictures)
 
 
-def text(judgement: Judgement) -> str:
+def _text(judgement: Judgement) -> str:
     summary = judgement.summary
     rows = [list(row) for row in _folded(judgement)]
     parts = [
@@ -81,10 +108,9 @@ def _table_text(table: Table) -> str:
     return "\n".join(filter(None, [table.name, table.description, *lines]))
 
 
-def page(
+def _page(
     run: TestRun, judgement: Judgement, outcomes: list[Outcome], printed: Mapping[StepName, str]
 ) -> Page:
-    """`printed` is what the steps on the head's machine printed."""
     summary = judgement.summary
     verdicts = [(nodes, _mark(result), message) for nodes, result, message in _folded(judgement)]
     overview: list[Block] = [summary.message] if summary.message else []
@@ -115,14 +141,14 @@ def _listings(
     run: TestRun, outcomes: list[Outcome], printed: Mapping[StepName, str]
 ) -> Iterator[Listing]:
     alike = defaultdict(list)
-    step = run.test.steps.get(StepName.RUN)
-    is_for_programs = StepName.POST in run.test.steps or (step and step.result_xml)
+    step = run.test.steps.get(RUN)
+    is_for_programs = POST in run.test.steps or (step and step.result_xml)
     for outcome in () if is_for_programs else outcomes:
         alike[outcome.text].append(outcome.node)
     titled = [*printed.items(), *((nodeset.fold(nodes), said) for said, nodes in alike.items())]
     for title, said in titled:
         if said.strip():
-            rest = "\n[Cut here. `hpc test export` has the rest.]" * (len(said) > _SHOWN_CHARACTERS)
+            rest = f"\n{_CUT}" * (len(said) > _SHOWN_CHARACTERS)
             yield Listing(said[:_SHOWN_CHARACTERS] + rest, title)
 
 

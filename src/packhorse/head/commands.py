@@ -12,10 +12,9 @@ from packhorse.model.states import ENDED_TASK_STATES, JobType
 from packhorse.model.views import CommandPage, CommandReceipt, Printed, Returned
 from packhorse.scheduler import admin_jobs, selection
 from packhorse.scheduler.results import BAD_EXIT
-from packhorse.store.reader import Reader
+from packhorse.store.reader import EVERY_TASK, Reader
 
 _PAGE_BYTES = 2**19
-_EVERY_TASK = (0, 0), (limits.INTEGER, 0)
 
 
 class Commands:
@@ -55,12 +54,12 @@ def _page(reader: Reader, caller: Caller, job_id: int, after: int, seen: int) ->
     caller.require_owner(job)
     if job.type is not JobType.ADMIN:
         raise WrongState("not-a-command", f"Job {job_id} is no command on nodes.")
-    chunks = reader.output_as_it_came(job_id, *_EVERY_TASK, after, _PAGE_BYTES)
+    chunks = reader.output_as_it_came(job_id, *EVERY_TASK, after, _PAGE_BYTES)
     output = [Printed(chunk.task_id - 1, chunk.data) for chunk in chunks]
     page = CommandPage(output, [], chunks[-1].serial if chunks else after, ended=False)
     if page.next < reader.last_serial(job_id):
         return page
-    runs = reader.runs(job_id, *_EVERY_TASK, limits.NODES, ENDED_TASK_STATES)
+    runs = reader.runs(job_id, *EVERY_TASK, limits.NODES, ENDED_TASK_STATES)
     results = {run.task_id: _result(run) for run in runs}
     if job.state.ended:
         page.ended = True

@@ -33,7 +33,7 @@ from packhorse.model.views import (
     TaskPage,
 )
 from packhorse.scheduler import explain
-from packhorse.store.reader import Position, Reader
+from packhorse.store.reader import EVERY_TASK, Position, Reader
 
 _OUTPUT_PAGE_BYTES = 2**19
 
@@ -220,6 +220,6 @@ def _stretch(
     """The first and last sub-task whose output is meant."""
     views = TaskViews(reader, caller, job_id).require_owner()
     if task is None:
-        return (0, 0), (limits.INTEGER, 0)
+        return EVERY_TASK
     views.record(task)
     return (task.task, task.instance or 0), (task.task, task.instance or limits.INTEGER)

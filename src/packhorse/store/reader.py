@@ -55,6 +55,7 @@ from packhorse.store.tables import (
 )
 
 Position = tuple[int, int]  # A task and a sub-task number.
+EVERY_TASK = (0, 0), (limits.INTEGER, 0)  # The first position and the last.
 
 _decode_job = json.Decoder(JobRecord).decode
 _decode_task = json.Decoder(TaskRecord).decode
