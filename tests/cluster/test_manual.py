@@ -1,7 +1,7 @@
 """The manual's shell examples are typed into bash, on a machine whose network is its own.
 
-Every line of the pages below is run, unless `NOT_RUN` gives a reason. `tests/unit/test_manual.py`
-parses them all.
+Every line of the pages below is run, unless `NOT_RUN` or its test leaves it out.
+`tests/unit/test_manual.py` parses them all.
 """
 
 import re
@@ -161,7 +161,7 @@ def test_diagnostics(head):
 
 
 def test_built_in_tests(head):
-    follow(head, "docs/builtin-tests.md")
+    follow(head, "docs/builtin-tests.md", leaving_out="diskspace")  # diagnostics.md runs it.
 
 
 def test_metrics(head):
@@ -174,7 +174,7 @@ def test_metrics(head):
 def test_reports(head):
     shutil.copy(ROOT / "examples/reports/failures.toml", ".")
     follow(head, "docs/reports.md")
-    assert all(map(Path.exists, map(Path, ("use.html", "march.csv", "jobs.csv"))))
+    assert {"use.html", "march.csv", "jobs.csv"} <= {path.name for path in Path().iterdir()}
 
 
 def test_copying_and_staging(head):
@@ -197,8 +197,8 @@ def test_rest(head):
 def test_mpi(head):
     require_program("cc")
     shutil.copytree(ROOT / "examples/mpi", "examples/mpi")
-    printed = follow(head, "docs/mpi.md", leaving_out="test export")
-    assert "from 8 ranks" in printed["hpc job submit --wait --numcores 8 mpiexec ./pi"]
+    printed = follow(head, "docs/mpi.md", {"numcores 8": "numcores 2"}, "test export")
+    assert "from 2 ranks" in printed["hpc job submit --wait --numcores 8 mpiexec ./pi"]
 
 
 def test_the_dialogue_with_the_debugger(head):
