@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Response
 
 from packhorse.api.gate import Who
-from packhorse.api.support import Id, Wait, answer
+from packhorse.api.support import Id, ListOf, Wait, answer
 from packhorse.diagnostics.service import Diagnostics
 from packhorse.model import limits
 from packhorse.model.diagnostics import (
@@ -29,7 +29,9 @@ def add_routes(app: FastAPI, diagnostics: Diagnostics) -> None:
         return answer(await library.every(caller))
 
     @app.post("/v1/tests", status_code=201, response_model=list[DiagnosticTest])
-    async def add_tests(body: list[DiagnosticTest], caller: Who, replace: bool = False) -> Response:
+    async def add_tests(
+        body: ListOf[DiagnosticTest], caller: Who, replace: bool = False
+    ) -> Response:
         """All or none. `replace` lets one take the place of another of its company and name."""
         return answer(await library.add(caller, body, replace), 201)
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Query, Response
 
 from packhorse.api import prometheus
 from packhorse.api.gate import Who
-from packhorse.api.support import answer
+from packhorse.api.support import ListOf, answer
 from packhorse.head.head import Head
 from packhorse.model.metrics import (
     Metric,
@@ -32,17 +32,17 @@ def add_routes(app: FastAPI, head: Head) -> None:
 
     @app.post("/v1/metrics", status_code=204)
     async def add_metrics(
-        body: list[Metric], caller: Who, replace: bool = False, reset: bool = False
+        body: ListOf[Metric], caller: Who, replace: bool = False, reset: bool = False
     ) -> None:
         """All or none. `replace` overwrites those of the same names; `reset` removes all others."""
         await definitions.add(caller, body, replace=replace, reset=reset)
 
     @app.post("/v1/metrics/remove", status_code=204)
-    async def remove_metrics(body: list[str], caller: Who) -> None:
+    async def remove_metrics(body: ListOf[str], caller: Who) -> None:
         await definitions.remove(caller, body)
 
     @app.post("/v1/metrics/reset", status_code=204)
-    async def reset_metrics(body: list[str], caller: Who) -> None:
+    async def reset_metrics(body: ListOf[str], caller: Who) -> None:
         """Put built-in ones back as they were; all of them if the list is empty."""
         await definitions.reset(caller, body)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Response
 
 from packhorse.api.gate import Who
-from packhorse.api.support import Id, Wait, answer
+from packhorse.api.support import Id, ListOf, Wait, answer
 from packhorse.head.head import Head
 from packhorse.model import limits
 from packhorse.model.nodes import (
@@ -58,7 +58,7 @@ def _add_node_routes(app: FastAPI, head: Head) -> None:
         return answer(await fleet.cores(nodes or [EVERY_NODE]))
 
     @app.post("/v1/nodes", response_model=ImportResult)
-    async def import_nodes(body: list[NodeSpec], caller: Who) -> Response:
+    async def import_nodes(body: ListOf[NodeSpec], caller: Who) -> Response:
         """Approve machines in advance: all or none. Nodes that have joined stay as they are."""
         return answer(await fleet.import_nodes(caller, body))
 

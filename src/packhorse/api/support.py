@@ -9,15 +9,17 @@ from typing import Annotated, TypeVar
 import msgspec
 from fastapi import Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import FailFast
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from packhorse.model import limits
+from packhorse.model import checks, limits
 from packhorse.model.errors import HTTP_STATUS, InvalidInput, PackhorseError, did_you_mean
 
 T = TypeVar("T")
 Id = Annotated[int, Path(ge=0, le=limits.INTEGER)]
 Wait = Annotated[float, Query(ge=0, le=limits.WAIT_S)]
+ListOf = Annotated[list[T], FailFast()]  # For a body, as `Strict` does inside one.
 
 encode = msgspec.json.Encoder().encode
 
@@ -51,6 +53,9 @@ async def on_error(request: Request, error: Exception) -> Response:
         first = error.errors()[0]
         unknown = first["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         where = ".".join(map(str, first["loc"][1:] or first["loc"]))[:200]
+        if first["type"] == "too_long" and first["ctx"]["field_type"] == "List":
+            sizes = first["ctx"]["actual_length"], first["ctx"]["max_length"]
+            return refusal(checks.too_many(*sizes, "The request", str(first["loc"][-1])))
         cause = f"{where}: {'There is no such field' if unknown else first['msg']}."
         return refusal(InvalidInput("bad-request", cause))
     if isinstance(error, HTTPException):

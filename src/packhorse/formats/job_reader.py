@@ -246,8 +246,8 @@ class Reader:
 
     def _edges(self, job: Element) -> list[tuple[int, int]]:
         def group(element: Element) -> int:
-            texts = (v for n, v in element.attrib.items() if str(n).casefold() == "groupid")
-            return int(forms.INTEGER.read(str(next(texts, "")), f"{self._at(element)}: GroupId"))
+            text = xml.attribute(element, "GroupId")
+            return int(forms.INTEGER.read(text, f"{self._at(element)}: GroupId"))
 
         edges = []
         for parent in self._items(job, "Dependencies", "Parent"):

@@ -1,6 +1,7 @@
 """Refuses JSON that is too deep or has too many values, before a parser spends memory on it."""
 
 from packhorse.model import limits
+from packhorse.model.checks import check_count
 from packhorse.model.errors import InvalidInput
 
 _ALIKE = bytes.maketrans(b"{}", b"[]")
@@ -10,15 +11,16 @@ _CONTENT = bytes(set(range(256)) - set(b'"[]{},'))
 def check(data: bytes, source: str = "The request") -> None:
     """What is not JSON at all is left to the parser."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
-    marks = unescaped.translate(_ALIKE, _CONTENT).replace(b'""', b"")
+    marks = unescaped.translate(None, _CONTENT).replace(b'""', b"")
     pieces = marks.split(b'"', limits.DOCUMENT_PARTS)
     outside = bytearray()
     for piece in pieces[::2]:
         outside += piece
-    if max(len(outside) - outside.count(b"]"), len(pieces)) > limits.DOCUMENT_PARTS:
+    check_count(outside.count(b"{"), limits.JSON_OBJECTS, source, "objects")
+    if max(sum(map(outside.count, b"[{,")), len(pieces)) > limits.DOCUMENT_PARTS:
         cause = f"{source} has over {limits.DOCUMENT_PARTS:,} values."
         raise InvalidInput("too-large", cause, "Split it up.")
-    brackets = outside.replace(b",", b"")
+    brackets = outside.translate(_ALIKE, b",")
     for _ in range(limits.JSON_DEPTH):
         brackets, before = brackets.replace(b"[]", b""), brackets  # The innermost level.
         if brackets == before:

@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import re
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import TypeVar
@@ -18,8 +17,6 @@ from packhorse.model.findings import Finding, Severity, Table
 from packhorse.model.step_results import SUMMARY, Picture, StepResult
 
 E = TypeVar("E", bound=StrEnum)
-
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def read(data: bytes, source: str) -> list[StepResult]:
@@ -43,11 +40,6 @@ def _texts(element: Element, path: str) -> list[str]:
     return [(each.text or "").strip() for each in _at(element, path)]
 
 
-def _attribute(element: Element, name: str, otherwise: str = "") -> str:
-    found = (value for key, value in element.items() if str(key).casefold() == name.casefold())
-    return str(next(found, otherwise))
-
-
 def _choice(element: Element, name: str, usual: E, source: str) -> E:
     text = "".join(_texts(element, name)[:1]) or usual
     chosen: E = forms.one_of(type(usual)).read(text, f"{source}, line {element.sourceline}: {name}")
@@ -55,8 +47,8 @@ def _choice(element: Element, name: str, usual: E, source: str) -> E:
 
 
 def _step(element: Element, source: str) -> StepResult:
-    name = _attribute(element, "NodeName").strip()
-    is_summary = _attribute(element, "IsSummary").casefold() in ("true", "1")
+    name = xml.attribute(element, "NodeName").strip()
+    is_summary = xml.attribute(element, "IsSummary").casefold() in ("true", "1")
     step = StepResult(
         SUMMARY if is_summary or name.casefold() in ("", SUMMARY.casefold()) else name,
         _choice(element, "Result", DiagnosticResult.NO_RESULT, source),
@@ -71,11 +63,11 @@ def _step(element: Element, source: str) -> StepResult:
         step.findings.append(Finding(severity, "\n".join(_texts(point, "Message"))))
     for table in _at(element, "Tables/Table"):
         rows = [_texts(row, "Items/RowItem") for row in _at(table, "Rows/Row")]
-        name, description = _attribute(table, "Name"), _attribute(table, "Description")
+        name, description = xml.attribute(table, "Name"), xml.attribute(table, "Description")
         step.tables.append(Table(name, _texts(table, "Columns/Column"), rows, description))
     step.pictures = [_picture(each, source) for each in _at(element, "Pictures/Picture")]
     for variable in _at(element, "Environment/EnvironmentVariable"):
-        step.env[_attribute(variable, "Name")] = _attribute(variable, "Value")
+        step.env[xml.attribute(variable, "Name")] = xml.attribute(variable, "Value")
     if _texts(element, "Nodes"):
         step.nodes = {_own_text(node): _arguments(node) for node in _at(element, "Nodes/Node")}
     return step
@@ -88,9 +80,9 @@ def _own_text(element: Element) -> str:
 def _arguments(element: Element) -> list[StepArgument]:
     return [
         StepArgument(
-            _attribute(each, "Name"),
-            _attribute(each, "Value"),
-            _attribute(each, "Format") or USUAL_FORMAT,
+            xml.attribute(each, "Name"),
+            xml.attribute(each, "Value"),
+            xml.attribute(each, "Format") or USUAL_FORMAT,
         )
         for each in _at(element, "Parameters/Parameter")
     ]
@@ -98,7 +90,7 @@ def _arguments(element: Element) -> list[StepArgument]:
 
 def _picture(element: Element, source: str) -> Picture:
     try:
-        return Picture(base64.b64decode(element.text or ""), _attribute(element, "Caption"))
+        return Picture(base64.b64decode(element.text or ""), xml.attribute(element, "Caption"))
     except (binascii.Error, ValueError):
         cause = f"{source}, line {element.sourceline}: a Picture is to be SVG in base64."
         raise InvalidInput("bad-result", cause) from None
@@ -115,9 +107,9 @@ def to_xml(name: str, steps: Iterable[StepResult]) -> bytes:
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
-    given = {name: _NOT_XML.sub("\ufffd", value) for name, value in attributes.items()}
+    given = {name: xml.legible(value) for name, value in attributes.items()}
     element = etree.SubElement(parent, tag, given)
-    element.text = _NOT_XML.sub("\ufffd", text) or None
+    element.text = xml.legible(text) or None
     return element
 
 

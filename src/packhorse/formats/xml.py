@@ -82,6 +82,12 @@ def name_of(element: Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
+def attribute(element: Element, name: str) -> str:
+    """In any letter case. Empty if it has none."""
+    found = (text for key, text in element.items() if str(key).casefold() == name.casefold())
+    return str(next(found, ""))
+
+
 def attributes(element: Element, known: Collection[str]) -> dict[str, str]:
     """Those that it has, spelled as in `known`. Any other is refused, unless it has a namespace."""
     proper, found = {name.casefold(): name for name in known}, {}

@@ -18,7 +18,7 @@ from packhorse.head.loop import Loop
 from packhorse.head.queries import Queries
 from packhorse.head.staging import Staging
 from packhorse.head.submission_filter import Baseline, SubmissionFilter
-from packhorse.model import checks, limits
+from packhorse.model import checks
 from packhorse.model.errors import (
     InvalidInput,
     PackhorseError,
@@ -93,7 +93,6 @@ class Submissions:
 
     async def _checked(self, specs: list[JobSpec]) -> list[JobSpec]:
         """With the path map applied."""
-        checks.check_count(len(specs), limits.JOBS_PER_REQUEST, "The request", "jobs")
         specs = await self._mapped(lambda paths: list(map(paths.job, specs)))
         if sum(len(spec.tasks) + 1 for spec in specs) > _TASKS_CHECKED_ON_LOOP:
             await asyncio.to_thread(submission.for_each_job, submission.check_description, specs)

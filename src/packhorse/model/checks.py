@@ -88,9 +88,12 @@ def check_properties(spec: object, who: str) -> None:
 
 def check_count(count: int, most: int, who: str, things: str) -> None:
     if count > most:
-        raise InvalidInput(
-            "too-large", f"{who} has {count:,} {things}; the limit is {most:,}.", "Split it up."
-        )
+        raise too_many(count, most, who, things)
+
+
+def too_many(count: int, most: int, who: str, things: str) -> InvalidInput:
+    cause = f"{who} has {count:,} {things}; the limit is {most:,}."
+    return InvalidInput("too-large", cause, "Split it up.")
 
 
 def _check_resources(resources: Resources, what: str) -> None:

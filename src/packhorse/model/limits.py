@@ -6,6 +6,7 @@ DOCUMENT_PARTS = 5_000_000  # Values, tags, attributes or cells. Each costs more
 XML_DEPTH = 256  # libxml2's own.
 XML_ATTRIBUTES = 1_000  # Of one element: lxml lists them in quadratic time.
 JSON_DEPTH = 100
+JSON_OBJECTS = 600_000  # A task is up to five.
 JSON_KEYS = 20_000  # Of one object.
 TABLE_COLUMNS = 16_384  # As in Excel.
 REPORT_FILE_BYTES = 2**18

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from packhorse.model import limits
 from packhorse.model.nodes import NodeRole
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.users import JOIN_TOKEN_LIFETIME_S, TOKEN_LIFETIME_S, UserRole
@@ -19,13 +20,13 @@ class NewJob(Strict):
 
 @dataclass(slots=True)
 class NewJobs(Strict):
-    jobs: list[JobSpec]
+    jobs: list[JobSpec] = field(metadata={"max_length": limits.JOBS_PER_REQUEST})
     origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(slots=True)
 class NewTasks(Strict):
-    tasks: list[TaskSpec]
+    tasks: list[TaskSpec] = field(metadata={"max_length": limits.TASKS_PER_JOB})
     origin: Origin = field(default_factory=Origin)
 
 

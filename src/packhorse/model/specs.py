@@ -10,7 +10,7 @@ from packhorse.model import forms, limits, policy
 from packhorse.model.forms import BOOLEAN, INTEGER, NAMES, NODES, PAIRS, PATH, TEXT, optional
 from packhorse.model.properties import Unbuilt, prop, properties
 from packhorse.model.states import GroupOp, TaskType, Unit
-from packhorse.model.values import Resources, Strict, Sweep
+from packhorse.model.values import Resources, Strict, Sweep, failing_fast
 
 T = TypeVar("T")
 
@@ -264,7 +264,8 @@ class JobSpec(_Spec):
     # (parent, child): every task of group child waits for all of group parent.
     # The first parent is the root group, which also holds the tasks that name no group.
     group_dependencies: list[tuple[int, int]] = field(default_factory=list)
-    tasks: list[TaskSpec] = field(default_factory=list)
+    tasks: list[TaskSpec] = field(
+        default_factory=list, metadata={"max_length": limits.TASKS_PER_JOB})
     # The fields that were given, which a template leaves alone even at their built-in defaults.
     explicit: tuple[str, ...] = field(default=(), compare=False)
     # fmt: on
@@ -285,7 +286,8 @@ class JobSpec(_Spec):
         """The keys of a request's body count as given. pydantic does not call `__init__`."""
         from pydantic_core import core_schema  # Only the head has it.
 
-        return core_schema.no_info_before_validator_function(_with_explicit, handler(source))
+        schema = failing_fast(handler(source))
+        return core_schema.no_info_before_validator_function(_with_explicit, schema)
 
 
 _OF_ONE_RUN = (

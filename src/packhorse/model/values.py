@@ -16,20 +16,20 @@ class Strict:
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, source: type, make: Callable[[type], Any]) -> Any:
-        return _failing_fast(make(source))
+    def __get_pydantic_core_schema__(cls, source: type, handler: Callable[[type], Any]) -> Any:
+        return failing_fast(handler(source))
 
 
-def _failing_fast(schema: Any) -> Any:
+def failing_fast(schema: Any) -> Any:
     """Only the first error is shown, and one for each entry of a long list would take gigabytes."""
     if isinstance(schema, dict):
         if schema.get("type") == "list":
             schema["fail_fast"] = True
         for key in ("schema", "fields", "items_schema", "values_schema"):
-            _failing_fast(schema.get(key))
+            failing_fast(schema.get(key))
     elif isinstance(schema, list):
         for each in schema:
-            _failing_fast(each)
+            failing_fast(each)
     return schema
 
 

@@ -12,7 +12,9 @@ EndedJobs = Mapping[int, JobState]
 def parent_states(
     state: State, job_id: int | None, parent_ids: list[int], ended_jobs: EndedJobs
 ) -> dict[int, JobState]:
-    if job_id is not None and job_id in _ancestors(state, parent_ids):
+    # Nobody waits for a job that is Configuring, and a walk for each would make a chain quadratic.
+    is_queued = job_id in state.jobs and state.jobs[job_id].record.submit_time is not None
+    if job_id in (_ancestors(state, parent_ids) if is_queued else parent_ids):
         cause = f"Job {job_id} would wait for itself, through its parent jobs."
         raise InvalidInput("dependency-cycle", cause, "Correct --parentjobids.")
     parents: dict[int, JobState] = {}

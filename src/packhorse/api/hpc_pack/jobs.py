@@ -1,7 +1,9 @@
 """Routes for jobs."""
 
+import asyncio
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from packhorse.api.hpc_pack import changes
@@ -27,6 +29,7 @@ _USUAL = ("Id", "Owner", "Name", "State", "Priority")
 _FILTERS = {"JobState": forms.several_of(JobState), "NodeGroup": forms.TEXT, "ChangeTimeFrom": TIME}
 # Text that has been decoded is in none of the encodings that its declaration may name.
 _DECLARATION = re.compile(r"\ufeff?\s{0,999}(?:<\?xml\s[^>]{0,999}>)?")
+_parsing_large = asyncio.Lock()  # The tree of one file can take over a gigabyte.
 
 
 async def job_of(call: Call) -> JobInfo:
@@ -73,7 +76,8 @@ async def create_job_from_file(call: Call) -> object:
         if not text:
             raise InvalidInput("bad-request", "The body must be the job's XML as a JSON string.")
         data = _DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), text, 1).encode()
-    spec, warnings = await parsed_apart(lambda: _read(data))
+    async with _parsing_large if len(data) > limits.HPC_PACK_BODY_BYTES else nullcontext():
+        spec, warnings = await parsed_apart(lambda: _read(data))
     return await _create(call, spec, "", warnings)
 
 
