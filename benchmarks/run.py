@@ -32,6 +32,7 @@ from many_nodes import clusrun, thousand_nodes
 from metric_costs import sampling, thousand_sampled
 from million_jobs import reports
 from on_slurm import slurm
+from scaling import scaling
 from service_calls import million_calls, soa
 from stores import postgres
 
@@ -171,6 +172,7 @@ BENCHMARKS = {
         latency,
         many_jobs,
         million,
+        scaling,
         start_up,
         idle,
         thousand_nodes,
