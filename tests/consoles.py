@@ -29,7 +29,7 @@ class Console:
 
 
 @contextmanager
-def running(site, flags="--port 0 --no-browser", **options):
+def running(site, flags="--port 0 --no-browser", may_log="", **options):
     """It must end on Ctrl-C, and log no fault."""
     with tempfile.TemporaryFile("w+") as log:
         with site.start(f"hpc console {flags}", stderr=log, **options) as process:
@@ -37,7 +37,7 @@ def running(site, flags="--port 0 --no-browser", **options):
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 0
         log.seek(0)
-        assert log.read() == ""
+        assert re.fullmatch(may_log, logged := log.read()), logged
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The head's deadline for a first request, made short, in a real server on loopback."""
+"""The head's deadline for the headers of a request, made short, in a real server on loopback."""
 
 import asyncio
 import socket
@@ -29,12 +29,18 @@ async def converse(host, port):
         assert b"200 OK" in await ask()
         # It comes last, so the others are past their deadlines when it is closed.
         silence, unused = await asyncio.open_connection(host, port)
+        told, slow = await asyncio.open_connection(host, port)
+        slow.write(b"GET / HTTP/1.1\r\n\r\n")
+        await told.readuntil(b"\r\n\r\n")
+        slow.write(b"GET / HT")
         assert await silence.read() == b""
+        assert b"did not arrive within 2 seconds" in await told.read()
         assert b"200 OK" in await ask()
         await link.send("still here")
         assert await link.recv() == "still here"
     asking.close()
     unused.close()
+    slow.close()
 
 
 def test_an_unused_connection_is_closed_but_no_clients_and_no_agents(monkeypatch):

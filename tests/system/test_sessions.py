@@ -224,6 +224,9 @@ def test_versions_are_registered_deployed_and_removed(site):
     with pytest.raises(InvalidInput, match="has no code"):
         site.api._connection.send("POST", "/v1/services", {"name": "a", "module": "math"})
     site.run("hpc soa register a --module math")
+    for blank in ("", " "):
+        with pytest.raises(InvalidInput, match="has no name"):
+            Session("a", cluster=site.api, shared_with=["bob", blank])
     with Session("a", cluster=site.api) as s:
         assert s.submit("sqrt", 4).result() == 2
 

@@ -1,0 +1,486 @@
+"""docs/limits.md against the code, and against a head and commands with capped memory and CPU."""
+
+import base64
+import http.client
+import os
+import re
+import resource
+import socket
+import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+from consoles import running
+from envelopes import envelope, identifier, operation, post_locally, security
+from receivers import free_port
+from support import ROOT, Site, add_test, request, step
+from websockets.sync.client import unix_connect
+
+from packhorse import JobSpec, JobState, PackhorseError, Sweep, TaskSpec
+from packhorse.api.basic_profile import factory
+from packhorse.console.sessions import Sessions
+from packhorse.head import feed, outbox
+from packhorse.model import limits
+from packhorse.model.metrics import Metric
+from packhorse.model.nodes import NodeSpec
+from packhorse.model.services import ServiceSettings
+from packhorse.model.settings import Settings
+from packhorse.protocol import messages
+from packhorse.soa import wire
+from packhorse.soa.broker import server
+from packhorse.tools.copy import worker
+
+MEMORY_BYTES, CPU_S = 2**30, 15  # For the head in one test, and for each command.
+MIB, USUAL = 2**20, Settings()
+VERSION = {messages.VERSION_HEADER: str(messages.VERSION)}
+
+# Each row's figures: by their names in `limits`, or as they are.
+FIGURES = {
+    "A file, or the body of a request": ["DOCUMENT_BYTES"],
+    "Values in JSON, tags and attributes in XML, or cells in CSV": ["DOCUMENT_PARTS"],
+    "Nesting of XML": ["XML_DEPTH"],
+    "Attributes of an XML element": ["XML_ATTRIBUTES"],
+    "Nesting of JSON": ["JSON_DEPTH"],
+    "Objects in JSON": ["JSON_OBJECTS", "JSON_KEYS"],
+    "Columns of a table of nodes": ["TABLE_COLUMNS"],
+    "A report's file": ["REPORT_FILE_BYTES", "TOML_KEY_PARTS"],
+    "Jobs in a request": ["JOBS_PER_REQUEST"],
+    "Tasks in a job": ["TASKS_PER_JOB"],
+    "Sweeps in a job": ["SWEEPS_PER_JOB"],
+    "Sub-tasks of a task": ["SUBTASKS_PER_TASK"],
+    "Depth of dependencies": ["TASKS_PER_JOB"],
+    "Dependencies, summed over a job's tasks": ["DEPENDENCY_LINKS"],
+    "A command line": ["COMMAND_BYTES"],
+    "A name, path or message": ["TEXT_BYTES"],
+    "Entries in a list": ["LIST_ENTRIES"],
+    "A count, or a time in seconds": ["INTEGER"],
+    "A variable's value": ["VALUE_BYTES"],
+    "Variables of the cluster, a job or a task": ["LIST_ENTRIES", "VARIABLES_BYTES"],
+    "Nodes that a job excludes": [USUAL.excluded_nodes_limit],
+    "Output of an attempt": [USUAL.output_limit_mb * MIB],
+    "Staged files of a user": [USUAL.staging_limit_mb * MIB],
+    "Connections to the head, or to a console": ["CONNECTIONS"],
+    "A request's address and headers": ["HEADER_BYTES"],
+    "Time for a TLS handshake with the head, and for headers": ["HEADERS_WITHIN_S"],
+    "An idle connection to the head": ["IDLE_CONNECTION_S"],
+    "Failed sign-ins from an address or account": ["FAILED_SIGN_INS"],
+    "A request to wait": ["WAIT_S"],
+    "Unread events of a subscriber": [feed._MOST_UNREAD],
+    "A request to join": ["JOIN_REQUEST_BYTES"],
+    "A message of an agent": [messages.MAX_MESSAGE_BYTES],
+    "A call on a stream": ["STREAM_CALL_BYTES"],
+    "Callers of the Ganglia port": ["GANGLIA_CALLERS", "GANGLIA_WITHIN_S"],
+    "A request to a console, before signing in": ["SIGN_IN_BYTES", "HEADERS_WITHIN_S"],
+    "Browsers that a user has signed in": ["CONSOLE_SESSIONS_PER_USER"],
+    "A REST body other than a job file": ["HPC_PACK_BODY_BYTES"],
+    "Rows in a page": ["ROWS_PER_READ"],
+    "Rows that are looked at for a page": ["SCANNED_ROWS", "SCANNED_CHARACTERS"],
+    "A Basic Profile request": ["SOAP_BYTES", "SOAP_WITHIN_S"],
+    "Its SOAP headers": ["SOAP_HEADERS"],
+    "Its identifiers": ["SOAP_IDENTIFIERS", "SOAP_DOCUMENTS"],
+    "Activities or nodes in the factory's document": [factory.MOST_LISTED],
+    "Nodes in a cluster, a file or a node set": ["NODES"],
+    "A node's name": ["NODE_NAME_CHARACTERS"],
+    "Tokens of a user": ["TOKENS_PER_USER"],
+    "Diagnostic tests, and schedules": ["TESTS"],
+    "Parameters of a test or a report": ["TEST_PARAMETERS"],
+    "Output of a test's run": ["TEST_OUTPUT_BYTES", "TEST_NODE_OUTPUT_BYTES"],
+    "Metrics": ["METRICS"],
+    "Values of a node": ["VALUES_PER_NODE"],
+    "The name of a metric's instance": ["INSTANCE_CHARACTERS"],
+    "An answer from the history of metrics": ["HISTORY_ROWS", "HISTORY_VALUES"],
+    "Reports": ["REPORTS"],
+    "A report's result": ["REPORT_ROWS", "DOCUMENT_BYTES"],
+    "A report's query": [USUAL.report_limit_s],
+    "Notices that wait, for mail or for the webhook": [outbox._MOST_WAITING],
+    "Copies that a user runs at once": ["COPIES_PER_USER"],
+    "Strangers at a copy's port": [worker._STRANGERS_AT_ONCE, worker._HELLO_BYTES],
+    "Versions of services of a user": ["SERVICES_PER_USER"],
+    "Sessions of a user": ["SESSIONS_PER_USER"],
+    "Batches of a session": ["BATCHES_PER_SESSION"],
+    "A session's `max_message_mb`": ["SOA_MESSAGE_MB"],
+    "A request's user data": [wire.TAG_BYTES],
+    "A stranger at a broker's port": [server._HELLO_BYTES, server.HELLO_WITHIN_S],
+}
+
+
+def test_the_table_has_every_limit_with_the_figure_that_the_code_has():
+    rows = re.findall(r"^\| ([^*|]+) \| (.+?) \|", (ROOT / "docs/limits.md").read_text(), re.M)
+    units = {"": 1, "KiB": 2**10, "MiB": MIB}
+    said = {
+        what: [
+            int(number.replace(",", "")) * units[unit]
+            for number, unit in re.findall(r"(\d(?:,?\d)*)(?: ([KM]iB))?", limit)
+        ]
+        for what, limit in rows[1:]
+    }
+    assert said == {what: [vars(limits).get(f, f) for f in row] for what, row in FIGURES.items()}
+    listed = {figure for row in FIGURES.values() for figure in row}
+    assert {name for name in vars(limits) if name.isupper()} - listed == {"OUTPUT_PREVIEW_BYTES"}
+
+
+def cap(pid=0, used_s=0):
+    for kind, most in (resource.RLIMIT_DATA, MEMORY_BYTES), (resource.RLIMIT_CPU, used_s + CPU_S):
+        resource.prlimit(pid, kind, (most, resource.getrlimit(kind)[1]))
+
+
+@pytest.fixture(scope="module")
+def _cluster(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("home"))
+    site.port = free_port()
+    try:
+        site.run(f"hpc up --nodes 1 --cores 1 --listen 127.0.0.1:{site.port}")
+        site.pid, site.token = site.head_pid(), site.api.manage.create_token().token
+        site.tls = ssl.create_default_context(cafile=site.home / "ca.pem")
+        yield site
+    finally:
+        site.close()
+
+
+@pytest.fixture
+def capped(_cluster):
+    """Afterwards the same head must serve, and have logged no fault."""
+    site = _cluster
+    cap(site.pid, int(sum(psutil.Process(site.pid).cpu_times()[:2])))
+    yield site
+    assert site.head_pid() == site.pid
+    site.cancel_all()
+    site.finish(TaskSpec("true"))
+    assert "Traceback" not in (site.home / "logs/head.log").read_text()
+
+
+def numbered(pattern, count):
+    return "".join(pattern.replace("#", str(number)) for number in range(count))
+
+
+def in_file(name, line, text):
+    def refusal(site):
+        Path(name).write_text(text())
+        return of_command(f"{line} {name}")(site)
+
+    return refusal
+
+
+def of_command(line):
+    def refusal(site):
+        done = site.run(line, check=False, preexec_fn=cap)
+        assert done.returncode == 1
+        return done.stderr
+
+    return refusal
+
+
+def of_call(call):
+    def refusal(site):
+        with pytest.raises(PackhorseError) as refused:
+            call(site.api)
+        return str(refused.value)
+
+    return refusal
+
+
+def of_request(path, body=lambda: None, method="POST", **headers):
+    def refusal(site):
+        status, problem = request(site, method, path, body(), **headers)
+        assert 400 <= status < 500
+        return str(problem)
+
+    return refusal
+
+
+def job_file(text):
+    return in_file("job.xml", "job submit --jobfile", text)
+
+
+def job_json(inside):
+    return of_request("/v1/jobs", lambda: b'{"job": {%b}}' % inside().encode())
+
+
+def of_tasks(count=1, command="true", **fields):
+    return of_call(lambda api: api.submit(JobSpec(tasks=[TaskSpec(command, **fields)] * count)))
+
+
+def of_soap(body, header=""):
+    return lambda site: post_locally(site, envelope(body, header)).text("//faultstring")
+
+
+def too_long_a_file(site):
+    with open("job.xml", "wb") as file:
+        file.truncate(2**40)
+    return of_command("job submit --jobfile job.xml")(site)
+
+
+def too_many_groups(api):
+    tasks = [TaskSpec("true", group_id=group) for group in range(1, 1002)]
+    edges = [(0, n) for n in range(1, 1002)] + [(n, 2000) for n in range(1, 1002)]
+    tasks += [TaskSpec("true", group_id=2000)] * 1000
+    api.submit(JobSpec(tasks=tasks, group_dependencies=edges))
+
+
+def too_many_excluded(api):
+    api.manage.import_nodes(NodeSpec(f"spare{n}") for n in range(11))
+    api.submit(JobSpec(excluded_nodes=["spare[0-10]"]))
+
+
+def too_many_tokens(api):
+    with ExitStack() as stack:
+        for _ in range(101):
+            stack.callback(api.manage.revoke_token, api.manage.create_token().info.id)
+
+
+def too_many_tests(site):
+    test = add_test(site, step("RunStep", "true"))
+    more = [replace(test, alias=f"t{n}", name=f"t{n}") for n in range(1_001)]
+    return of_call(lambda api: api.diagnostics.add(more))(site)
+
+
+def too_long_a_join(site):
+    token = site.api.manage.create_join_token()
+    headers = {"Authorization": f"Bearer {token.token}", **VERSION}
+    return of_request(messages.JOIN_PATH, lambda: b" " * (2**16 + 1), **headers)(site)
+
+
+def too_slow_a_report(api):
+    api.set_parameters({"ReportTimeout": 0.1})
+    try:
+        api.reports.query(f"{COUNTING} SELECT count(*) FROM n")
+    finally:
+        api.set_parameters({"ReportTimeout": USUAL.report_limit_s})
+
+
+COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
+DISKS = r"\PhysicalDisk\Disk Bytes/sec"
+TABLE, REPORT = ("nodes.csv", "hpc node import"), ("report.toml", "hpc report add")
+REFUSALS = {
+    "file": (too_long_a_file, "over 67,108,864 bytes"),
+    "endless file": (of_command("hpc node import /dev/zero"), "over 67,108,864 bytes"),
+    "body": (of_request("/v1/jobs", **{"Content-Length": str(2**26 + 1)}), "over 67,108,864 bytes"),
+    "XML tags": (job_file(lambda: f"<Job>{'<a/>' * 16_000_000}</Job>"), "over 5,000,000 tags"),
+    "XML nesting": (job_file(lambda: "<a>" * 257 + "</a>" * 257), "nested over 256 levels"),
+    "XML attributes": (
+        job_file(lambda: "<Job " + numbered("a#='' ", 200_000) + "/>"),
+        "over 1,000 attributes",
+    ),
+    "XML to the head": (
+        of_request("/hpc/jobs/jobFile", lambda: "<a>" * 100_000),
+        "nested over 256 levels",
+    ),
+    "JSON values": (job_json(lambda: f'"tasks": [{"[]," * 6_000_000}1]'), "over 5,000,000 values"),
+    "JSON errors": (job_json(lambda: f'"licenses": [{"1," * 4_000_000}1]'), "job.licenses.0: "),
+    "JSON errors at the top": (
+        of_request("/v1/nodes", lambda: b"[%b1]" % (b"1," * 4_000_000)),
+        "0: Input should be",
+    ),
+    "JSON objects": (job_json(lambda: f'"tasks": [{"{}," * 600_000}1]'), "limit is 600,000"),
+    "JSON nesting": (job_json(lambda: f'"name": {"[" * 99}{"]" * 99}'), "nested over 100 levels"),
+    "JSON nesting, HPC Pack": (of_request("/hpc/jobs", lambda: b"[" * 9999), "nested over 100"),
+    "JSON keys": (job_json(lambda: numbered('"#": 1,', 20_000) + '"": 1'), "limit is 20,000"),
+    "cells": (in_file(*TABLE, lambda: "," * 60_000_000), "over 5,000,000 cells"),
+    "columns": (in_file(*TABLE, lambda: "Name" + "," * 16_384), "columns; the limit is 16,384"),
+    "report file": (in_file(*REPORT, lambda: "#" * (2**18 + 1)), "limit is 262,144"),
+    "TOML key": (in_file(*REPORT, lambda: "a." * 100_000 + "a = 1"), "key of over 100 parts"),
+    "jobs": (of_call(lambda api: api.submit_all([JobSpec()] * 10_001)), "limit is 10,000"),
+    "tasks in a file": (
+        job_file(lambda: f"<Job><Tasks>{'<Task/>' * 100_001}</Tasks></Job>"),
+        "tasks; the limit is 100,000",
+    ),
+    "tasks": (
+        of_request("/v1/jobs", lambda: {"job": {"tasks": [{"command": "a"}] * 100_001}}),
+        "tasks; the limit is 100,000",
+    ),
+    "sweeps": (of_tasks(1_001, sweep=Sweep(1, 2)), "sweeps; the limit is 1,000"),
+    "sub-tasks": (of_tasks(sweep=Sweep(1, 1_000_001)), "sub-tasks; the limit is 1,000,000"),
+    "named dependencies": (of_tasks(101, depends_on=["a"] * 10_000), "names; the limit is 1,000,"),
+    "group dependencies": (of_call(too_many_groups), "groups; the limit is 1,000,000"),
+    "command": (of_tasks(command="a" * 100_001), "the limit is 100,000"),
+    "name": (of_tasks(name="a" * 4_097), "the limit is 4,096"),
+    "list": (of_tasks(required_nodes=["a"] * 10_001), "entries; the limit is 10,000"),
+    "number": (of_tasks(runtime_s=2**31), "to 2,147,483,647"),
+    "value": (of_tasks(env={"A": "a" * 100_001}), "the limit is 100,000"),
+    "variables": (of_tasks(env={f"A{n}": "" for n in range(10_001)}), "the limit is 10,000"),
+    "all values": (
+        of_call(lambda api: api.set_variables(dict.fromkeys("ABCDE", "a" * 100_000))),
+        "the limit is 500,000",
+    ),
+    "excluded nodes": (of_call(too_many_excluded), "ExcludedNodesLimit is 10"),
+    "headers": (of_request("/v1/jobs", Padding="a" * 2**16), "over 65,535 bytes"),
+    "address": (
+        of_call(lambda api: api.nodes(f"node{n}" for n in range(9_000))),
+        "over 65,535 bytes",
+    ),
+    "wait": (of_request("/v1/jobs/1?wait_s=301", method="GET"), "less than or equal to 300"),
+    "join": (too_long_a_join, "over 65,536 bytes"),
+    "stream call": (
+        of_request("/v1/tasks/1.1/nodes/a/streams/a", **{"Content-Length": str(2**22 + 1)}),
+        "over 4,194,304 bytes",
+    ),
+    "REST body": (of_request("/hpc/jobs", lambda: b" " * (2**21 + 1)), "over 2,097,152 bytes"),
+    "SOAP body": (
+        lambda site: post_locally(site, iter([b" " * (2**20 + 1)])).text("//faultstring"),
+        "over 1,048,576 bytes",
+    ),
+    "SOAP headers": (of_soap("<a/>", "<a/>" * 51), "over 50 headers"),
+    "identifiers": (of_soap(operation("GetActivityStatuses", identifier(1) * 1_001)), "1,000"),
+    "documents": (of_soap(operation("GetActivityDocuments", identifier(1) * 101)), "100"),
+    "node set": (of_command("clusrun --nodes r[1-99999]n[1-99999] true"), "over 10,000 nodes"),
+    "node file": (in_file(*TABLE, lambda: "Name\n" + numbered("n#\n", 10_001)), "limit is 10,000"),
+    "nodes": (
+        of_call(lambda api: api.manage.import_nodes(NodeSpec(f"n{n}") for n in range(10_000))),
+        "nodes; the limit is 10,000",
+    ),
+    "node name": (of_call(lambda api: api.manage.import_nodes([NodeSpec("n" * 64)])), "up to 63"),
+    "tokens": (of_call(too_many_tokens), "100 tokens"),
+    "tests": (too_many_tests, "tests; the limit is 1,000"),
+    "parameters": (
+        in_file(*REPORT, lambda: 'query = "SELECT 1"\n[parameters]\n' + numbered("a# = 1\n", 101)),
+        "parameters; the limit is 100",
+    ),
+    "metrics": (
+        of_call(lambda api: api.metrics.add([Metric(f"m{n}", command="true") for n in range(200)])),
+        "the limit is 200",
+    ),
+    "instance": (
+        of_call(lambda api: api.metrics.add([Metric("m", counter=DISKS, instance="a" * 101)])),
+        "the limit is 100",
+    ),
+    "report rows": (
+        of_call(lambda api: api.reports.query(f"{COUNTING} SELECT i FROM n")),
+        "200,000 rows",
+    ),
+    "report time": (of_call(too_slow_a_report), "ReportTimeout"),
+    "message size": (
+        of_call(
+            lambda api: api.soa.register(
+                "s", module="s", settings=ServiceSettings(max_message_mb=513)
+            )
+        ),
+        "to 512",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", REFUSALS)
+def test_input_past_a_limit_is_refused_by_its_figure(capped, case):
+    refusal, words = REFUSALS[case]
+    assert words in refusal(capped)
+
+
+@pytest.mark.slow
+def test_a_chain_deeper_than_any_stack_is_checked_and_ends(capped):
+    chain = [TaskSpec("false", name=f"t{n}", depends_on=[f"t{n - 1}"]) for n in range(3_000)]
+    chain[0].depends_on = ["t2999"]
+    assert "form a cycle" in of_call(lambda api: api.submit(JobSpec(tasks=chain)))(capped)
+    chain[0].depends_on = []
+    info = capped.api.submit(JobSpec(tasks=chain, fail_dependent_tasks=True)).wait(60)
+    assert (info.state, info.task_counts.failed) == (JobState.FAILED, 3_000)
+
+
+def test_a_users_oldest_browser_makes_room_for_the_newest():
+    sessions = Sessions()
+    first, *others = (sessions.open_with_token(user, "") for user in ["ann"] * 101 + ["bob"])
+    assert (first.is_open, all(each.is_open for each in others)) == (False, True)
+
+
+@pytest.mark.slow
+def test_an_upload_that_broke_off_gives_way_to_the_next(capped):
+    def upload():
+        return request(capped, "POST", "/v1/uploads", bytes(600_000))
+
+    capped.api.set_parameters({"StagingLimit": 1})
+    left = next(capped.home.rglob(upload()[1]["id"]))
+    problem = upload()[1]
+    assert ("StagingLimit of 1 MiB" in problem["cause"], "minute" in problem["fix"]) == (True, True)
+    os.utime(left, (0, time.time() - 61))
+    assert (upload()[0], left.exists()) == (201, False)
+
+
+def ask(site, method, path, body=None, **headers):
+    """Over TLS."""
+    with closing(http.client.HTTPSConnection("127.0.0.1", site.port, context=site.tls)) as line:
+        line.request(method, path, body, headers)
+        response = line.getresponse()
+        return response.status, response.read().decode()
+
+
+@pytest.mark.slow
+def test_failed_sign_ins_are_counted_over_all_doors_and_lock_nobody_out(capped):
+    user = capped.api.whoami()
+
+    def bearer(path, **more):
+        return lambda token: ask(capped, "GET", path, Authorization=f"Bearer {token}", **more)
+
+    def basic(token):
+        secret = base64.b64encode(f"{user}:{token}".encode()).decode()
+        return ask(capped, "GET", "/hpc/jobs/templates", Authorization=f"Basic {secret}")
+
+    def soap(token):
+        body = envelope(operation("GetFactoryAttributesDocument"), security(user, token))
+        return ask(capped, "POST", "/HPCBasicProfile", body)
+
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    upgrade["Sec-WebSocket-Key"] = "A" * 22 + "=="
+    for_users = [bearer("/v1/cluster"), basic, soap]
+    doors = [*for_users, bearer(messages.JOIN_PATH), bearer(messages.PATH, **upgrade)]
+    assert {door("ph_a_b")[0] for door in doors * 12} == {400, 401}
+    with ThreadPoolExecutor(5) as pool:
+        for status, text in pool.map(lambda door: door("ph_a_b"), doors):
+            assert (status, "Over 60 sign-ins from 127.0.0.1 have failed" in text) == (429, True)
+    assert [door(capped.token)[0] for door in for_users] == [200] * 3
+    assert ask(capped, "GET", "/v1/cluster")[0] == 401  # Some clients wait to be challenged.
+    assert (capped.home / "logs/head.log").read_text().count("Over 60 sign-ins") == 1
+
+
+@pytest.mark.slow
+def test_a_full_head_says_so_and_neither_silence_nor_a_leak_keeps_agents_out(capped):
+    def connect(stack):
+        line = stack.enter_context(socket.socket(socket.AF_UNIX))
+        line.connect(path)
+        return line
+
+    def is_served(line):
+        line.sendall(b"GET /v1/authority HTTP/1.1\r\n\r\n")
+        with http.client.HTTPResponse(line) as response:
+            response.begin()
+            return response.status == 200 or response.read().decode()
+
+    path, files = str(capped.home / "head.sock"), resource.RLIMIT_NOFILE
+    usual = resource.prlimit(capped.pid, files, (400, resource.getrlimit(files)[1]))
+    try:
+        with ExitStack() as stack:
+            silent = []
+            for _ in range(10):
+                silent += [connect(stack) for _ in range(40)]
+                assert is_served(connect(stack)) is True
+                silent[0].settimeout(20)
+            assert silent[0].recv(1) == b""
+            answers = (is_served(connect(stack)) for _ in range(300))
+            assert "300 connections, which is its limit" in next(
+                a for a in answers if a is not True
+            )
+            link = unix_connect(path, f"ws://head{messages.PATH}", additional_headers=VERSION)
+            stack.enter_context(link)
+    finally:
+        resource.prlimit(capped.pid, files, usual)
+
+
+@pytest.mark.slow
+def test_the_console_holds_strangers_to_the_limits(capped):
+    def status(target, method="GET", **headers):
+        with closing(http.client.HTTPConnection(urlsplit(console.url).netloc)) as line:
+            line.request(method, target, headers=headers)
+            response = line.getresponse()
+            assert response.will_close or response.status == 303
+            return response.status
+
+    with running(capped, preexec_fn=cap, may_log="Over 60 sign-ins.*\n") as console:
+        assert status("/", Padding="a" * 2**16) == 431
+        assert status("/sign-in", **{"Content-Length": str(2**14 + 1)}) == 413
+        assert [status("/sign-in?key=a") for _ in range(61)] == [401] * 60 + [429]
+        assert status(console.link.removeprefix(console.url)) == 303
