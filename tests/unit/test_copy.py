@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from packhorse.formats import tree_writing
 from packhorse.formats.tree import Entry, Kind
 from packhorse.tools.copy import sources, wire
 from packhorse.tools.copy.chain import Onward
@@ -86,6 +87,24 @@ def test_content_that_fails_its_hash_replaces_nothing():
     errors = copy(listing, "other", lambda frame: frame.replace(b"data/a", b"dat@/a"))
     assert errors == ["a: What arrived does not match its hash."]
     assert (os.listdir("other"), Path("other/a").read_text()) == (["a"], "other/a")
+
+
+@pytest.mark.parametrize("nameless", [tree_writing._NAMELESS, 0], ids=["local", "as on NFS"])
+@pytest.mark.parametrize("spoiled", ["", "7"])
+def test_of_small_files_that_are_written_together_each_fails_alone(monkeypatch, nameless, spoiled):
+    monkeypatch.setattr(tree_writing, "_NAMELESS", nameless)
+    Path("many").mkdir()
+    for number in range(70):
+        Path(f"many/{number}").write_text(f"file {number}.")
+    listing, descriptors = sources.list_all(["many/"]), os.listdir("/proc/self/fd")
+    Path("to/50").mkdir(parents=True)
+    Path("to/3").write_text("old")
+    errors = copy(listing, "to", lambda f: f.replace(f"file {spoiled}.".encode(), b"f!le 7."))
+    failed = [error.partition(":")[0] for error in errors]
+    assert failed == ["50", *spoiled.split()]
+    assert files("to") == [name for name in files("many") if name not in failed]
+    assert all(Path("to", name).read_text() == f"file {name}." for name in files("to"))
+    assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
 
 
 def test_more_batches_than_are_offered_at_once(monkeypatch):

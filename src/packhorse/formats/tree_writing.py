@@ -29,6 +29,7 @@ _ODD_ON_WINDOWS = re.compile(
     re.IGNORECASE,
 )
 _ODD_PARTS = frozenset(("", ".", ".."))
+_OPEN_AT_ONCE = 32
 
 
 def check_name(name: str, windows: bool = WINDOWS) -> None:
@@ -107,6 +108,23 @@ class Destination:
                 self._unlocking(parent, lambda: self._link(parent, name, entry.target))
             _remove(parent, name)  # A rename does nothing if both names are of one file.
 
+    def write_together(self, files: list[tuple[Entry, memoryview]]) -> bool:
+        """Small FILEs, in two thirds of the time: like system calls in a row keep the caches warm.
+
+        It raises nothing. After False only some are written, each whole, so `write` them all.
+        """
+        self._absent = None
+        try:
+            for entry, _ in files:
+                _check(entry)
+            for _, group in itertools.groupby(files, lambda file: file[0].name.rpartition("/")[0]):
+                while siblings := list(itertools.islice(group, _OPEN_AT_ONCE)):
+                    if not self._write_siblings(siblings):
+                        return False
+        except (OSError, InvalidInput):
+            return False
+        return True
+
     def open_existing(self, entry: Entry) -> int | None:
         """A descriptor to read what has a FILE's name now, if that is a file of its size."""
         if (above := entry.name.rpartition("/")[0]) == self._absent:
@@ -160,24 +178,42 @@ class Destination:
 
     def _write_file(self, parent: _Directory, leaf: str, entry: Entry, content: Content) -> None:
         """Without a name at first, so even `kill -9` leaves nothing, and most need no rename."""
-        mode = _mode(entry)
-        if (descriptor := _open_nameless(parent, mode)) is None:
+        if (descriptor := _open_nameless(parent, entry)) is None:
             return self._write_named(parent, leaf, entry, content)
         try:
             _fill(descriptor, content)
-            os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
-            if mode not in parent.masks:
-                parent.masks[mode] = stat.S_IMODE(os.fstat(descriptor).st_mode) != mode
-            if parent.masks[mode]:
-                os.chmod(descriptor, mode)
-            os.close(os.dup(descriptor))  # Some file systems tell of a full disk only now.
-            try:
-                self._name(descriptor, parent, leaf)
-            except OSError:
-                with self._replacing(parent, leaf) as name:
-                    self._unlocking(parent, lambda: self._name(descriptor, parent, name))
+            _finish_nameless(descriptor, parent, entry)
+            self._publish(descriptor, parent, leaf)
         finally:
             os.close(descriptor)
+
+    def _write_siblings(self, files: list[tuple[Entry, memoryview]]) -> bool:
+        """The steps of `_write_file`, each for all the files in turn."""
+        parent, _ = self._find(files[0][0].name, create=True)
+        descriptors: list[int] = []
+        try:
+            for entry, _ in files:
+                if (descriptor := _open_nameless(parent, entry)) is None:
+                    return False
+                descriptors.append(descriptor)
+            opened = list(zip(descriptors, files, strict=True))
+            for descriptor, (_, data) in opened:
+                _fill(descriptor, [data])
+            for descriptor, (entry, _) in opened:
+                _finish_nameless(descriptor, parent, entry)
+            for descriptor, (entry, _) in opened:
+                self._publish(descriptor, parent, entry.name.rpartition("/")[2])
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        return True
+
+    def _publish(self, descriptor: int, parent: _Directory, leaf: str) -> None:
+        try:
+            self._name(descriptor, parent, leaf)
+        except OSError:
+            with self._replacing(parent, leaf) as name:
+                self._unlocking(parent, lambda: self._name(descriptor, parent, name))
 
     def _name(self, descriptor: int, parent: _Directory, name: str) -> None:
         os.link(str(descriptor), name, src_dir_fd=self._own_files, dst_dir_fd=parent.fd)
@@ -270,11 +306,21 @@ def _enter(parent: _Directory, part: str, create: bool) -> _Directory:
     return _Directory(name, os.open(path, _PASSING, dir_fd=parent.fd), "", {})
 
 
-def _open_nameless(parent: _Directory, mode: int) -> int | None:
+def _open_nameless(parent: _Directory, entry: Entry) -> int | None:
+    mode = _mode(entry)
     try:
         return os.open(".", os.O_WRONLY | _NAMELESS, mode, dir_fd=parent.fd) if _NAMELESS else None
     except OSError:  # NFS has no such files.
         return None
+
+
+def _finish_nameless(descriptor: int, parent: _Directory, entry: Entry) -> None:
+    os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
+    if (mode := _mode(entry)) not in parent.masks:
+        parent.masks[mode] = stat.S_IMODE(os.fstat(descriptor).st_mode) != mode
+    if parent.masks[mode]:
+        os.chmod(descriptor, mode)
+    os.close(os.dup(descriptor))  # Some file systems tell of a full disk only now.
 
 
 def _fill(descriptor: int, content: Content) -> None:

@@ -38,6 +38,7 @@ class Receiver:
         self._new_name = ""
         self._batches: deque[list[_Item]] = deque()
         self._failed: set[str] = set()
+        self._small: list[tuple[_Item, Part]] = []  # Files of one part, to be written together.
 
     def run(self, node: str) -> End:
         try:
@@ -98,27 +99,51 @@ class Receiver:
             for item in batch[done : first.index]:
                 self._apply(item, None)
             item, done = batch[first.index], first.index + 1
-            of_file = (first,) if first.digest else _of_one_file(first, parts)
             if first.now:
                 item.entry.size, item.entry.mtime_ns, item.is_stamped = *first.now, False
             is_there = first.expected and first.expected == item.held
+            if not is_there and _is_whole(first, item.entry):
+                self._small.append((item, first))
+                continue
+            of_file = _of_one_file(first, parts)
             self._apply(item, None if is_there else of_file)
             for _ in of_file:
                 pass
         for item in batch[done:]:
             self._apply(item, None)
+        self._answer_content()
+
+    def _answer_content(self) -> None:
+        self._write_small()
         self._reply(Reply())
 
     def _parts(self, content: Content) -> Iterator[Part]:
         yield from content.parts
         while not content.is_last:
-            self._reply(Reply())
+            self._answer_content()
             if not isinstance(frame := wire.decode_frame(self._receive()), Content):
                 raise wire.nonsense("it breaks off a batch")
             content = frame
             yield from content.parts
 
+    def _write_small(self) -> None:
+        small, self._small = self._small, []
+        if not (small and self._destination):
+            return
+        are_sound = all(hashlib.sha256(part.data).digest() == part.digest for _, part in small)
+        files = [(item.entry, part.data) for item, part in small]
+        if are_sound and self._destination.write_together(files):
+            size = sum(entry.size for entry, _ in files)
+            self.outcome.written += len(files)
+            self.outcome.written_bytes += size
+            self.done_bytes += size
+            self._failed.difference_update(entry.name for entry, _ in files)
+        else:
+            for item, part in small:  # To learn which fails, and why.
+                self._apply(item, [part])
+
     def _apply(self, item: _Item, parts: Iterable[Part] | None) -> None:
+        self._write_small()  # They come before it.
         entry, destination = item.entry, self._destination
         if not destination:
             return
@@ -162,6 +187,11 @@ def _why(error: Exception) -> str:
     if isinstance(error, IsADirectoryError):
         return "A directory has its name"
     return getattr(error, "strerror", None) or str(error)
+
+
+def _is_whole(part: Part, entry: Entry) -> bool:
+    is_last = bool(part.digest) and not part.is_withdrawn
+    return is_last and entry.kind is Kind.FILE and len(part.data) == entry.size
 
 
 def _of_one_file(part: Part, parts: Iterator[Part]) -> Iterator[Part]:
