@@ -34,28 +34,11 @@ from million_jobs import reports
 from on_slurm import slurm
 from scaling import scaling
 from service_calls import million_calls, soa
+from soak import soak
 from stores import postgres
+from sweeps import sweep, sweep_in_bash, sweep_with_everything, xargs
 
-from packhorse import Job, JobState, Sweep, TaskSpec
-
-
-def xargs(bench: Bench, count: int) -> None:
-    run(bench, "sh", "-c", f"seq {count} | xargs -P{CORES} -n1 /bin/true x")
-
-
-def sweep(bench: Bench) -> Iterator[Result]:
-    count = 10_000
-    task = TaskSpec("/bin/true x *", sweep=Sweep(1, count))
-    ours, theirs = medians(
-        7, lambda: finish(bench.cluster.submit(task), count), lambda: xargs(bench, count)
-    )
-    yield Result(
-        "Sweep of 10,000 `/bin/true x *`, submit to finished",
-        f"{count / ours:,.0f} a second",
-        f"{theirs / ours:.2f} times `xargs -P2` ({count / theirs:,.0f} a second)",
-        "1.0 times or more",
-        theirs >= ours,
-    )
+from packhorse import Job, JobState
 
 
 def latency(bench: Bench) -> Iterator[Result]:
@@ -167,6 +150,8 @@ BENCHMARKS = {
     each.__name__: each
     for each in (
         sweep,
+        sweep_with_everything,
+        sweep_in_bash,
         postgres,
         slurm,
         latency,
@@ -189,6 +174,7 @@ BENCHMARKS = {
         reports,
         console,
         sweep_in_console,
+        soak,
     )
 }
 

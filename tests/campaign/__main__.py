@@ -84,7 +84,7 @@ def main():
     add("--seed", type=int, default=1)
     add("--engine", choices=("builtin", "slurm"), help="both by default")
     add("--store", choices=("sqlite", "postgres"), help="both by default")
-    add("--only", default="", metavar="WORDS", help="just the faults with these in their name")
+    add("--only", default="", metavar="REGEX", help="just the faults whose names match")
     add("--plant", choices=BUGS, help="put this bug into Packhorse first")
     add("--patience", type=int, default=120, help="seconds for the work to end after the faults")
     options = parser.parse_args()

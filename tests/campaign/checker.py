@@ -8,8 +8,6 @@ from collections import Counter, defaultdict
 
 # For how long a fault's effects may outlast its healing: an agent redials, and TCP backs off.
 AFTERMATH_S = 8
-# A run that had ended this long before a fault was on the head, unless that was away too.
-REPORTED_WITHIN_S = 3
 
 
 class Case:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -131,7 +132,7 @@ class Kind:
     isolates: bool = False
 
 
-_KINDS = [
+KINDS = [
     Kind("kill the head", "head", partial(killed, heads), kills=True),
     Kind("freeze the head", "head", partial(frozen, heads)),
     Kind("kill the head's agent", "head", partial(killed, agents), kills=True),
@@ -170,7 +171,7 @@ def schedule(seed, engine, store, only=""):
     """Endless rounds of blows, which overlap in different places. Kinds come up in equal turns."""
     chance, deck = random.Random(f"{seed} {engine} {store}"), []
     absent = {"database": store != "postgres", "controller": engine != "slurm"}
-    kinds = [kind for kind in _KINDS if not absent.get(kind.place) and only in kind.name]
+    kinds = [kind for kind in KINDS if not absent.get(kind.place) and re.search(only, kind.name)]
     while True:
         blows, free = [], {"head", "database", "controller", *NODES}
         for _ in range(chance.choice((1, 1, 2, 2, 3))):

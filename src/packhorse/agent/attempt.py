@@ -25,6 +25,8 @@ def exit_code(status: int) -> int:
 
 
 class Attempt:
+    _own_kib = 0
+
     def __init__(
         self,
         pid: int,
@@ -115,6 +117,8 @@ class Attempt:
 
     def _peak_memory_bytes(self) -> int | None:
         # A child shares our memory until it execs, so the kernel's peak is never below our own.
-        own_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _OWN_MEMORY_MARGIN_KIB
-        largest = self._largest_kib * 1024 if self._largest_kib > own_kib else 0
+        if self._largest_kib > Attempt._own_kib:  # Ours only grows, so it is seldom asked for.
+            own_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            Attempt._own_kib = own_kib + _OWN_MEMORY_MARGIN_KIB
+        largest = self._largest_kib * 1024 if self._largest_kib > Attempt._own_kib else 0
         return max(largest, self._sampled_bytes) or None
