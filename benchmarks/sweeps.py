@@ -37,7 +37,7 @@ def _bare_loops(bench: Bench) -> None:
     argv = sys.executable, "-c", _BARE_LOOP
     cpus = sorted(os.sched_getaffinity(0))
     loops = [subprocess.Popen([*argv, str(c), str(_COUNT // CORES)], env=bench.env) for c in cpus]
-    if any([loop.wait() for loop in loops]):
+    if {loop.wait() for loop in loops} != {0}:
         sys.exit("A bare loop has failed.")
 
 

@@ -17,7 +17,9 @@ class Case:
         for run in sorted(evidence.runs, key=lambda run: run.start):
             self.runs_of[run.task].append(run)
         self.jobs = [(o, *job) for o in evidence.orders for job in o.stored.items()]
-        self.spanning = {str(n) for order, n, _ in self.jobs if order.steps[0].cores > 1}
+        self.spanning = {
+            str(n) for order, n, _ in self.jobs if any(s.cores > 1 for s in order.steps)
+        }
 
     def subtasks(self):
         """The order, step, name and recorded result of each that was planned."""
