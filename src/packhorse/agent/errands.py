@@ -6,7 +6,6 @@ the squeue of a head that has just restarted comes after the sbatch of the one t
 
 import asyncio
 import os
-import pwd
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from packhorse.agent.pool import Pool, interpreter_variables
-from packhorse.protocol.account import login_variables, own_account
+from packhorse.protocol.account import account_for, login_variables, running_as
 from packhorse.protocol.messages import Errand
 from packhorse.protocol.streams import Reply
 
@@ -54,15 +53,8 @@ class Errands:
 
 
 def _as_user(user: str) -> dict[str, Any]:
-    """An agent that is not root's runs all as itself."""
-    if os.getuid() != 0:
-        return {"env": login_variables(own_account())}
-    entry = pwd.getpwnam(user)
-    ids = {"user": entry.pw_uid, "group": entry.pw_gid}
-    return ids | {
-        "extra_groups": os.getgrouplist(user, entry.pw_gid),
-        "env": login_variables(entry),
-    }
+    account = account_for(user)
+    return {**running_as(account), "env": login_variables(account)}
 
 
 def _start(errand: Errand, how: dict[str, Any]) -> subprocess.Popen[bytes]:

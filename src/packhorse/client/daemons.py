@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from packhorse.client import residence, systemd
 from packhorse.model.errors import NotFound, Unavailable, WrongState
-from packhorse.protocol.account import login_variables
+from packhorse.protocol.account import login_variables, running_as
 from packhorse.protocol.address import JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE
 from packhorse.protocol.commands import python
 from packhorse.protocol.home import Home
@@ -64,8 +64,7 @@ class Daemon:
         hidden = (JOIN_TOKEN_VARIABLE, TOKEN_VARIABLE, PASSWORD_VARIABLE)
         how: dict[str, Any] = {"env": {k: v for k, v in os.environ.items() if k not in hidden}}
         if account and (entry := account_named(account)).pw_uid != os.getuid():
-            groups = os.getgrouplist(account, entry.pw_gid)
-            how |= {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": groups}
+            how |= running_as(entry)
             how["env"] |= login_variables(entry)
         with self.pid_file.open("a") as file, self.log.open("ab") as log:
             self.pid_file.chmod(0o600)  # Whoever can open it can hold its lock.

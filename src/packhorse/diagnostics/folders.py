@@ -14,11 +14,11 @@ from packhorse.head.links import Links
 from packhorse.model import limits
 from packhorse.model.errors import WrongState
 from packhorse.model.records import TestRun
+from packhorse.protocol.commands import SYSTEM_PATH
 from packhorse.protocol.home import Home
 from packhorse.protocol.messages import Errand
 from packhorse.protocol.streams import Reply
 
-_PATH = "/usr/local/bin:/usr/bin:/bin"
 _TIMEOUT_S = 60.0
 _READ = 'test ! -f "$1" || head -c "$2" -- "$1"'
 
@@ -57,7 +57,9 @@ class Folders:
 
     async def _run(self, user: str, words: list[str], stdin: bytes = b"") -> Reply:
         reply = await self._links.errand(
-            lambda number: Errand(number, user, words, {"PATH": _PATH}, stdin, _TIMEOUT_S, False)
+            lambda number: Errand(
+                number, user, words, {"PATH": SYSTEM_PATH}, stdin, _TIMEOUT_S, False
+            )
         )
         if reply.exit_code != 0:
             said = reply.stderr.decode(errors="replace").strip()[:1000]

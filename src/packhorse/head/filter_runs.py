@@ -23,10 +23,10 @@ from packhorse.model.specs import JobSpec
 from packhorse.model.states import JobState, JobType
 from packhorse.protocol.account import name_of
 from packhorse.protocol.address import HEAD_VARIABLE
+from packhorse.protocol.commands import SYSTEM_PATH
 from packhorse.protocol.home import Home
 from packhorse.protocol.messages import Errand
 
-_PATH = "/usr/local/bin:/usr/bin:/bin"
 _OUTPUT_BYTES = 2_000
 _LATE_ANSWER_S = 10.0
 # With a pipe, a time-out would lose the output, and a child left running would delay the answer.
@@ -66,7 +66,11 @@ class FilterRuns:
         self._links = links
         self._directory = home.filters
         self._account = name_of(os.getuid())
-        self._env = {"PATH": f"{home.commands}:{_PATH}", "LANG": "C.UTF-8", HEAD_VARIABLE: home.url}
+        self._env = {
+            "PATH": f"{home.commands}:{SYSTEM_PATH}",
+            "LANG": "C.UTF-8",
+            HEAD_VARIABLE: home.url,
+        }
         shutil.rmtree(self._directory, ignore_errors=True)  # What a head that was killed has left.
 
     @asynccontextmanager

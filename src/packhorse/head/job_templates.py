@@ -5,7 +5,7 @@ import dataclasses
 import grp
 import os
 import pwd
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from packhorse.head.access import Access, Caller
@@ -21,7 +21,6 @@ from packhorse.model.job_templates import (
     TemplateRight,
 )
 from packhorse.scheduler import job_templates
-from packhorse.scheduler.state import State
 
 
 class JobTemplates:
@@ -57,11 +56,11 @@ class JobTemplates:
         proper = await _proper_names(template.permissions, ())
         permissions = {proper[name]: entry for name, entry in template.permissions.items()}
         template = dataclasses.replace(template, permissions=permissions)
-        await self._apply(lambda state: job_templates.create(state, caller.user, template))
+        await self._loop.apply(lambda state: job_templates.create(state, caller.user, template))
 
     async def replace(self, caller: Caller, template: JobTemplate) -> None:
         editor = await self._editor(caller, template.name, TemplateRight.MODIFY)
-        await self._apply(lambda state: job_templates.replace(state, editor, template))
+        await self._loop.apply(lambda state: job_templates.replace(state, editor, template))
 
     async def edit(self, caller: Caller, name: str, changes: JobTemplateChanges) -> None:
         editor = await self._editor(caller, name, job_templates.right_for(changes))
@@ -73,11 +72,11 @@ class JobTemplates:
             grant={proper[account]: rights for account, rights in changes.grant.items()},
             deny={proper[account]: rights for account, rights in changes.deny.items()},
         )
-        await self._apply(lambda state: job_templates.edit(state, editor, name, changes))
+        await self._loop.apply(lambda state: job_templates.edit(state, editor, name, changes))
 
     async def delete(self, caller: Caller, name: str) -> None:
         caller.require_administrator("delete job templates")
-        await self._apply(lambda state: job_templates.delete(state, caller.user, name))
+        await self._loop.apply(lambda state: job_templates.delete(state, caller.user, name))
 
     async def _editor(self, caller: Caller, name: str, right: TemplateRight) -> Account:
         """An administrator's task has only the permissions that are given to the user."""
@@ -86,11 +85,6 @@ class JobTemplates:
         account = await self._with_groups(caller.user, [name])
         job_templates.require_right(job_templates.one(self._loop.state, name), account, right)
         return account
-
-    async def _apply(self, change: Callable[[State], None]) -> None:
-        with self._loop.changing() as state:
-            change(state)
-        await self._loop.committed()
 
 
 def _memberships(user: str, groups: Iterable[str]) -> frozenset[str]:

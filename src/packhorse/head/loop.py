@@ -107,6 +107,13 @@ class Loop:
                 loop = asyncio.get_running_loop()
                 self._lingering = loop.call_later(expected_in_s, self._wake.set)
 
+    async def apply(self, change: Callable[[State], T]) -> T:
+        """Returns once the change is on disk."""
+        with self.changing() as state:
+            result = change(state)
+        await self.committed()
+        return result
+
     def hurry(self) -> None:
         """A client is waiting for a job, and so not about to submit the next."""
         self._request_expected_by = 0.0

@@ -12,7 +12,6 @@ from packhorse.model import checks
 from packhorse.model.settings import Settings
 from packhorse.model.values import TaskId
 from packhorse.scheduler import control, step
-from packhorse.scheduler.state import State
 
 
 class Operations:
@@ -27,12 +26,14 @@ class Operations:
         message = _signed("Canceled", caller.user, note)
         job = await self._history.live(caller, job_id, "be canceled")
         how: dict[str, Any] = {"force": force, "graceful": graceful, "by": caller.user}
-        await self._apply(lambda state: control.cancel_job(state, job, message, **how))
+        await self._loop.apply(lambda state: control.cancel_job(state, job, message, **how))
 
     async def finish(self, caller: Caller, job_id: int, note: str, graceful: bool) -> None:
         message = _signed("Finished", caller.user, note)
         job = await self._history.live(caller, job_id, "be finished")
-        await self._apply(lambda state: control.finish_job(state, job, message, graceful=graceful))
+        await self._loop.apply(
+            lambda state: control.finish_job(state, job, message, graceful=graceful)
+        )
 
     async def requeue(self, caller: Caller, job_id: int) -> None:
         record = await self._history.owned(caller, job_id)
@@ -40,25 +41,29 @@ class Operations:
         who: dict[str, Any] = {"account": owner, "by_administrator": caller.is_administrator}
         async with self._history.lock:
             if job := self._loop.state.jobs.get(job_id):
-                await self._apply(partial(control.requeue_job, job=job, **who))
+                await self._loop.apply(partial(control.requeue_job, job=job, **who))
                 return
             stored = await self._loop.read_in_turn(lambda reader: reader.stored_job(job_id))
             ended = await self._history.read_ended(stored.record.unfinished_parents)
-            await self._apply(lambda state: control.requeue_ended_job(state, stored, ended, **who))
+            await self._loop.apply(
+                lambda state: control.requeue_ended_job(state, stored, ended, **who)
+            )
 
     async def cancel_task(self, caller: Caller, task: TaskId, note: str, force: bool) -> None:
         message = _signed("Canceled", caller.user, note)
         job = await self._history.live(caller, task.job, "have a task canceled")
-        await self._apply(lambda state: control.cancel_task(state, job, task, message, force=force))
+        await self._loop.apply(
+            lambda state: control.cancel_task(state, job, task, message, force=force)
+        )
 
     async def finish_task(self, caller: Caller, task: TaskId, note: str) -> None:
         message = _signed("Finished", caller.user, note)
         job = await self._history.live(caller, task.job, "have a task finished")
-        await self._apply(lambda state: control.finish_task(state, job, task, message))
+        await self._loop.apply(lambda state: control.finish_task(state, job, task, message))
 
     async def requeue_task(self, caller: Caller, task: TaskId) -> None:
         job = await self._history.live(caller, task.job, "requeue a single task")
-        await self._apply(lambda state: control.requeue_task(state, job, task))
+        await self._loop.apply(lambda state: control.requeue_task(state, job, task))
 
     async def configure(
         self, caller: Caller, change: Callable[[Settings], Settings], what: str
@@ -68,11 +73,6 @@ class Operations:
         with self._loop.changing() as state:
             step.configure(state, change(state.settings))
             state.note(caller.user, f"Set {what[:500]}.")
-        await self._loop.committed()
-
-    async def _apply(self, change: Callable[[State], None]) -> None:
-        with self._loop.changing() as state:
-            change(state)
         await self._loop.committed()
 
 

@@ -9,13 +9,12 @@ from packhorse.model.records import Changes, Lease
 from packhorse.model.states import Affinity, TaskState, TaskType
 from packhorse.protocol import commands, messages
 from packhorse.protocol.address import TOKEN_VARIABLE
+from packhorse.protocol.commands import SYSTEM_PATH
 from packhorse.protocol.stage import Stage
 from packhorse.scheduler.job import Job
 from packhorse.scheduler.node import Node, bit_numbers
 from packhorse.scheduler.state import Action, Assign, Confirm, Recall, State, Welcome
 from packhorse.scheduler.task import Task
-
-_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class Orders:
@@ -112,7 +111,7 @@ class Orders:
         job_spec, spec = job.record.spec, task.spec
         origin = task.record.origin or job.record.origin
         nodes = " ".join([str(len(cores)), *(f"{name} {n}" for name, n in cores.items())])
-        env = {"PATH": origin.path or _DEFAULT_PATH, "LANG": origin.lang, **self._cluster_env}
+        env = {"PATH": origin.path or SYSTEM_PATH, "LANG": origin.lang, **self._cluster_env}
         chosen = [*state.settings.env.items(), *job_spec.env.items(), *spec.env.items()]
         for name, value in chosen:
             # As in PATH=/opt/bin:%PATH%.

@@ -64,27 +64,30 @@ class Queries:
             with self._feed.expect(job_id, wait_s) as end:
                 if record := await end:
                     return job_info(self._loop.state, caller, record)
-        while job_id not in self._loop.state.jobs:
-            await self._loop.committed()
-            record = await self._loop.read(lambda reader: reader.job(job_id))
-            if record.state.ended and job_id not in self._loop.state.jobs:
-                return job_info(self._loop.state, caller, record)
+        if ended := await self._if_ended(job_id):
+            return job_info(self._loop.state, caller, ended)
         state = self._loop.state
         info = job_info(state, caller, state.jobs[job_id].record)
         await self._loop.committed()
         return info
 
     async def why(self, job_id: int) -> Explanation:
-        while job_id not in self._loop.state.jobs:
-            await self._loop.committed()
-            record = await self._loop.read(lambda reader: reader.job(job_id))
-            if record.state.ended and job_id not in self._loop.state.jobs:
-                return explain.of_ended(record)
+        if ended := await self._if_ended(job_id):
+            return explain.of_ended(ended)
         job = self._loop.state.jobs[job_id]
         state = self._loop.scheduled_state()
         found = explain.of(state, job) if job_id in state.jobs else explain.of_ended(job.record)
         await self._loop.committed()
         return found
+
+    async def _if_ended(self, job_id: int) -> JobRecord | None:
+        """None if it is in memory, where a requeue may bring it while the store is read."""
+        while job_id not in self._loop.state.jobs:
+            await self._loop.committed()
+            record = await self._loop.read(lambda reader: reader.job(job_id))
+            if record.state.ended and job_id not in self._loop.state.jobs:
+                return record
+        return None
 
     async def jobs(
         self, caller: Caller, wanted: JobFilter, after: int, limit: int

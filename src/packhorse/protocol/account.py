@@ -2,6 +2,7 @@
 
 import os
 import pwd
+from typing import Any
 
 
 def name_of(uid: int) -> str:
@@ -14,6 +15,19 @@ def name_of(uid: int) -> str:
 def login_variables(entry: pwd.struct_passwd) -> dict[str, str]:
     name, shell = entry.pw_name, entry.pw_shell or "/bin/sh"
     return {"USER": name, "LOGNAME": name, "HOME": entry.pw_dir, "SHELL": shell}
+
+
+def running_as(entry: pwd.struct_passwd) -> dict[str, Any]:
+    """Arguments for `subprocess`. For another account than our own they take root."""
+    if entry.pw_uid == os.getuid():
+        return {}
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": groups}
+
+
+def account_for(user: str) -> pwd.struct_passwd:
+    """An agent that is not root's runs all as itself."""
+    return pwd.getpwnam(user) if os.getuid() == 0 else own_account()
 
 
 def own_account() -> pwd.struct_passwd:

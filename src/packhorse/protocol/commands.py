@@ -13,6 +13,7 @@ BROKER, HOST = "packhorse-broker", "packhorse-host"
 DEBUG, DEBUGGED_HOST = "packhorse-debug", "packhorse-debug-host"
 COPY = "packhorse-copy"
 STACKS = "packhorse-stacks"
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"  # For what has no submitter to take a PATH from.
 
 
 def python(module: str) -> list[str]:

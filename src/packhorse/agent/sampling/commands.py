@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import NoReturn
 
 from packhorse.agent.pool import Pool
-from packhorse.agent.sampling.gauges import in_thread
 from packhorse.model.metrics import parse_value
 from packhorse.protocol.samples import CommandProbe
+from packhorse.protocol.threads import in_daemon_thread
 
 _MINDER = [sys.executable, "-P", "-Xutf8", "-m", "packhorse.agent.sampling.minder"]
 # In the C locale, programs write numbers with a point and without commas.
@@ -51,7 +51,7 @@ class Command:
         minders: list[subprocess.Popen[bytes]] = []
         lifeline, theirs = socket.socketpair()  # The minder gives up when we close ours.
         with lifeline:
-            run = in_thread(lambda: self._mind(theirs, minders))
+            run = asyncio.wrap_future(in_daemon_thread(lambda: self._mind(theirs, minders)))
             await asyncio.wait([run], timeout=self.probe.timeout_s + _MINDER_GRACE_S)
             if not run.done():
                 self.outcome = f"The command has hung for over {self.probe.timeout_s:g} s."

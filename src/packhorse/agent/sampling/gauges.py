@@ -2,37 +2,15 @@
 
 import asyncio
 import math
-import threading
 import time
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from functools import partial
-from typing import TypeVar
+from collections.abc import Hashable
 
 from packhorse.agent.sampling import readers
 from packhorse.model.counters import EVERY_INSTANCE, TOTAL, Counter
-
-T = TypeVar("T")
+from packhorse.protocol.threads import in_daemon_thread
 
 _LEAST_PATIENCE_S = 3.0
 _VOLUMES_EVERY = 5  # Samples.
-
-
-def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """An executor's thread that hangs would keep the agent from ever exiting."""
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[T] = loop.create_future()
-
-    def run() -> None:
-        try:
-            settle = partial(future.set_result, work())
-        except Exception as fault:
-            settle = partial(future.set_exception, fault)
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(lambda: None if future.done() else settle())
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 class Gauge:
@@ -122,7 +100,7 @@ def _start(gauges: list[Gauge]) -> asyncio.Future[None] | None:
             gauge.refresh()
 
     try:
-        return in_thread(refresh) if gauges else None
+        return asyncio.wrap_future(in_daemon_thread(refresh)) if gauges else None
     except RuntimeError:  # Tasks have used up the node's threads, for now.
         for gauge in gauges:
             gauge.skip_turn()

@@ -7,7 +7,6 @@ standard input ends, as it does when the agent dies.
 """
 
 import os
-import pwd
 import select
 import signal
 import subprocess
@@ -17,7 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 from packhorse.agent import linux
-from packhorse.protocol.account import login_variables, own_account
+from packhorse.protocol.account import account_for, login_variables, running_as
 
 _MOST_BYTES = 4096  # Of each of its output and its errors.
 _DIE_WITHIN_S = 2.0
@@ -28,13 +27,9 @@ class _Failure(Exception):
 
 
 def _start(line: str, user: str) -> subprocess.Popen[bytes]:
-    """An agent that is not root's runs all as itself."""
     how: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     try:
-        account = pwd.getpwnam(user) if os.getuid() == 0 else own_account()
-        if account.pw_uid != os.getuid():
-            groups = os.getgrouplist(user, account.pw_gid)
-            how |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+        how |= running_as(account := account_for(user))
         how["env"] = os.environ | login_variables(account)
         argv = ["bash", "-c", "--", line]
         return subprocess.Popen(argv, stdin=subprocess.DEVNULL, start_new_session=True, **how)
