@@ -82,15 +82,15 @@ class Command(click.Command):
         takes_line = COMMAND_LINE in positional
         flags: list[str] = []
         words: list[str] = []
-        rest = list(args)
+        rest, has_tasks = list(args), False
         while rest and not (takes_line and len(words) >= len(positional)):
             word = rest.pop(0)
             if word == "--":
                 break
             match = _FLAG.fullmatch("--help" if word.lower() in _HELP else word)
             if match and (option := options.get(match[2].lower().replace("-", ""))):
-                has_tasks = any(flag.startswith(("--jobfile=", "--id=")) for flag in flags)
                 flags += _plain_flag(option, match, rest, needs_line=takes_line and not has_tasks)
+                has_tasks |= option.opts[0] in ("--jobfile", "--id")
             elif match and (
                 other := next((p for p in self.params if p.name == _OTHER_FLAGS), None)
             ):
