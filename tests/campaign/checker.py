@@ -29,16 +29,12 @@ class Case:
                     task = f"{job_id}.{number}.{instance}"
                     yield order, step, task, outcome.results.get(task)
 
+    def faults(self, start, end):
+        return [f for f in self.evidence.faults if f.start < end and f.end + AFTERMATH_S > start]
+
     def troubles(self, nodes, start, end):
-        """The faults that could cost those nodes' tasks their attempt between the two times."""
-        return [
-            fault
-            for fault in self.evidence.faults
-            if fault.troubles
-            and (not nodes or set(nodes) & set(fault.troubles))
-            and fault.start < end
-            and fault.end + AFTERMATH_S > start
-        ]
+        """The faults that could cost tasks their attempt on those nodes, or by default on any."""
+        return [f for f in self.faults(start, end) if set(nodes or f.troubles) & set(f.troubles)]
 
     def troubles_of(self, run, until):
         spans_nodes = run.task.partition(".")[0] in self.spanning
@@ -142,6 +138,8 @@ def diagnostics_judge_what_ran(case):
             ends = [run.end for run in runs if run.node == node]
             if len(ends) > 1 or (result == "Complete" and not any(ends)):
                 yield f"Test run {test.id} gives {node} {result} for the runs that ended at {ends}."
+            elif result == "NotTested" and case.faults(test.start, test.end):
+                pass  # Slurm's allocation came to nothing, and a test does not ask twice.
             elif result != "Complete" and not case.troubles((node,), test.start, test.end):
                 yield f"Test run {test.id} gives {node} {result}, though no fault had touched it."
 

@@ -210,8 +210,8 @@ def _strike(ground, blow):
 
 
 def _troubled(ground, blow):
-    if blow.place in NODES:
-        # In Slurm one node can take a whole allocation with it.
+    if blow.place in (*NODES, "controller"):
+        # In Slurm one node can take a whole allocation with it, and slurmctld can forget one.
         return NODES if ground.slurm else (blow.place,)
     # A head that is there but hears nobody must take its nodes for lost.
     return NODES if blow.kind.strike is link_cut else ()

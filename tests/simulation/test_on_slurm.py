@@ -106,3 +106,14 @@ def test_scancel_counts_however_long_slurm_takes_to_end_the_allocation(make_worl
     slurm_events.over(world.state, allocation, Course.CANCELED, "was canceled in Slurm.")
     world.heal_and_drain()
     assert world.acknowledged[job.id] is JobState.CANCELED
+
+
+def test_an_id_that_slurm_gives_out_again_is_no_longer_the_first_allocations(make_world):
+    world = make_world(SlurmWorld)
+    jobs = [world.submit(JobSpec(tasks=[TaskSpec("fine")])) for _ in range(2)]
+    world.turn()
+    first, second = (next(iter(job.allocations.values())) for job in jobs)
+    for allocation in (first, second):
+        slurm_events.submitting(world.state, allocation, "cluster")
+        slurm_events.accepted(world.state, allocation, 48)
+    assert (first.slurm_id, second.slurm_id) == (0, 48)

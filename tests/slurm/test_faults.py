@@ -52,6 +52,20 @@ def test_scancel_cancels_a_job_that_waits(slurm, alice):
     assert job.wait(30).state is JobState.CANCELED
 
 
+def test_a_job_asks_again_if_its_allocation_is_canceled_at_launch(slurm, login, alice):
+    login.api.set_parameters({"SlurmOptions": "--begin=now+3600"})
+    job = alice.submit("'echo ran >> ledger'")
+    (first,) = until(lambda: job.info().slurm_jobs)
+    login.api.set_parameters({"SlurmOptions": ""})
+    kill_head(login)
+    login.run(f"scontrol update jobid={first} starttime=now")
+    until(lambda: str(first) in slurm.queue(states="running"))
+    login.run(f"scancel {first}")
+    slurm.await_empty()
+    login.run("hpc up")
+    assert (job.wait(30).state, lines("ledger")) == (JobState.FINISHED, ["ran"])
+
+
 def test_cancel_ends_allocations_that_run_and_that_wait(slurm, login, alice):
     jobs = started(alice, "--parametric 9", 6), alice.submit("true")
     until(lambda: slurm.queue(states="pending"))

@@ -18,6 +18,8 @@ from packhorse.protocol.address import Address
 
 _StreamName = Annotated[str, Path(max_length=64)]
 _decode_call = msgspec.json.Decoder(streams.Call).decode
+# Starlette raises the second once the other direction has met with the first.
+_HUNG_UP = WebSocketDisconnect, RuntimeError
 
 
 def add_routes(app: FastAPI, head: Head) -> None:
@@ -40,13 +42,13 @@ def add_routes(app: FastAPI, head: Head) -> None:
         async def receive() -> bytes:
             try:
                 return await socket.receive_bytes()
-            except WebSocketDisconnect:
+            except _HUNG_UP:
                 raise ConnectionError from None
 
         async def send(message: bytes) -> None:
             try:
                 await socket.send_bytes(message)
-            except WebSocketDisconnect:
+            except _HUNG_UP:
                 raise ConnectionError from None
 
         peer = socket.client.host if socket.client and socket.auth else ""

@@ -172,13 +172,13 @@ class Slurm:
             self._polled_at = time.monotonic()
         self._cancels_sent &= {each.tag for each in asked}
         by_tag = {(each.owner, each.tag): each for each in sightings}
-        by_id = {(each.owner, each.slurm_id): each for each in sightings}
+        # A site's filter may rewrite comments, and a slurmctld that has crashed may reuse ids.
+        untagged = {(each.owner, each.slurm_id): each for each in sightings if not each.tag}
         over = []
         with self._loop.changing() as state:
             for allocation in filter(None, (allocations.by_tag(state, each.tag) for each in asked)):
                 owner, slurm_id = allocation.owner, allocation.slurm_id
-                # A site's filter may rewrite comments, so the id goes first.
-                found = by_id.get((owner, slurm_id)) or by_tag.get((owner, allocation.tag))
+                found = by_tag.get((owner, allocation.tag)) or untagged.get((owner, slurm_id))
                 if found and not found.course.is_over:
                     slurm_events.seen(state, allocation, found, asked_at)
                     if found.course.is_alive:

@@ -22,6 +22,13 @@ log = logging.getLogger(__name__)
 _TRY_AGAIN_S = 2.0
 
 
+def _verdict(allocation: Allocation, sighting: Sighting) -> tuple[Course, str]:
+    """Slurm itself cancels one that it fails to launch, and that must not cancel our job."""
+    if sighting.course is Course.CANCELED and sighting.nodes and not allocation.start_time:
+        return Course.FAILED, f"was canceled on {sighting.nodes} before it reached the head."
+    return sighting.course, sighting.words
+
+
 class Aftermath:
     def __init__(self, loop: Loop, links: Links, client: SlurmClient) -> None:
         self._loop = loop
@@ -41,8 +48,9 @@ class Aftermath:
             with self._loop.changing() as state:
                 if allocation := allocations.by_tag(state, tag):
                     allocation.slurm_id = sighting.slurm_id
-                    words = f"{sighting.words} {last_words}".strip()[:2000]
-                    slurm_events.over(state, allocation, sighting.course, words)
+                    course, words = _verdict(allocation, sighting)
+                    words = f"{words} {last_words}".strip()[:2000]
+                    slurm_events.over(state, allocation, course, words)
                     self._links.drop_removed()
 
         allocation = allocations.by_tag(self._loop.state, tag)

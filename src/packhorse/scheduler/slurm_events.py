@@ -29,6 +29,10 @@ def submitting(state: State, allocation: Allocation, cluster_id: str) -> None:
 
 
 def accepted(state: State, allocation: Allocation, slurm_id: int) -> None:
+    for forgotten in state.allocations.values():
+        if forgotten.slurm_id == slurm_id:  # By a slurmctld that crashed before it had saved it.
+            forgotten.slurm_id = 0
+            allocations.save(state, forgotten)
     allocation.slurm_id = slurm_id
     allocation.reason = "Slurm has not said why yet."
     allocations.save(state, allocation)
