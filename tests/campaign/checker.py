@@ -71,13 +71,16 @@ def each_task_has_the_result_of_one_run(case):
             if result.state not in ("Failed", "Canceled"):
                 yield f"Task {task} was canceled, and is {result.state}."
         elif not step.rerunnable and result.state == "Failed" and "rerunnable" in result.error:
-            pass  # It was given up rather than run again.
+            # It was given up rather than run again, maybe before it had started.
+            if not case.troubles(result.nodes, order.time, order.end):
+                yield f"Task {task} was given up, though no fault had touched its node."
         elif not (run := case.counted_run(task, result)) or not run.end:
             yield f"Task {task} has a result that no whole run gave: {result}."
         else:
             state = "Failed" if step.exit_code else "Finished"
-            told = result.state, result.exit_code, result.attempt, result.output.count("run-")
-            if told != (state, step.exit_code, run.attempt, 1) or run.node not in result.nodes:
+            told = result.state, result.exit_code, result.attempt, result.output
+            due = state, step.exit_code, run.attempt, f"{step.output}{run.name}\n"
+            if told != due or run.node not in result.nodes:
                 yield f"Task {task} has {result}, which is not what came of {run}."
 
 

@@ -1,5 +1,6 @@
 """What a campaign has seen, as plain data. The checker goes by nothing else."""
 
+import math
 from dataclasses import dataclass, field
 
 
@@ -44,6 +45,7 @@ class Step:
     command: str
     count: int = 0  # Of sub-tasks, if it is a sweep.
     exit_code: int = 0
+    output: str = ""  # Of the command.
     after: tuple[int, ...] = ()  # Task numbers.
     rerunnable: bool = True
     cores: int = 1
@@ -62,6 +64,8 @@ class Order:
     name: str
     steps: list[Step]
     is_canceled: bool = False  # By its user, while it runs.
+    time: float = 0
+    end: float = math.inf  # When it was seen to have ended.
     job_id: int | None = None  # Set if it was acknowledged.
     was_refused: bool = False  # With neither, the user was left in doubt.
     first_seen: Outcome | None = None  # As soon as it had ended.

@@ -60,6 +60,11 @@ def seen_otherwise(evidence):
     first.results["1.1.0"] = replace(first.results["1.1.0"], output="run-a\n")
 
 
+def given_up_for_nothing(evidence):
+    evidence.orders[0].steps[1].rerunnable, evidence.orders[0].stored[1].state = False, "Failed"
+    altered("1.2.0", state="Failed", error="It is not rerunnable.")(evidence)
+
+
 DOCTORINGS = {
     checker.acknowledged_jobs_are_kept: [
         lambda e: e.orders[0].stored.clear(),
@@ -76,6 +81,8 @@ DOCTORINGS = {
         altered("1.2.0", output=""),
         altered("1.2.0", output="run-c\nrun-c\n"),
         altered("1.2.0", exit_code=1),
+        lambda e: setattr(e.orders[0].steps[1], "output", "lost\n"),
+        given_up_for_nothing,
         altered("1.2.0", nodes=("n3",)),
         altered("1.1.0", output="run-a\n", attempt=0),
     ],

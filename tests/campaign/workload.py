@@ -42,7 +42,8 @@ def sweep(chance):
 
 def slow_sweep(chance):
     """So that a fault finds tasks running on every node."""
-    return [Step(f"sh -c 'sleep {chance.uniform(2, 5):.2f}; seq 900'", 6)]
+    output = "".join(f"{number}\n" for number in range(1, 901))  # Enough to meet a full disk.
+    return [Step(f"sh -c 'sleep {chance.uniform(2, 5):.2f}; seq 900'", 6, output=output)]
 
 
 def graph(chance):
@@ -136,7 +137,7 @@ class Users:
     def _submit_jobs(self, kind):
         chance = random.Random(f"{self._seed} {kind.__name__}")
         for number in self._rounds():
-            order = Order(f"{kind.__name__}-{number}", kind(chance), is_canceled=kind is canceled)
+            order = Order(f"{kind.__name__}-{number}", kind(chance), kind is canceled, time.time())
             self._evidence.orders.append(order)
             if not (job := self._submit(order)):
                 time.sleep(_LOOK_EVERY_S)
@@ -146,6 +147,7 @@ class Users:
                 with suppress(WrongState):  # An earlier try has got through.
                     patiently(job.cancel)
             patiently(job.wait)
+            order.end = time.time()
             order.first_seen = patiently(lambda job=job: outcome_of(job))
 
     def _submit(self, order):

@@ -97,15 +97,18 @@ def test_a_node_with_a_full_disk_keeps_its_task_and_sends_new_ones_elsewhere(hea
     try:
         until(lambda: node(head, "n2").pid)
         talker = head.submit(f"--requestednodes n2 'echo >> ledger; {UNTIL_GO}; seq 9999'")
-        until(lambda: lines("ledger"))
+        wait = f"touch ready; {UNTIL_GO}; seq 9999; sleep 600"
+        doomed = head.submit(f"--requestednodes n2 --stage-out out --workdir {Path.cwd()} '{wait}'")
+        until(lambda: lines("ledger") and Path("ready").exists())
         nodes["n2"].run(f"sh -c 'cat /dev/zero > {journals}/filler'", check=False)
-        head.finish("--parametric 12 sleep 0.1")
-        assert node(head, "n2").problem == "It takes no work for now: No space left on device."
-        waiter = head.submit("--requestednodes n2 true")
-        assert "No space left on device" in waiter.info().pending_reason
         Path("go").touch()
-        until(lambda: not nodes["n2"].running("until test"))
+        assert until(lambda: node(head, "n2").problem).endswith("No space left on device.")
         assert "No space left on device" in talker.info().pending_reason
+        doomed.cancel()
+        assert doomed.wait(10).state is JobState.CANCELED
+        waiter = head.submit("--requestednodes n2 true")
+        until(lambda: "No space left on device" in waiter.info().pending_reason)
+        assert "n2" not in head.finish("--parametric 12 sleep 0.1").info().nodes
         nodes["n2"].run(f"rm {journals}/filler")
         assert [job.wait(30).state for job in (talker, waiter)] == [JobState.FINISHED] * 2
         assert (len(lines("ledger")), len(talker.output().split())) == (1, 9999)

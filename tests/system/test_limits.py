@@ -303,15 +303,17 @@ def test_a_users_oldest_browser_makes_room_for_the_newest():
 
 @pytest.mark.slow
 def test_an_upload_that_broke_off_gives_way_to_the_next(capped):
-    def upload():
-        return request(capped, "POST", "/v1/uploads", bytes(600_000))
+    def upload(size=600_000):
+        return request(capped, "POST", "/v1/uploads", bytes(size))
 
     capped.api.set_parameters({"StagingLimit": 1})
     left = next(capped.home.rglob(upload()[1]["id"]))
     problem = upload()[1]
     assert ("StagingLimit of 1 MiB" in problem["cause"], "minute" in problem["fix"]) == (True, True)
-    os.utime(left, (0, time.time() - 61))
-    assert (upload()[0], left.exists()) == (201, False)
+    newer = next(capped.home.rglob(upload(1)[1]["id"]))
+    for path, age_s in ((left, 62), (newer, 61)):
+        os.utime(path, (0, time.time() - age_s))
+    assert (upload()[0], left.exists(), newer.exists()) == (201, False, True)
 
 
 def ask(site, method, path, body=None, **headers):

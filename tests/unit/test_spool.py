@@ -1,9 +1,10 @@
 import os
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
-from packhorse.agent import journal
+from packhorse.agent import journal, open_lease
 from packhorse.agent.capture import Capture
 from packhorse.agent.spool import Spool
 from packhorse.model.journal import Closed, Closure, Started
@@ -44,3 +45,22 @@ def test_output_is_whole_until_something_must_be_cut(size):
     assert (capture.total_bytes, capture.dropped_bytes) == (size, max(0, size - 4106))
     assert kept == data or (kept[:10], kept[-4096:]) == (data[:10], data[-4096:])
     assert (kept == data) == (size <= 4106)
+
+
+@pytest.mark.parametrize(
+    ("has_run_s", "runtime_s", "waits_s"), [(1, None, 15), (600, None, 600), (600, 700, 100)]
+)
+def test_a_runner_waits_for_room_as_long_as_its_task_is_worth(
+    tmp_path, monkeypatch, has_run_s, runtime_s, waits_s
+):
+    clock = SimpleNamespace(now=0.0, time=lambda: clock.now)
+    monkeypatch.setattr(open_lease, "time", clock)
+    fd = Spool(tmp_path).create(msgspec.structs.replace(assign(7), runtime_s=runtime_s))
+    lease = open_lease.OpenLease(fd, lambda _: setattr(clock, "now", clock.now + 1))
+    with open("/dev/full", "wb") as full:
+        os.dup2(full.fileno(), fd)
+    clock.now = has_run_s
+    with pytest.raises(OSError, match="No space"):
+        lease.write(Closed(Closure.DONE))
+    os.close(fd)
+    assert clock.now == has_run_s + waits_s + 1

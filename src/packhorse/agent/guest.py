@@ -37,6 +37,7 @@ from packhorse.protocol.options import Options
 # Slurm's other variables would make an MPI launcher in a task turn to srun, and not to us.
 _FOR_TASKS = ("SLURM_JOB_ID", "SLURM_CONF", "TMPDIR", "CUDA_VISIBLE_DEVICES")
 _LOOK_EVERY_S = 0.25
+_OBSTACLE_PATIENCE_S = 6.0  # The head answers one by giving up the whole allocation.
 
 
 def cores_by_node(text: str) -> list[int]:
@@ -92,7 +93,7 @@ async def _serve(permit: ticket.Ticket, home: Home, head: Address, stop: asyncio
     setting.inherited = {name: os.environ[name] for name in _FOR_TASKS if name in os.environ}
     machine = Machine(socket.gethostname(), hardware.sockets, 0, hardware.gpus, version=__version__)
     sampler = Sampler(pool, node, has_gpus=bool(hardware.gpus), runs_commands=False)
-    work = Work(spool, pool, setting)
+    work = Work(spool, pool, setting, _OBSTACLE_PATIENCE_S)
     link = Link(Dialer(head, permit.patience_s), node, machine, work, sampler, len(sizes))
     began = link.away_since
     watch = asyncio.create_task(_stop_once_forsaken(link, pool, permit.patience_s, stop))

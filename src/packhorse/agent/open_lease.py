@@ -1,6 +1,7 @@
 """A lease in a runner's hands, and the writing end of its journal."""
 
 import errno
+import math
 import os
 import time
 from collections import deque
@@ -47,11 +48,14 @@ class OpenLease:
             try:
                 data = data[os.write(self._fd, data) :]
             except OSError as error:
-                now = time.time()
-                give_up_at = give_up_at or now + max(now - self.start_time, _LEAST_WAIT_FOR_ROOM_S)
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or now > give_up_at:
+                give_up_at = give_up_at or self._end_of_patience()
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or time.time() > give_up_at:
                     raise
                 self._stalled(error)
+
+    def _end_of_patience(self) -> float:
+        now, time_limit = time.time(), self.start_time + (self.assign.runtime_s or math.inf)
+        return now + max(min(now - self.start_time, time_limit - now), _LEAST_WAIT_FOR_ROOM_S)
 
     def close(self, closure: Closure) -> None:
         self.write(Closed(closure))

@@ -41,6 +41,7 @@ class _Runner:
     slot: int = 0
     cores: list[int] = field(default_factory=list)
     leases: dict[int, list[int]] = field(default_factory=dict)  # Their sub-tasks, by lease.
+    stopping: set[int] = field(default_factory=set)  # Those of which it was told to stop some.
 
 
 class Pool:
@@ -157,6 +158,8 @@ class Pool:
     def recall(self, recall: Recall) -> None:
         if runner := self._by_lease.get(recall.lease):
             self._tell(runner, encode(recall))
+            if recall.stops:
+                runner.stopping.add(recall.lease)
             if recall.stops_everything and not recall.keeps_results:
                 patience_s = max(recall.stops.values(), default=0) + _OBEY_WITHIN_S
                 self._loop.call_later(patience_s, self._insist, recall.lease)
@@ -210,11 +213,14 @@ class Pool:
                 self.on_exit(notice)
             case control.Stalled():
                 self.on_stall(notice.cause)
+                if runner.stopping:  # It hears nothing while it waits.
+                    self._lose(runner)
 
     def _rang(self, runner: _Runner, ring: control.Ring) -> None:
         self._spool.changed(ring.lease)
         if ring.closed:
             del runner.leases[ring.lease], self._by_lease[ring.lease]
+            runner.stopping.discard(ring.lease)
             if not runner.leases:
                 del self._by_slot[runner.slot]
                 self._idle.append(runner)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -78,7 +79,8 @@ class Spool:
         finally:
             with suppress(OSError):
                 trial.unlink()
-        return True
+        # Root may write in a reserve that runners cannot.
+        return shutil.disk_usage(self._directory).free >= _ENOUGH_ROOM_BYTES
 
     def decline(self, lease: int) -> None:
         """Stand in for a journal that could not be made: it tells that nothing has run."""

@@ -19,11 +19,12 @@ _DECLINE_AFTER_S = 1.0
 
 
 class Work:
-    def __init__(self, spool: Spool, pool: Pool, setting: Setting) -> None:
+    def __init__(self, spool: Spool, pool: Pool, setting: Setting, patience_s: float = 0) -> None:
+        """`patience_s` is how long an obstacle may last before the head hears of it."""
         self.spool = spool
         self._pool = pool
         self._setting = setting
-        self.obstacle = Obstacle(spool)
+        self.obstacle = Obstacle(spool, patience_s)
         pool.on_stall = self.obstacle.met
         self._streams = Streams(pool)
         self._errands = Errands(pool)

@@ -72,8 +72,9 @@ class Shelves:
                     fix = "If an earlier upload broke off, try again in a minute."
                 most = f"the StagingLimit of {allowance >> 20:,} MiB"
                 raise InvalidInput("too-large", f"Your staged files would be over {most}.", fix)
-            for path in left:
-                self._remove(path)
+            for path in sorted(left, key=lambda path: path.stat().st_mtime):
+                if self._used[tag] + size > allowance:
+                    self._remove(path)
         if shutil.disk_usage(self._loose).free < size + _LEFT_FREE_BYTES:
             raise InvalidInput("too-large", "The head's disk has no room for the files.", fix)
         self._used[tag] += size

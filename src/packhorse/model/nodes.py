@@ -110,7 +110,9 @@ def is_reachable(node: NodeInfo) -> bool:
 def idle_cores(node: NodeInfo) -> int:
     """Those that a job could get now."""
     takes_work = node.state is NodeState.ONLINE and NodeRole.COMPUTE in node.roles
-    return node.cores - node.cores_in_use if takes_work and is_reachable(node) else 0
+    return (
+        node.cores - node.cores_in_use if takes_work and node.health is not NodeHealth.ERROR else 0
+    )
 
 
 @dataclass(slots=True)
