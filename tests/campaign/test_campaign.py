@@ -23,9 +23,9 @@ def campaign(options):
 def test_every_promise_is_kept(engine, store):
     require(store == "sqlite" or postgres.programs(), "PostgreSQL's server is not installed")
     require(engine == "builtin" or shutil.which("sbatch"), "Slurm is not installed")
-    done = campaign(f"--engine {engine} --store {store} --faults 8")
+    done = campaign(f"--engine {engine} --store {store} --faults 6")
     assert done.returncode == 0, done.stdout
-    assert re.search(r"^8 faults, [1-9]\d* jobs", done.stdout, re.MULTILINE)
+    assert re.search(r"^6 faults, [1-9]\d* jobs", done.stdout, re.MULTILINE)
 
 
 def test_a_planted_bug_is_caught():

@@ -139,8 +139,10 @@ def statuses(head, alice, nodes):
 
 def test_every_route_is_refused_without_a_credential(statuses):
     assert len(ROUTES) > 50
-    for token in ("", "ph_0_0", "phjob_1_0"):
-        assert statuses(ROUTES, token) == dict.fromkeys(ROUTES, 401)
+    assert statuses(ROUTES, "") == dict.fromkeys(ROUTES, 401)
+    for token in ("ph_0_0", "phjob_1_0"):
+        # Past the limit on failed sign-ins, the refusal is another.
+        assert set(statuses(ROUTES, token).values()) <= {401, 429}
 
 
 def test_every_route_of_owners_and_administrators_is_refused_to_another_user(statuses, bob):
