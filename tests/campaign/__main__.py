@@ -30,6 +30,7 @@ def fight(ground, options):
             print(f"{fault.start - began:6.1f} s: {fault.name} ({fault.place}, {lasted_s:.1f} s)")
         evidence.surprises += leftovers.missing_daemons(ground)
     users.finish(options.patience)
+    evidence.canceled_by_slurm = ground.slurm.canceled_by_itself() if ground.slurm else []
     evidence.runs = read_ledger(ground.ledger.read_text())
     left = leftovers.those_that_stay(lambda: leftovers.when_idle(ground), options.patience)
     for name in (*(() if ground.slurm else NODES), "head"):
@@ -47,6 +48,7 @@ def summary(evidence):
         "jobs": sum(len(order.stored) for order in evidence.orders),
         "tasks run": len(starts),
         "of them again": sum(count > 1 for count in starts.values()),
+        "allocations that Slurm canceled": len(evidence.canceled_by_slurm),
         "requests": sum(batch.flushed for batch in evidence.batches),
         "test runs": len(evidence.diagnostics),
     }

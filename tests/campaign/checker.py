@@ -21,6 +21,11 @@ class Case:
             str(n) for order, n, _ in self.jobs if any(s.cores > 1 for s in order.steps)
         }
 
+    def was_canceled(self, order):
+        """Packhorse cannot tell Slurm's own cancel of a running allocation from a person's."""
+        reasons = [f"Slurm job {n} was canceled in Slurm." for n in self.evidence.canceled_by_slurm]
+        return order.is_canceled or any(each.error in reasons for each in order.stored.values())
+
     def subtasks(self):
         """The order, step, name and recorded result of each that was planned."""
         for order, job_id, outcome in self.jobs:
@@ -58,7 +63,7 @@ def acknowledged_jobs_are_kept(case):
 def jobs_end_as_their_tasks_did(case):
     for order, job_id, outcome in case.jobs:
         has_failure = any(result.state == "Failed" for result in outcome.results.values())
-        due = "Canceled" if order.is_canceled else "Failed" if has_failure else "Finished"
+        due = "Canceled" if case.was_canceled(order) else "Failed" if has_failure else "Finished"
         if outcome.state != due:
             yield f"Job {job_id} ({order.name}) is {outcome.state}, and should be {due}."
 
@@ -67,9 +72,8 @@ def each_task_has_the_result_of_one_run(case):
     for order, step, task, result in case.subtasks():
         if result is None:
             yield f"Task {task} has no result."
-        elif order.is_canceled:
-            if result.state not in ("Failed", "Canceled"):
-                yield f"Task {task} was canceled, and is {result.state}."
+        elif result.state in ("Failed", "Canceled") and case.was_canceled(order):
+            pass
         elif not step.rerunnable and result.state == "Failed" and "rerunnable" in result.error:
             # It was given up rather than run again, maybe before it had started.
             if not case.troubles(result.nodes, order.time, order.end):

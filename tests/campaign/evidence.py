@@ -55,6 +55,7 @@ class Step:
 class Outcome:
     state: str
     results: dict[str, Result]
+    error: str = ""
 
 
 @dataclass
@@ -99,6 +100,7 @@ class Evidence:
     batches: list[Batch] = field(default_factory=list)
     diagnostics: list[DiagnosticRun] = field(default_factory=list)
     unexplained: list[int] = field(default_factory=list)  # Jobs that waited and said not why.
+    canceled_by_slurm: list[int] = field(default_factory=list)  # Its own jobs, by its own log.
     leftovers: list[str] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)  # Crashes, hangs and undocumented errors.
 

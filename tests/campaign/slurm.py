@@ -1,5 +1,6 @@
 """A Slurm whose controller and nodes are separate machines of a lab, so each can fail alone."""
 
+import re
 from contextlib import contextmanager
 
 from support import kill, until
@@ -77,6 +78,10 @@ class Slurm:
 
     def queue(self):
         return self._controller.out("squeue -h -a -o '%A %j %T %R'").splitlines()
+
+    def canceled_by_itself(self):
+        logs = "".join(log.read_text() for log in self.directory.glob("slurmd-*.log"))
+        return list(map(int, re.findall(r"Could not launch job (\d+) .* cancelling job", logs)))
 
     @contextmanager
     def controller_dead(self):

@@ -73,7 +73,8 @@ def outcome_of(job):
         told = task.state, task.attempt, task.exit_code, tuple(task.allocation)
         key = f"{task.job_id}.{task.task_id}.{task.instance or 0}"
         results[key] = Result(*told, task.output, task.error)
-    return Outcome(job.info().state, results)
+    info = job.info()
+    return Outcome(info.state, results, info.error)
 
 
 class Users:
