@@ -30,6 +30,7 @@ from packhorse.protocol.samples import Samples, Watch
 class NoWork:
     def __init__(self) -> None:
         self.obstacle = Obstacle(None)
+        self.stages = SimpleNamespace(held=dict)
         self.spool = SimpleNamespace(epoch="light", leases=set, news=asyncio.Event())
 
     async def keep_only(self, offsets: dict[int, int]) -> None:

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,10 +13,10 @@ from harness import HPC, Bench, Result, cpu_percent, free_port, medians, run, ti
 _GIVE_UP_AFTER_S = 300
 
 
-def _await_connected(bench: Bench, count: int) -> None:
+def _await_connected(bench: Bench, count: int, is_lost: Callable[[], object] = bool) -> None:
     give_up_at = time.monotonic() + _GIVE_UP_AFTER_S
     while sum(bool(node.pid) for node in bench.cluster.nodes()) < count:
-        if time.monotonic() > give_up_at:
+        if is_lost() or time.monotonic() > give_up_at:
             sys.exit(f"Not all of the {count:,} nodes connected.")
         time.sleep(0.25)
 
@@ -26,7 +26,7 @@ def light_agents(bench: Bench, count: int, first: int = 0) -> Iterator[None]:
     script, home = Path(__file__).with_name("light_agents.py"), bench.env["PACKHORSE_HOME"]
     with subprocess.Popen([sys.executable, script, home, str(first), str(count)]) as many:
         try:
-            _await_connected(bench, first + count + 1)
+            _await_connected(bench, first + count + 1, many.poll)
             yield
         finally:
             many.kill()
