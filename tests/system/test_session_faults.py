@@ -111,6 +111,53 @@ def test_a_host_that_is_stopped_while_it_loads_is_not_held_against_its_node(site
         assert call.result(30) == 2
 
 
+# As sitecustomize, it has the first host stopped when that imports a module, or at once.
+STOPPING = """
+import contextlib, os, signal, sys
+
+def plainly():
+    if not os.path.exists(note := os.environ["NOTES"] + "/stopped"):
+        os.mkdir(note)
+        os.kill(os.getpid(), signal.SIGINT)
+
+class in_a_finalizer:
+    def __del__(self):
+        plainly()
+
+def swallowed():
+    with contextlib.suppress(BaseException):
+        plainly()
+
+class Finder:
+    def find_spec(name, *_):
+        if name == "{module}":
+            {how}()
+
+sys.meta_path.insert(0, Finder) if "{module}" else {how}()
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "how", "env"),
+    [
+        ("", "plainly", {}),
+        ("", "plainly", {"BASH_ENV": "/dev/null"}),
+        ("packhorse.soa.wire", "in_a_finalizer", {}),
+        ("probe_service", "in_a_finalizer", {}),
+        ("probe_service", "swallowed", {}),
+    ],
+)
+def test_a_host_that_is_stopped_at_any_point_of_its_start_leaves_in_silence(site, module, how, env):
+    stopping = STOPPING.format(module=module, how=how)
+    Path("sitecustomize.py").write_text(
+        f"import sys\nif 'packhorse.soa.host' in sys.orig_argv: exec({stopping!r})"
+    )
+    with probing(site, max_hosts=1, env={"PYTHONPATH": os.getcwd(), **env}) as s:
+        asks = "__import__('os').environ['CCP_TASKINSTANCEID']"
+        assert s.submit(eval, asks).result(30) == "2"
+    assert (s.job.wait(30).state, s.job.output()) == (JobState.FINISHED, "")
+
+
 def test_a_durable_session_loses_nothing_to_any_death(own, new_store, tmp_path):
     own.run(f"hpc up --cores 2 --store {new_store()}")
     job, count = JobSpec(stage_dir=str(tmp_path / "kept")), 20_000

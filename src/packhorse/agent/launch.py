@@ -4,11 +4,13 @@ All that is the same for each of them is worked out once.
 """
 
 import os
+import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
 from packhorse.agent import shell
 from packhorse.model.values import index_template, is_windows_path, uses_index
+from packhorse.protocol.commands import HOST
 from packhorse.protocol.messages import Assign
 
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -40,6 +42,8 @@ class Launcher:
         names = {**self.env, **dict.fromkeys(later, "")}
         plain = not shell.needs_bash(self._command.format(assign.first_index), names)
         self._words = shell.split(self._command) if plain else None
+        # A session's host lets a stop through once it can take one: see soa/host/stop.py.
+        self._blocked = (signal.SIGINT,) if assign.command == HOST else ()
         os.putenv("PATH", self.env.get("PATH", ""))  # posix_spawnp searches our own.
 
     def _template(self, text: str) -> str:
@@ -115,21 +119,22 @@ class Launcher:
         if self._words:
             # If this fails, bash says why in its own words, or runs a script that has no #! line.
             try:
-                return _spawn([word.format(index) for word in self._words], self.env, actions)
+                return self._spawn([word.format(index) for word in self._words], self.env, actions)
             except OSError:
                 pass
         line, extra = shell.fill_line(self._command.format(index), self.env)
         try:
-            return _spawn([shell.BASH, "-c", "--", line], self.env | extra, actions)
+            return self._spawn([shell.BASH, "-c", "--", line], self.env | extra, actions)
         except OSError as error:
             raise CouldNotStart(f"cannot run {shell.BASH}: {error.strerror}") from None
 
-
-def _spawn(argv: list[str], env: dict[str, str], actions: list[tuple[int, int, int]] | None) -> int:
-    # Its own process group keeps `kill 0` in a task away from the runner.
-    return os.posix_spawnp(
-        argv[0], argv, env, file_actions=actions or (), setpgroup=0, setsigmask=()
-    )
+    def _spawn(
+        self, argv: list[str], env: dict[str, str], actions: list[tuple[int, int, int]] | None
+    ) -> int:
+        # Its own process group keeps `kill 0` in a task away from the runner.
+        return os.posix_spawnp(
+            argv[0], argv, env, file_actions=actions or (), setpgroup=0, setsigmask=self._blocked
+        )
 
 
 def _create(path: str) -> int:

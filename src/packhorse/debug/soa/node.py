@@ -54,6 +54,7 @@ def _digests(files: Path) -> dict[str, bytes]:
 
 def _hold(own: Path) -> None:
     signal.signal(signal.SIGINT, lambda *_: own.exists() or os._exit(0))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # We took a host's place.
     try:
         hold(own)
     except SystemExit:  # The debugger is gone, and host would follow host for ever.

@@ -1,12 +1,10 @@
 """The script that the debugger runs on a node, in the interpreter that the host would choose."""
 
-import signal
 import sys
 
 from packhorse.soa.host import program as host
 
 if __name__ == "__main__":
     del sys.path[0]  # Our neighbours would hide the service's modules of their names.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     sys.argv.append(host.PYTHON_IS_CHOSEN)
     host.main()

@@ -1,9 +1,6 @@
 """Usage: python -m packhorse.soa.host  (the command of a session's Service task)"""
 
-from contextlib import suppress
+from packhorse.soa.host.program import main
 
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):  # A short session ends while its last hosts are starting.
-        from packhorse.soa.host.program import main
-
-        main()
+    main()

@@ -5,7 +5,6 @@ gives back the calls that have not started.
 """
 
 import os
-import signal
 import sys
 import threading
 import time
@@ -18,13 +17,16 @@ from packhorse.model.errors import NotFound, did_you_mean
 from packhorse.soa import codecs, definitions, wire
 from packhorse.soa.host.line import Line
 from packhorse.soa.host.script import Script
+from packhorse.soa.host.stop import Stop
 from packhorse.soa.wire import Status
 
 _SLOW_S = 0.1
 
 
 class Calls:
-    def __init__(self, line: Line, codec: codecs.Codec, script: Script, most_bytes: int) -> None:
+    def __init__(
+        self, line: Line, codec: codecs.Codec, script: Script, stop: Stop, most_bytes: int
+    ) -> None:
         self.service: ModuleType | None = None
         self._line = line
         self._lock = threading.Lock()  # For the line too, while a parcel runs.
@@ -35,21 +37,17 @@ class Calls:
         self._waiting: deque[bytes] = deque()
         self._outcomes: list[wire.Outcome] = []
         self._started: float | None = None  # Set while a parcel runs: when it last reported.
-        self._is_stopped = self._has_said_so = False
+        self._stop = stop
+        self._has_said_so = False
         threading.Thread(target=self._watch, name="packhorse-host", daemon=True).start()
 
     def serve(self) -> None:
         """Until it is told to end. It raises OSError if the broker has gone."""
-        signal.signal(signal.SIGINT, self._on_stop)
         self._line.send(wire.Loaded())
-        while not self._is_stopped and isinstance(work := self._line.receive(), wire.Work):
+        while not self._stop.is_asked and isinstance(work := self._line.receive(), wire.Work):
+            self._stop.is_put_off = True  # A running call gets the task's grace period to finish.
             self._run(work.payloads)
-
-    def _on_stop(self, *_: object) -> None:
-        """A call that is running gets the task's grace period to finish."""
-        self._is_stopped = True
-        if self._started is None:
-            raise KeyboardInterrupt
+            self._stop.is_put_off = False
 
     def _run(self, payloads: list[bytes]) -> None:
         lock, size = self._lock, 0
@@ -60,11 +58,11 @@ class Calls:
             outcome = self._call(payload)
             size += len(outcome[1])
             with lock:
-                if self._is_stopped and outcome[0] == Status.RAISED:
+                if self._stop.is_asked and outcome[0] == Status.RAISED:
                     # The signal has reached its children too, so the fault may not be its own.
                     return self._report(keeps=1, is_last=True)
                 self._outcomes.append(outcome)
-                if self._is_stopped or size > wire.FULL_FRAME_BYTES or not self._waiting:
+                if self._stop.is_asked or size > wire.FULL_FRAME_BYTES or not self._waiting:
                     return self._report(keeps=0, is_last=True)
                 payload = self._waiting.popleft()
 
@@ -99,16 +97,19 @@ class Calls:
     def _report(self, *, keeps: int, is_last: bool = False) -> None:
         now, count = time.monotonic(), len(self._outcomes) + keeps
         call_s = (now - (self._started or now)) / count
-        self._line.send(wire.Results(self._outcomes, keeps, call_s, self._is_stopped))
+        is_leaving = self._stop.is_asked
+        self._line.send(wire.Results(self._outcomes, keeps, call_s, is_leaving))
         self._waiting.clear()
-        self._outcomes, self._has_said_so = [], self._is_stopped
+        self._outcomes, self._has_said_so = [], is_leaving
         self._started = None if is_last else self._started
 
     def _watch(self) -> NoReturn:
         while True:
             time.sleep(_SLOW_S)
             with self._lock:
-                has_news = self._outcomes or self._waiting or self._is_stopped > self._has_said_so
+                has_news = (
+                    self._outcomes or self._waiting or self._stop.is_asked > self._has_said_so
+                )
                 if has_news and self._started and time.monotonic() > self._started + _SLOW_S:
                     self._report(keeps=1)
 

@@ -31,6 +31,7 @@ class Line:
         self._session_id = session_id
         # The service may change these.
         self._number, self._node = int(os.environ["CCP_TASKINSTANCEID"]), os.environ[NODE_VARIABLE]
+        self._is_known = False  # To a broker.
 
     def ticket(self) -> Ticket:
         while True:
@@ -58,6 +59,7 @@ class Line:
         dialing.check(ticket, self._socket.getpeercert(binary_form=True))
         self._socket.settimeout(None)
         self._input = self._socket.makefile("rb")
+        self._is_known = True
         self.send(
             wire.Hello(wire.VERSION, ticket.secret, "", self._number, self._node, only_fetches)
         )
@@ -80,6 +82,11 @@ class Line:
         """`receive` tells of a break."""
         with suppress(OSError):
             self._socket.sendall(frames.framed(message))
+
+    def take_leave(self) -> None:
+        """A stop is no fault of the service, the node, or calls that are on their way here."""
+        if self._is_known:
+            self.send(wire.Results([], 0, 0, is_leaving=True))
 
     def receive(self) -> wire.ToHost:
         message: wire.ToHost = _decode(frames.read(self._input))

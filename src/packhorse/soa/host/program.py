@@ -25,6 +25,7 @@ from packhorse.soa.host.cache import Cache
 from packhorse.soa.host.calls import Calls
 from packhorse.soa.host.line import Line
 from packhorse.soa.host.script import Script
+from packhorse.soa.host.stop import Stop
 
 _ANSWER_WITHIN_S = 30.0
 _THREADS_END_WITHIN_S = 3
@@ -55,26 +56,27 @@ def _load(plan: HostPlan, files: str) -> ModuleType | None:
     return None
 
 
-def _serve(line: Line) -> None:
+def _serve(line: Line, stop: Stop) -> None:
+    stop.listen()
     ticket, failure = line.ticket(), ""
     assert ticket.plan
     try:
-        _switch_python(ticket.plan)
+        with stop.handed_on():
+            _switch_python(ticket.plan)
     except OSError as error:
         failure = f"Cannot run {ticket.plan.python or 'Python'}: {error.strerror}."
     line.connect(ticket)
     files, codec = os.environ[stage.VARIABLE], codec_for(is_shared=ticket.is_shared)
     script = Script()
     common_data.source = Cache(Path(files).with_name("common"), line, codec, script).get
-    calls = Calls(line, codec, script, ticket.max_message_bytes)
+    calls = Calls(line, codec, script, stop, ticket.max_message_bytes)
     try:
         calls.service = None if failure else _load(ticket.plan, files)
-    except KeyboardInterrupt:  # Its task is being stopped, which is no fault of the service.
-        return line.send(wire.Results([], 0, 0, is_leaving=True))
     except SystemExit as error:
         failure = str(error)
     except Exception as error:
         failure = _traceback_of_service(error)
+    stop.listen()
     if failure:
         line.send(wire.Loaded(failure.encode(errors="backslashreplace").decode()))
         with suppress(OSError):
@@ -109,13 +111,21 @@ def main() -> None:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(line_buffering=True)
     head, job_id = Connection(own_head(), _ANSWER_WITHIN_S), int(os.environ["CCP_JOBID"])
+    line, stop = Line(head, job_id), Stop()
     try:
-        with suppress(KeyboardInterrupt, WrongState):  # Its task, or its session, has ended.
-            _serve(Line(head, job_id))
+        with suppress(KeyboardInterrupt):
+            try:
+                _serve(line, stop)
+            finally:
+                stop.is_put_off = True
+    except WrongState:
+        pass  # Its session has ended.
     except NotFound:  # It came from an exported job file. Host would follow host for ever.
         Job(head, job_id).cancel("It is no session's job.")
     except PackhorseError as error:
         sys.exit(str(error))
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A stop would cut `atexit` functions short.
+        if stop.is_asked:
+            line.take_leave()
         _limit_wait_for_threads()
