@@ -71,7 +71,8 @@ def sessions_closed(request):
     """Afterwards, on the shared clusters that the test uses, with none of their processes left."""
     sites = [request.getfixturevalue(n) for n in ("site", "pair") if n in request.fixturenames]
     yield
+    ending = [JobState.FINISHING, JobState.CANCELING]
     for site in sites:
         close_all(site)
-        until(lambda site=site: not any(site.api.jobs(states=[JobState.FINISHING])))
+        until(lambda site=site: not any(site.api.jobs(states=ending)))
         assert not [p for p in site.processes() if "packhorse.soa" in str(p.info["cmdline"])]

@@ -7,9 +7,10 @@ from packhorse.head.access import Access, Caller
 from packhorse.head.accounts import Accounts
 from packhorse.head.brokers import Brokers
 from packhorse.head.loop import Loop
+from packhorse.head.property_changes import validated
 from packhorse.head.services import Services
 from packhorse.head.staging import Staging
-from packhorse.head.submissions import Submissions, validated
+from packhorse.head.submissions import Submissions
 from packhorse.model import checks, limits
 from packhorse.model.errors import Forbidden, InvalidInput, NotFound, WrongState
 from packhorse.model.records import Session

@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
 from packhorse.head import notices
 from packhorse.head.access import Caller
 from packhorse.head.accounts import Accounts
 from packhorse.head.history import History
 from packhorse.head.job_templates import JobTemplates
 from packhorse.head.loop import Loop
+from packhorse.head.property_changes import validated
 from packhorse.head.queries import Queries
 from packhorse.head.staging import Staging
 from packhorse.head.submission_filter import Baseline, SubmissionFilter
@@ -23,15 +22,12 @@ from packhorse.model.errors import (
     InvalidInput,
     PackhorseError,
     WrongState,
-    did_you_mean,
     no_such_task,
 )
 from packhorse.model.explanation import Explanation
 from packhorse.model.job_templates import Account
 from packhorse.model.path_map import PathMap
-from packhorse.model.properties import properties
 from packhorse.model.requests import NewJob
-from packhorse.model.services import ServiceSettings
 from packhorse.model.specs import JobSpec, TaskSpec
 from packhorse.model.states import JobState, JobType
 from packhorse.model.values import Origin, TaskId
@@ -44,11 +40,6 @@ from packhorse.scheduler.state import State
 T = TypeVar("T")
 _Sequel = Callable[[State, Job], None]
 
-_KINDS: dict[type, tuple[str, TypeAdapter[Any], dict[str, str]]] = {
-    JobSpec: ("job", TypeAdapter(JobSpec), {}),
-    TaskSpec: ("task", TypeAdapter(TaskSpec), {"command": ""}),
-    ServiceSettings: ("session", TypeAdapter(ServiceSettings), {}),
-}
 _TASKS_CHECKED_ON_LOOP = 100
 _ENTER = "go into the queue again"
 
@@ -310,18 +301,3 @@ def _submitted(state: State, job: Job) -> Receipt:
     receipt.warnings += notices.warnings_for(job.record, state.settings)
     receipt.warnings += quotas.warnings_for(state, job)
     return receipt
-
-
-def validated(kind: type, changes: Mapping[str, Any]) -> dict[str, Any]:
-    noun, adapter, required = _KINDS[kind]
-    known = [declared.field for declared in properties(kind)]
-    for name in changes.keys() - known:
-        cause = f"A {noun} has no property '{name}' that can be changed."
-        raise InvalidInput("unknown-property", cause, did_you_mean(name, known))
-    try:
-        given = adapter.validate_python({**required, **changes})
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InvalidInput("bad-value", f"{where}: {first['msg']}.") from None
-    return {name: getattr(given, name) for name in changes}
