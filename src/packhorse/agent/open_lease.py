@@ -22,7 +22,7 @@ class OpenLease:
         self.waiting = deque(self.assign.instances)
         self.launcher: Launcher | None = None
         self.stop: Recall | None = None  # The one that has stopped its sub-task.
-        self.obstacle = ""  # Why nothing can start in its directory.
+        self.staging_failure = ""  # Why nothing can start in its directory.
         self.start_time = time.time()  # Of its latest sub-task.
         self._fd = fd
         self._stalled = stalled

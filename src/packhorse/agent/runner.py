@@ -138,19 +138,19 @@ class Runner:
         self, run: Callable[[OpenLease, int], Ended], lease: OpenLease, instance: int
     ) -> Ended:
         """A sub-task has not ended until its results are on the head."""
-        stage, lease.stop, lease.obstacle = lease.assign.stage, None, ""
+        stage, lease.stop, lease.staging_failure = lease.assign.stage, None, ""
         assert stage
         try:
             env = self._launcher(lease).env  # We must be the owner before we look.
             if not stage.is_ready():
                 self._carry(lease, instance, stage, is_sending=False)
         except CouldNotStart as error:
-            lease.obstacle = f"its files were not staged in: {error}"
+            lease.staging_failure = f"its files were not staged in: {error}"
         if lease.stop or self._leaving:
             return Ended(time.time(), Outcome.STOPPED)
-        if lease.obstacle:  # A companion's task hears of it with its first stream.
+        if lease.staging_failure:  # A companion's task hears of it with its first stream.
             is_companion = lease.assign.is_companion
-            return run(lease, instance) if is_companion else self._unstarted(lease.obstacle)
+            return run(lease, instance) if is_companion else self._unstarted(lease.staging_failure)
         ended, stage = run(lease, instance), with_redirections(stage, env)
         if not stage.results or ended.outcome is Outcome.COULD_NOT_START:
             return ended
@@ -177,8 +177,8 @@ class Runner:
     def _start_sidecars(self) -> None:
         if not self._running or self._running[1].is_ending:
             self._sidecars.refuse_waiting("its task is ending")
-        elif (lease := self._leases[0]).obstacle:
-            self._sidecars.refuse_waiting(lease.obstacle)
+        elif (lease := self._leases[0]).staging_failure:
+            self._sidecars.refuse_waiting(lease.staging_failure)
         else:
             self._sidecars.start_waiting(lease.assign.lease, lambda: self._launcher(lease))
 
