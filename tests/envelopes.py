@@ -2,6 +2,7 @@
 
 import http.client
 import socket
+from contextlib import suppress
 
 from lxml import etree
 
@@ -73,5 +74,6 @@ def post_locally(site, body):
     line = http.client.HTTPConnection("localhost")
     line.sock = socket.socket(socket.AF_UNIX)
     line.sock.connect(str(site.home / "head.sock"))
-    line.request("POST", "/HPCBasicProfile", body)
+    with suppress(BrokenPipeError):  # The head may refuse it, and hang up, before it is all out.
+        line.request("POST", "/HPCBasicProfile", body)
     return Answer(line)

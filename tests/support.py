@@ -91,7 +91,8 @@ def request(site, method, path, body=None, **headers):
     line.sock = socket.socket(socket.AF_UNIX)
     line.sock.connect(str(site.home / "head.sock"))
     data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-    line.request(method, path, data, {"Content-Type": "application/json", **headers})
+    with suppress(BrokenPipeError):  # The head may refuse it, and hang up, before it is all out.
+        line.request(method, path, data, {"Content-Type": "application/json", **headers})
     with line.getresponse() as response:
         status, answer = response.status, response.read()
     line.close()

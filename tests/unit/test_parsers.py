@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import get_origin
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from parsers import PARSERS, REFUSALS, feed, spoiled
 from pydantic import TypeAdapter, ValidationError
+from support import ROOT
 
 from packhorse import InvalidInput
 from packhorse.formats import json_shape
@@ -97,3 +99,18 @@ def test_the_depth_of_json_is_measured_whatever_its_strings_hold(value):
     json_shape.check(data)
     with pytest.raises(InvalidInput, match="nested over"):
         json_shape.check(b"[%b]" % data)
+
+
+def test_a_group_that_is_repeated_possessively_is_atomic():
+    """Before 3.11.5, Python's `(?:ab)*+` keeps the `a` of a last try that fails. `(?>ab)*+` not."""
+    repeated = []
+    for path in (ROOT / "src").rglob("*.py"):
+        for line in path.read_text().splitlines():
+            openers = []
+            for token in re.findall(r"\\.|\(\?.|\(|\)(?:[*+?]\+|\{[0-9,]+\}\+)?", line):
+                if token.startswith("("):
+                    openers.append(token)
+                elif token.startswith(")") and openers:
+                    opener = openers.pop()
+                    repeated += [(path.name, opener)] * (token.endswith("+") and "?" in opener)
+    assert {opener for _, opener in repeated} == {"(?>"}, repeated

@@ -38,6 +38,11 @@ def test_needs_bash(line):
     assert shell.needs_bash(line, ENV)
 
 
+@pytest.mark.parametrize("line", ["x 'y", 'x "y', "x y'", 'x "y$'])
+def test_a_quote_that_is_left_open_is_for_bash_to_refuse(line):
+    assert shell.needs_bash(line, ENV)
+
+
 @pytest.mark.parametrize(
     "value", ["a  b", "$(touch x); `touch x` 'q\" \\", "* [a-z]*", "größe > x"]
 )

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 BASH = "/bin/bash"
 
 _PART = r"""[\w@%+=:,./-]|'[^']*'|"[^"$`\\]*\""""
-_PLAIN_LINE = re.compile(rf"(?:{_PART}|[ \t])*+")
-_WORD = re.compile(r"""(?:[^ \t'"]|'[^']*'|"[^"]*")++""")
+_PLAIN_LINE = re.compile(rf"(?>{_PART}|[ \t])*+")
+_WORD = re.compile(r"""(?>[^ \t'"]|'[^']*'|"[^"]*")++""")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 # Bash's builtins and keywords, less `true` and `false`, whose programs do the same.
 _BASH_WORDS = re.compile(

@@ -11,7 +11,7 @@ from packhorse.model.errors import InvalidInput
 
 Place = Sequence[str | int]  # The keys and indexes that lead to a value.
 
-_GAP = re.compile(r"(?:[\s\ufeff]|//[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
+_GAP = re.compile(r"(?>[\s\ufeff]|//[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
 _INDENT = re.compile(r"[ \t]*")
 _CLOSERS = {"{": "}", "[": "]"}
 _DECODER = json.JSONDecoder(strict=False)

@@ -24,7 +24,7 @@ _HEADINGS = {
 }
 _FIELDS = {heading.lower(): field for field, some in _HEADINGS.items() for heading in some.split()}
 _LISTS = {"mac_addresses": r"[,;\n]|(?<=\S{12})\s", "groups": r"[,;\n]"}
-_PREAMBLE = re.compile(r"\A(?:(?:sep=.|#TYPE .*|[ \t,;]*+)\n)*+")  # Excel's and PowerShell's.
+_PREAMBLE = re.compile(r"\A(?>(?:sep=.|#TYPE .*|[ \t,;]*+)\n)*+")  # Excel's and PowerShell's.
 _SAVE_AS = 'Save it as "CSV UTF-8".'
 
 

@@ -11,7 +11,7 @@ from packhorse.model import checks, limits
 from packhorse.model.errors import InvalidInput, did_you_mean
 from packhorse.model.reports import Chart, Report, check_report
 
-_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_KEY_PART = r"""[\w-]++|"(?>[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _LONG_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{limits.TOML_KEY_PARTS}}}")
 
 

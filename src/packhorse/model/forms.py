@@ -60,7 +60,7 @@ def _parse_boolean(text: str) -> bool:
 
 def parse_list(text: str) -> list[str]:
     """A comma inside the brackets of a node set parts nothing."""
-    entries = re.findall(r"(?:\[[0-9,/ -]*+\]|[^,;])++", text)
+    entries = re.findall(r"(?>\[[0-9,/ -]*+\]|[^,;])++", text)
     return [entry.strip() for entry in entries if entry.strip()]
 
 

@@ -10,7 +10,7 @@ from packhorse.model import limits
 from packhorse.model.errors import InvalidInput
 
 _RANGE = r"([0-9]{1,9})(?:-([0-9]{1,9})(?:/[0-9]{1,9})?)?"
-_NODE_SET = re.compile(rf"(?:[\w.-]|\[{_RANGE}(?:,{_RANGE})*+\])++", re.ASCII)
+_NODE_SET = re.compile(rf"(?>[\w.-]|\[{_RANGE}(?>,{_RANGE})*+\])++", re.ASCII)
 _LAST = re.compile(r"(.*[^0-9]|)([0-9]+)([^0-9]*)$")
 _FOLDED_FREELY, _MOST_KINDS_OF_ROW = 100, 10
 
