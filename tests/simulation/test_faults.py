@@ -32,7 +32,7 @@ def seeds(quick, usual):
     return [pytest.param(n, marks=[pytest.mark.slow] * (n >= quick)) for n in range(count)]
 
 
-@pytest.mark.parametrize("seed", seeds(8, 120))
+@pytest.mark.parametrize("seed", seeds(4, 120))
 def test_faults_lose_no_work_and_give_no_second_result(make_world, seed):
     world = make_world(seed=seed)
     for _ in range(500):
@@ -41,7 +41,7 @@ def test_faults_lose_no_work_and_give_no_second_result(make_world, seed):
     assert world.results
 
 
-@pytest.mark.parametrize("seed", seeds(8, 100))
+@pytest.mark.parametrize("seed", seeds(4, 100))
 def test_nor_do_they_under_any_policy_and_no_core_gpu_or_licence_is_given_twice(make_world, seed):
     world = make_world(PolicyWorld, seed=seed)
     for _ in range(500):
