@@ -14,6 +14,12 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """In each folder the files of slow tests go first, so that no core idles at the end."""
+    mixed = {item.path for item in items if not item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path.parent, item.path in mixed))
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection goes through every library that any test imports.
 
