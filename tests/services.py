@@ -1,9 +1,11 @@
 """Sessions on the probing service."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from support import CASES, lines, until
 
+from packhorse import WrongState
 from packhorse.soa import Session
 
 PROBE = CASES / "probe_service.py"
@@ -29,5 +31,6 @@ def broker_of(session, among):
 
 def close_all(site):
     for session in site.api.soa.sessions():
-        site.api.soa.close(session.id)
+        with suppress(WrongState):  # It has ended meanwhile.
+            site.api.soa.close(session.id)
     until(lambda: not site.api.soa.sessions())
