@@ -1,11 +1,14 @@
 """Reading gdb's words, and merging stacks."""
 
+import json
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from packhorse.debug import rank_sets
-from packhorse.debug.stacks import frames, tree
+from packhorse.debug.stacks import frames, readers, tree
 from packhorse.debug.stacks.readers import Mapped, parse_backtraces
 from packhorse.debug.stacks.records import MOST_FRAMES, Frame, Process, Stacks, Thread
 from packhorse.debug.stacks.tracing import why_forbidden
@@ -90,3 +93,16 @@ def test_a_refusal_to_attach_blames_yama_only_if_it_is_on(tmp_path, scope, advic
     (tmp_path / "scope").write_text(f"{scope}\n")
     words = why_forbidden(tmp_path / "scope")
     assert (advice in words, "Yama" in words) == (True, scope != "0")
+
+
+def test_a_python_stack_that_has_lost_its_mpi_call_is_read_again(monkeypatch):
+    def dump(*natives):
+        frames = [{"name": n, "filename": m, "module": m, "line": 0} for n, m in natives]
+        frames.append({"name": "swap", "filename": "a.py", "module": None, "line": 3})
+        return json.dumps([{"thread_id": 1, "os_thread_id": 1, "frames": frames}]), ""
+
+    polling = "uct_tcp_iface_progress", "/lib/libuct.so.0"
+    dumps = iter([dump(polling), dump(polling, ("PMPI_Recv", "/lib/libmpi.so.12"))])
+    monkeypatch.setattr(readers, "trace", lambda *_: next(dumps))
+    readers._read_python(process := SimpleNamespace(pid=1), 5)
+    assert [frame.function for frame in process.threads[0].frames[1:]] == ["PMPI_Recv", "swap"]

@@ -12,6 +12,7 @@ _RUNTIME_LIBRARY = re.compile(
     r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|gfortran|[gi]?omp5?|uc[mpst]|fabric|pmix|open-(pal|rte)"
     r"|event\w*|ibverbs|psm2|\w*openblas\w*)[.-]|ld-|mca_|\[vdso\]"
 )
+_BELOW_MPI = re.compile(r"lib(uc[pst]|fabric|open-pal|ibverbs|psm2)[.-]|mca_")
 _RUNTIME_SOURCE = re.compile(r"<frozen runpy>|/runpy\.py$|/mpi4py/")
 _START_UP = ("_start", "")
 # As C and Fortran name a call, with large counts or not. Open MPI's Finalize leaves no such frame.
@@ -34,6 +35,12 @@ def _call_of(frame: Frame) -> str:
     is_binding = basename(frame.library).startswith("MPI.")  # mpi4py
     match = _CALL.fullmatch(frame.function) if _is_mpi(frame) and not is_binding else None
     return f"MPI_{(match[1] or match[2]).capitalize()}" if match else ""
+
+
+def lacks_its_call(frames: Sequence[Frame]) -> bool:
+    """It is inside MPI, but the frames that lead there are missing."""
+    is_inside = any(_is_mpi(f) or _BELOW_MPI.match(basename(f.library)) for f in frames)
+    return is_inside and not any(map(_call_of, frames))
 
 
 def essential(frames: Sequence[Frame]) -> list[Frame]:

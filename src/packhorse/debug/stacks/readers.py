@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from packhorse.debug.stacks.frames import lacks_its_call
 from packhorse.debug.stacks.records import MOST_FRAMES, Frame, Process, Thread
 from packhorse.debug.stacks.tracing import Failed, Unreadable, trace
 
@@ -26,6 +27,7 @@ _GDB_FRAME = re.compile(
     r"#\d+ +(?:0x(?P<address>\w+) in )?(?P<function>.*?)"
     r"(?: \((?:[^\s=()]+=[^\s()]+ ?)*\)(?: at (?P<file>.+):(?P<line>\d+)| from .+)?)?"
 )
+_MOST_LOOKS = 4
 _PYTHON = re.compile(r"(lib)?python[23][^/]*$")
 
 
@@ -109,7 +111,11 @@ def _read_python(process: Process, timeout_s: float) -> None:
     for more in (["--native"], []):  # It cannot merge every native stack with Python's.
         try:
             words = [spy, "dump", "--json", "--pid", str(process.pid), *more]
-            process.threads = _spied(*trace(process, words, timeout_s))
+            # At some instructions it loses the frames above. A rank that polls is soon past them.
+            for _ in range(_MOST_LOOKS):
+                process.threads = _spied(*trace(process, words, timeout_s))
+                if not any(lacks_its_call(thread.frames) for thread in process.threads):
+                    break
             return
         except Failed as error:
             lacking = "native frames" if more else "Python's lines"
