@@ -8,11 +8,11 @@ from posixpath import basename
 from packhorse.debug.stacks.records import Blocked, Frame, Process
 
 _MPI_LIBRARY = re.compile(r"libmpi(ch|fort|cxx|_\w+)?[.-]|MPI\.[\w.-]*so")
-_RUNTIME_LIBRARY = re.compile(
-    r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|gfortran|[gi]?omp5?|uc[mpst]|fabric|pmix|open-(pal|rte)"
-    r"|event\w*|ibverbs|psm2|\w*openblas\w*)[.-]|ld-|mca_|\[vdso\]"
-)
 _BELOW_MPI = re.compile(r"lib(uc[pst]|fabric|open-pal|ibverbs|psm2)[.-]|mca_")
+_RUNTIME_LIBRARY = re.compile(
+    r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|gfortran|[gi]?omp5?|ucm|pmix|open-rte"
+    rf"|event\w*|\w*openblas\w*)[.-]|ld-|\[vdso\]|{_BELOW_MPI.pattern}"
+)
 _RUNTIME_SOURCE = re.compile(r"<frozen runpy>|/runpy\.py$|/mpi4py/")
 _START_UP = ("_start", "")
 # As C and Fortran name a call, with large counts or not. Open MPI's Finalize leaves no such frame.
