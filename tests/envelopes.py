@@ -1,10 +1,8 @@
 """JSDL documents and SOAP requests, written out as an old client would."""
 
-import http.client
-import socket
-from contextlib import suppress
 
 from lxml import etree
+from support import sent
 
 WSS = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss"
 NAMESPACES = {
@@ -71,9 +69,4 @@ class Answer:
 
 
 def post_locally(site, body):
-    line = http.client.HTTPConnection("localhost")
-    line.sock = socket.socket(socket.AF_UNIX)
-    line.sock.connect(str(site.home / "head.sock"))
-    with suppress(BrokenPipeError):  # The head may refuse it, and hang up, before it is all out.
-        line.request("POST", "/HPCBasicProfile", body)
-    return Answer(line)
+    return Answer(sent(site, "POST", "/HPCBasicProfile", body))

@@ -86,13 +86,19 @@ def refusal(site, line):
     return done.stderr
 
 
-def request(site, method, path, body=None, **headers):
+def sent(site, method, path, body=None, **headers):
+    """The connection to the head's own socket, with the answer unread."""
     line = http.client.HTTPConnection("localhost")
     line.sock = socket.socket(socket.AF_UNIX)
     line.sock.connect(str(site.home / "head.sock"))
-    data = body if body is None or isinstance(body, bytes) else json.dumps(body)
     with suppress(BrokenPipeError):  # The head may refuse it, and hang up, before it is all out.
-        line.request(method, path, data, {"Content-Type": "application/json", **headers})
+        line.request(method, path, body, headers)
+    return line
+
+
+def request(site, method, path, body=None, **headers):
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+    line = sent(site, method, path, data, **{"Content-Type": "application/json", **headers})
     with line.getresponse() as response:
         status, answer = response.status, response.read()
     line.close()

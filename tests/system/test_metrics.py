@@ -1,9 +1,7 @@
 """Metrics of a real cluster: built-in ones, custom ones, their history and Prometheus."""
 
-import http.client
 import os
 import re
-import socket
 import tempfile
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import psutil
 import pytest
 from gauging import BRISK, brisk_metrics, problem, value
 from prometheus_client.parser import text_string_to_metric_families
-from support import CASES, ROOT, UNTIL_GO, alive, kill, lines, refusal, until
+from support import CASES, ROOT, UNTIL_GO, alive, kill, lines, refusal, sent, until
 
 from packhorse import InvalidInput, Metric, Period, WrongState
 
@@ -179,10 +177,7 @@ def test_collection_can_be_turned_off(pair, metrics):
 
 
 def scrape(site):
-    line = http.client.HTTPConnection("localhost")
-    line.sock = socket.socket(socket.AF_UNIX)
-    line.sock.connect(str(site.home / "head.sock"))
-    line.request("GET", "/metrics")
+    line = sent(site, "GET", "/metrics")
     text = line.getresponse().read().decode()
     line.close()
     return {family.name: family for family in text_string_to_metric_families(text)}
