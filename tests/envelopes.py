@@ -1,6 +1,5 @@
 """JSDL documents and SOAP requests, written out as an old client would."""
 
-
 from lxml import etree
 from support import sent
 
